@@ -1,0 +1,67 @@
+"""Gradients to polar form."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_TYPES: dict[str, dict[str, str | int]] = {
+    "int16": {"T": "short", "WIDE_T": "uint", "SIGNED_WIDE_T": "int", "LARGEST": 2**15 - 1, "LANES": 8},
+    "int32": {"T": "int", "WIDE_T": "ulong", "SIGNED_WIDE_T": "long", "LARGEST": 2**31 - 1, "LANES": 4},
+    "float32": {"T": "float", "FLOATING": True, "LANES": 8},
+}
+
+
+@dataclass(frozen=True)
+class MagnitudePhase(Operator):
+    """`(magnitude, phase)` of the vectors `(gx, gy)`. An argument that is `None` drops that output.
+
+    Magnitude has the inputs' dtype; integers are rounded to nearest and saturate. Phase is uint8:
+    256ths of a turn if "signed", and degrees from 0 to 180 if "unsigned".
+    """
+
+    magnitude: Literal["l1", "l2"] | None = "l2"
+    phase: Literal["signed", "unsigned"] | None = "signed"
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_choice(self, "magnitude", self.magnitude, ("l1", "l2", None))
+        check_choice(self, "phase", self.phase, ("signed", "unsigned", None))
+        if self.magnitude is None and self.phase is None:
+            raise self.refusal("magnitude and phase are both None, which leaves no output")
+        check_inputs(self, inputs, "gx", "gy")
+        gx, gy = inputs
+        check_dtype(self, "gx", gx.dtype, _TYPES)
+        if gx != gy:
+            raise self.refusal(f"gx is {gx} and gy is {gy}; they must have the same shape and dtype")
+        outputs = ((self.magnitude, gx), (self.phase, TensorInfo(gx.shape, np.uint8)))
+        return tuple(info for mode, info in outputs if mode)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        gx = inputs[0]
+        types = _TYPES[gx.dtype.name]
+        lanes = int(types["LANES"]) if target.is_cpu else 16 // gx.dtype.itemsize
+        modes = {"MAGNITUDE": self.magnitude, "PHASE": self.phase and f"{self.phase}_phase"}
+        return Configuration(
+            config_id=f"{self.label}/{gx.dtype}/{size_class(gx.size)}",
+            window=Window.over((gx.size,), (lanes,)),
+            program=load_program(
+                target, _SOURCE, name=self.label, defines={**types, **modes, "LANES": lanes}
+            ),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        size = np.int64(queue.inputs[0].size)
+        queue.launch("magnitude_phase", window, reads=queue.inputs, writes=queue.outputs, scalars=[size])
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return elementwise_cuts(inputs[0].ndim, 2, len(self.validate(*inputs)))

@@ -1,0 +1,1 @@
+"""What an operator is, and how it becomes a plan that a worker can run."""

@@ -1,0 +1,72 @@
+"""Checks that many operators share, so that their messages read alike."""
+
+import contextlib
+import math
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from clspool.kernels.model.dtypes import DType
+from clspool.kernels.model.operator import Cut, Operator
+from clspool.kernels.model.tensor import TensorInfo
+
+
+def either(choices: Iterable[object]) -> str:
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def check_inputs(op: Operator, inputs: Sequence[TensorInfo], *names: str, optional: int = 0) -> None:
+    """There must be an input for each of `names`, of which the last `optional` may be missing."""
+    counts = range(len(names) - optional, len(names) + 1)
+    if len(inputs) not in counts:
+        noun = "input" if len(names) == 1 else "inputs"
+        raise op.refusal(f"takes {either(counts)} {noun} ({', '.join(names)}) but got {len(inputs)}")
+
+
+def check_dtype(op: Operator, name: str, dtype: object, allowed: Collection[str]) -> None:
+    if str(dtype) not in allowed:
+        raise op.refusal(f"{name} is {dtype}; it must be {either(allowed)}")
+
+
+def check_choice(op: Operator, name: str, value: object, allowed: Collection[object]) -> None:
+    if value not in allowed:
+        raise op.refusal(f"{name} is {value!r}; it must be {either(map(repr, allowed))}")
+
+
+def check_integer(op: Operator, name: str, value: object, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= int(value) <= high:
+        raise op.refusal(f"{name} is {value!r}; it must be an integer from {low} to {high}")
+
+
+def check_fits(op: Operator, name: str, value: object, dtype: DType) -> None:
+    """`value` must survive conversion to `dtype`: exactly for integers, without overflow for floats."""
+    if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
+        raise op.refusal(f"{name} is {value!r}; it must be a number")
+    number = value.item() if isinstance(value, np.generic) else value
+    if dtype.kind == "f":
+        fits = not float(np.finfo(dtype).max) < abs(number) < math.inf
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        fits = low <= number <= high and number == int(number)
+    if not fits:
+        raise op.refusal(f"{name} is {value!r}, which {dtype} cannot hold")
+
+
+def normalise_dtype(op: Operator, field: str) -> None:
+    """Make `"int16"` and `np.int16` the same argument. What is no dtype is left for `validate`.
+
+    It is kept as a name, because NumPy holds that the float64 dtype equals `None`.
+    """
+    if (value := getattr(op, field)) is not None:
+        with contextlib.suppress(TypeError):
+            object.__setattr__(op, field, np.dtype(value).name)
+
+
+def size_class(count: int) -> str:
+    """The size part of a `config_id`: sizes within a factor of 16 share their tuning."""
+    return f"2^{max(count, 1).bit_length() // 4 * 4}"
+
+
+def elementwise_cuts(ndim: int, inputs: int, outputs: int) -> tuple[Cut, ...]:
+    return tuple(Cut((axis,) * inputs, (axis,) * outputs) for axis in range(ndim))

@@ -1,0 +1,57 @@
+"""Arrays that stay on the device from job to job."""
+
+import hashlib
+import itertools
+
+import numpy as np
+
+from clspool.kernels.model.dtypes import Array, DType, as_array, native
+from clspool.kernels.model.tensor import TensorInfo
+
+_serial = itertools.count()
+
+
+class Constant:
+    """A read-only snapshot of an array. Devices know it by `key`."""
+
+    __slots__ = ("__weakref__", "array", "info", "key")
+
+    def __init__(self, array: Array, key: str) -> None:
+        self.array = array
+        self.info = TensorInfo(array.shape, array.dtype)
+        self.key = key
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.info.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Keys are unique only within a process, so a copy elsewhere takes a new one.
+        return constant, (self.array,)
+
+    def __repr__(self) -> str:
+        return f"<constant {self.info}>"
+
+
+def constant(array: Array | Constant) -> Constant:
+    """Snapshot `array`. It is uploaded once to each device, and freed with its last reference."""
+    if isinstance(array, Constant):
+        return array
+    return Constant(_snapshot(array), str(next(_serial)))
+
+
+def table(array: Array) -> Constant:
+    """A constant known by its content, so that every plan that makes it again shares one upload."""
+    snapshot = _snapshot(array)
+    return Constant(snapshot, hashlib.blake2b(snapshot.tobytes(), digest_size=16).hexdigest())
+
+
+def _snapshot(array: Array) -> Array:
+    array = as_array(array, "the constant")
+    snapshot = np.array(array, dtype=native(array.dtype), order="C")
+    snapshot.flags.writeable = False
+    return snapshot

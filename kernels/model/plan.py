@@ -1,0 +1,123 @@
+"""A plan: everything that a device does for one batch.
+
+It is plain data, so it can be cached, compared, and sent to a worker process without pickle.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+
+class Program(NamedTuple):
+    """OpenCL C and how to build it.
+
+    `name` heads a `BuildError`. `patches` are (old, new) replacements in the driver's binary, which is
+    then loaded again: the way to instructions that the driver's OpenCL C compiler does not offer.
+    """
+
+    source: str
+    options: tuple[str, ...] = ()
+    name: str = "program"
+    patches: tuple[tuple[str, str], ...] = ()
+
+
+class Space(IntEnum):
+    INPUT = 0
+    OUTPUT = 1
+    SCRATCH = 2
+    RESIDENT = 3
+
+
+class Uploaded(NamedTuple):
+    """A constant, by its position: the job's own come first, then those that the operator captured."""
+
+    constant: int
+    nbytes: int
+
+
+class Derived(NamedTuple):
+    """The output of a plan that reads only constants, and so runs once for each device."""
+
+    plan: Plan
+    digest: str
+    constants: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return self.plan.output_bytes
+
+
+Resident: TypeAlias = Uploaded | Derived
+
+
+class Slot(NamedTuple):
+    """Where a tensor lives: `offset` bytes into the batch's block for `space`, or into `resident`."""
+
+    space: int
+    offset: int
+    nbytes: int
+    resident: Resident | None
+
+
+class TensorArgument(NamedTuple):
+    """The two kernel arguments that `TENSOR` declares. `offset` and `layout` count elements."""
+
+    slot: int
+    dtype: str
+    itemsize: int
+    offset: int
+    layout: tuple[int, ...]
+
+
+class PointerArgument(NamedTuple):
+    """A bare pointer, `offset` bytes into a slot. The offset is a multiple of `Target.alignment`."""
+
+    slot: int
+    dtype: str
+    offset: int
+    nbytes: int
+    written: bool
+
+
+class ScalarArgument(NamedTuple):
+    """A scalar of `dtype`, or a vector if `data` holds several."""
+
+    dtype: str
+    data: bytes
+
+
+class LocalMemory(NamedTuple):
+    """A `local` pointer argument, with this many bytes for each work-group."""
+
+    nbytes: int
+
+
+Argument: TypeAlias = TensorArgument | PointerArgument | ScalarArgument | LocalMemory
+
+
+class Launch(NamedTuple):
+    """One kernel launch. It starts when the launches at the positions in `after` have ended."""
+
+    program: Program
+    kernel: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    arguments: tuple[Argument, ...]
+    after: tuple[int, ...] = ()
+
+
+class Plan(NamedTuple):
+    """`inputs` and `outputs` are positions in `slots`; constants are not among the inputs."""
+
+    slots: tuple[Slot, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    launches: tuple[Launch, ...]
+    input_bytes: int
+    output_bytes: int
+    scratch_bytes: int
+
+    @property
+    def residents(self) -> list[Resident]:
+        return [slot.resident for slot in self.slots if slot.resident is not None]

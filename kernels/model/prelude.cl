@@ -1,0 +1,86 @@
+// Shared by every operator: tensor and window arguments, and vector access at any alignment.
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define VECTOR(type, lanes) JOIN(type, lanes)
+#define CONVERT(type, value) JOIN(convert_, type)(value)
+#define SATURATE(type, value) JOIN(JOIN(convert_, type), _sat)(value)
+#define INLINE static inline __attribute__((always_inline))
+
+// The embedded PoCL calls most built-ins (min, fabs, sqrt, vload, ...) without inlining them, at many
+// times their cost. Hot loops use operators, conversions and the macros of this file.
+#define MIN(a, b) ((b) < (a) ? (b) : (a))
+#define MAX(a, b) ((b) > (a) ? (b) : (a))
+
+// A vector whose lanes can be indexed.
+#define LANES_OF(type, lanes) union { VECTOR(type, lanes) all; type each[lanes]; }
+
+// A tensor argument. Its layout holds, in elements: the offset, the stride between jobs (0 if they
+// share the tensor), and the strides of the last four axes.
+#define TENSOR(type, name) global type *restrict name##_buffer, const long8 name##_layout
+#define DATA(name, job) (name##_buffer + name##_layout.s0 + (job) * name##_layout.s1)
+#define STRIDES(name) (name##_layout.s2345)
+
+// A window argument: the start, step and work-items of z, y and x. Jobs repeat the z axis.
+#define WINDOW const long16 window
+
+typedef struct {
+    long job, z, y, x;
+    bool outside;  // the grid is rounded up to whole work-groups
+} Cell;
+
+// The first cell of this work-item's step.
+INLINE Cell locate(WINDOW) {
+    const uint plane = get_global_id(2), planes = window.s6;
+    const long y = get_global_id(1), x = get_global_id(0);
+    Cell cell;
+    cell.job = plane / planes;
+    cell.z = window.s0 + plane % planes * window.s3;
+    cell.y = window.s1 + y * window.s4;
+    cell.x = window.s2 + x * window.s5;
+    cell.outside = y >= window.s7 || x >= window.s8;
+    return cell;
+}
+
+// LOAD and STORE move `lanes` elements of global memory, aligned or not.
+#ifdef TARGET_CPU
+// A packed struct becomes one unaligned move.
+#define UNALIGNED(type, lanes) struct __attribute__((packed, may_alias)) { VECTOR(type, lanes) cells; }
+#define LOAD(type, lanes, from) (((global const UNALIGNED(type, lanes) *)(from))->cells)
+#define STORE(type, lanes, to, value) (((global UNALIGNED(type, lanes) *)(to))->cells = (value))
+#else
+// GPUs move a vector in one access only if they know it to be aligned.
+#define IS_ALIGNED(type, lanes, pointer) ((size_t)(pointer) % sizeof(VECTOR(type, lanes)) == 0)
+#define LOAD(type, lanes, from) \
+    (IS_ALIGNED(type, lanes, from) ? *(global const VECTOR(type, lanes) *)(from) : JOIN(vload, lanes)(0, from))
+#define STORE(type, lanes, to, value)                                                     \
+    do {                                                                                  \
+        const VECTOR(type, lanes) stored = (value);                                       \
+        if (IS_ALIGNED(type, lanes, to)) *(global VECTOR(type, lanes) *)(to) = stored;    \
+        else JOIN(vstore, lanes)(stored, 0, to);                                          \
+    } while (0)
+#endif
+
+// Defines `name(from, count)`, which loads up to `lanes` elements and leaves the rest zero.
+#define DEFINE_LOAD_PART(name, type, lanes)                                         \
+    INLINE VECTOR(type, lanes) name(global const type *from, long count) {          \
+        if (count >= lanes) return LOAD(type, lanes, from);                         \
+        LANES_OF(type, lanes) part = {(VECTOR(type, lanes))0};                      \
+        _Pragma("unroll 1") for (int i = 0; i < count; i++) part.each[i] = from[i]; \
+        return part.all;                                                            \
+    }
+
+// Defines `name(to, value, count)`, which stores up to `lanes` elements.
+#define DEFINE_STORE_PART(name, type, lanes)                                      \
+    INLINE void name(global type *to, VECTOR(type, lanes) value, long count) {    \
+        if (count >= lanes) {                                                     \
+            STORE(type, lanes, to, value);                                        \
+            return;                                                               \
+        }                                                                         \
+        const LANES_OF(type, lanes) part = {value};                               \
+        _Pragma("unroll 1") for (int i = 0; i < count; i++) to[i] = part.each[i]; \
+    }

@@ -1,0 +1,38 @@
+"""Programs from `.cl` files."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from clspool.kernels.model.plan import Program
+from clspool.kernels.model.target import Target
+
+_PRELUDE = Path(__file__).with_name("prelude.cl")
+
+
+def load_program(
+    target: Target,
+    *sources: Path | str,
+    name: str,
+    defines: Mapping[str, str | int | None] | None = None,
+    options: tuple[str, ...] = (),
+) -> Program:
+    """Join `defines`, the prelude (`TENSOR`, `WINDOW` and their like) and `sources`: files or text.
+
+    A define that is `None` or `False` is left out. Each distinct program costs a compile, so pass
+    sizes as kernel arguments and never as defines.
+    """
+    macros = {"TARGET_CPU": target.is_cpu, **(defines or {})}
+    lines = [
+        f"#define {macro} {1 if value is True else value}"
+        for macro, value in macros.items()
+        if value is not None and value is not False
+    ]
+    texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
+    # PoCL prints its warnings to the process's stderr.
+    return Program("\n".join([*lines, *texts]), ("-w", *options), name)
+
+
+@cache
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

@@ -1,0 +1,302 @@
+"""The queue that operators record their launches on."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from clspool.kernels.model.constant import Constant, table
+from clspool.kernels.model.dtypes import C_TYPES, Array
+from clspool.kernels.model.linker import Linker
+from clspool.kernels.model.operator import Configuration, Operator
+from clspool.kernels.model.plan import (
+    Argument,
+    Derived,
+    Launch,
+    LocalMemory,
+    Plan,
+    PointerArgument,
+    Program,
+    ScalarArgument,
+    Space,
+    TensorArgument,
+    Uploaded,
+)
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.target import Choice, Target
+from clspool.kernels.model.tensor import Storage, Tensor, TensorInfo
+from clspool.kernels.model.window import Dimension, Window, round_up
+
+Scalar: TypeAlias = np.generic | Array | LocalMemory
+Splitter: TypeAlias = Callable[[Window], Iterable[Window]]
+
+_COPY = Path(__file__).with_name("copy.cl")
+
+
+class Recording(NamedTuple):
+    """A plan, the constants that its operators captured, and how each operator was configured."""
+
+    plan: Plan
+    captured: tuple[Constant, ...]
+    configurations: tuple[Configuration, ...]
+
+
+def record_plan(
+    operator: Operator,
+    target: Target,
+    inputs: Sequence[TensorInfo],
+    *,
+    constants: Sequence[int] = (),
+    jobs: int = 1,
+    split: Splitter | None = None,
+) -> Recording:
+    """Plan a batch of `jobs`. `constants` are the positions of the inputs that are constant.
+
+    With `split`, every operator runs on the sub-windows that it gives, in place of the whole.
+    """
+    session = _Session(target, split, given_constants=len(constants))
+    linker = Linker(target.alignment)
+    tensors = [
+        _resident(info, Uploaded(constants.index(position), info.nbytes))
+        if position in constants
+        else _allocate(linker, Space.INPUT, info, jobs)
+        for position, info in enumerate(inputs)
+    ]
+    outputs = [_allocate(linker, Space.OUTPUT, info, jobs) for info in operator.validate(*inputs)]
+    session.run(linker, operator, tensors, outputs)
+    plan = linker.link([t.storage for t in tensors if not t.is_constant], [t.storage for t in outputs])
+    return Recording(plan, tuple(session.captured), tuple(session.configurations))
+
+
+@dataclass
+class _Session:
+    """What the recorders of one plan and of its derived plans share."""
+
+    target: Target
+    split: Splitter | None
+    given_constants: int
+    captured: list[Constant] = field(default_factory=list)
+    configurations: list[Configuration] = field(default_factory=list)
+
+    def run(self, linker: Linker, op: Operator, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if not any(tensor.size for tensor in outputs):
+            return
+        for tensor in (*inputs, *outputs):
+            if C_TYPES[tensor.dtype].startswith("double") and "fp64" not in self.target.features:
+                raise op.refusal(f"this device has no {tensor.dtype}; use float32 or another device")
+        configuration = op.configure(self.target, *(tensor.info for tensor in inputs))
+        self.configurations.append(configuration)
+        queue = Recorder(self, linker, configuration, tuple(inputs), tuple(outputs))
+        for window in self.split(configuration.window) if self.split else [configuration.window]:
+            if not configuration.window.contains(window):
+                raise ValueError(f"{window} is not a sub-window of {configuration.window}")
+            op.run(window, queue)
+
+
+class Recorder:
+    """Records one operator's part of a plan, for a batch of `jobs`. Nothing runs yet."""
+
+    def __init__(
+        self,
+        session: _Session,
+        linker: Linker,
+        configuration: Configuration,
+        inputs: tuple[Tensor, ...],
+        outputs: tuple[Tensor, ...],
+    ) -> None:
+        self._session = session
+        self._linker = linker
+        self.target = session.target
+        self.configuration = configuration
+        self.inputs = inputs
+        self.outputs = outputs
+        self.jobs = outputs[0].jobs
+
+    def launch(
+        self,
+        kernel: str,
+        grid: Window | Sequence[int],
+        *,
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+        scalars: Sequence[Scalar] = (),
+        local_size: Sequence[int] | None = None,
+        program: Program | None = None,
+    ) -> None:
+        """Launch a kernel whose arguments are `reads` and `writes`, each a `TENSOR`, then `scalars`.
+
+        A `Window` of up to three dimensions is repeated for every job and passed first, as `WINDOW`.
+        Any other grid is a global size, x first. Either is rounded up to whole work-groups.
+        """
+        if isinstance(grid, Window):
+            z, y, x = (Dimension(0, 1),) * (3 - len(grid)) + grid.dimensions
+            fields = [z.start, y.start, x.start, z.step, y.step, x.step, z.steps, y.steps, x.steps, *[0] * 7]
+            window = [_scalar(np.array(fields, np.int64))]
+            global_size: Sequence[int] = (x.steps, y.steps, z.steps * writes[0].jobs)
+            local_size = (*(local_size or self._local_size(len(grid))), 1, 1)[:3]
+        else:
+            window, global_size = [], grid
+            local_size = (*(local_size or self._local_size(len(grid))), 1, 1)[: len(grid)]
+        rounded = tuple(
+            round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True)
+        )
+        arguments = (*window, *map(self._tensor, (*reads, *writes)), *map(_scalar, scalars))
+        self._add(
+            Launch(self._program(program), kernel, rounded, tuple(local_size), arguments), reads, writes
+        )
+
+    def launch_plain(
+        self,
+        kernel: str,
+        global_size: Sequence[int],
+        *,
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+        scalars: Sequence[Scalar] = (),
+        local_size: Sequence[int] | None = None,
+        program: Program | None = None,
+    ) -> None:
+        """Launch a kernel that takes bare pointers, on exactly `global_size` work-items.
+
+        Each tensor must start on a multiple of `target.alignment` bytes, with its jobs end to end.
+        """
+        arguments = (
+            *(self._pointer(tensor, written=False) for tensor in reads),
+            *(self._pointer(tensor, written=True) for tensor in writes),
+            *map(_scalar, scalars),
+        )
+        group = None if local_size is None else tuple(map(int, local_size))
+        launch = Launch(self._program(program), kernel, tuple(map(int, global_size)), group, arguments)
+        self._add(launch, reads, writes)
+
+    def record(
+        self, operator: Operator, *inputs: Tensor, outputs: Sequence[Tensor | None] = ()
+    ) -> tuple[Tensor, ...]:
+        """Record the whole of another operator. An output that is not given goes to scratch memory.
+
+        If all the inputs are constant and no output is given, it runs only once on each device.
+        """
+        infos = operator.validate(*(tensor.info for tensor in inputs))
+        given = [tensor for tensor in outputs if tensor is not None]
+        if not given and all(tensor.is_constant for tensor in inputs):
+            return self._derive(operator, inputs, infos)
+        jobs = max(tensor.jobs for tensor in (*inputs, *given))
+        results = tuple(
+            tensor or self.scratch(info, jobs=jobs)
+            for tensor, info in zip(outputs or [None] * len(infos), infos, strict=True)
+        )
+        if tuple(tensor.info for tensor in results) != infos:
+            raise ValueError(f"{operator.label} gives {infos}, which the given outputs do not match")
+        self._session.run(self._linker, operator, inputs, results)
+        return results
+
+    def scratch(self, info: TensorInfo, *, jobs: int | None = None, job_stride: int | None = None) -> Tensor:
+        """Memory for an intermediate. Later steps reuse it once its last reader has ended."""
+        return _allocate(self._linker, Space.SCRATCH, info, jobs or self.jobs, job_stride)
+
+    def constant(self, array: Array | Constant) -> Tensor:
+        """A tensor that stays on the device, such as a table that the operator computed on the host."""
+        value = array if isinstance(array, Constant) else table(array)
+        captured = self._session.captured
+        keys = [each.key for each in captured]
+        if value.key not in keys:
+            captured.append(value)
+            keys.append(value.key)
+        position = self._session.given_constants + keys.index(value.key)
+        return _resident(value.info, Uploaded(position, value.info.nbytes))
+
+    def copy(self, source: Tensor, destination: Tensor) -> None:
+        """Copy each job's tensor to another of the same size."""
+        nbytes = source.info.nbytes
+        self.launch(
+            "copy",
+            Window.over((nbytes,), (16,)),
+            reads=[_as_bytes(source)],
+            writes=[_as_bytes(destination)],
+            scalars=[np.int64(nbytes)],
+            local_size=_default_local_size(self.target, 1),
+            program=load_program(self.target, _COPY, name="copy"),
+        )
+
+    def _derive(
+        self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]
+    ) -> tuple[Tensor, ...]:
+        linker = Linker(self.target.alignment)
+        outputs = [_allocate(linker, Space.OUTPUT, info, 1) for info in infos]
+        self._session.run(linker, op, inputs, outputs)
+        plan = linker.link([], [tensor.storage for tensor in outputs])
+        sources = {
+            position
+            for resident in plan.residents
+            for position in ([resident.constant] if isinstance(resident, Uploaded) else resident.constants)
+        }
+        digest = hashlib.blake2b(repr(plan).encode(), digest_size=16).hexdigest()
+        derived = Derived(plan, digest, tuple(sorted(sources)))
+        return tuple(_resident(tensor.info, derived, tensor.storage.offset) for tensor in outputs)
+
+    def _program(self, program: Program | None) -> Program:
+        program = program or self.configuration.program
+        if program is None:
+            raise ValueError("a launch needs a program, of its own or from the operator's Configuration")
+        return program
+
+    def _local_size(self, ndim: int) -> tuple[int, ...]:
+        tuned = self.target.tuning.get(self.configuration.config_id, Choice()).local_size
+        return tuned or self.configuration.local_size or _default_local_size(self.target, ndim)
+
+    def _tensor(self, tensor: Tensor) -> TensorArgument:
+        layout = (tensor.job_stride, *(0, 0, 0, 0, *tensor.strides)[-4:])
+        slot = self._linker.slot(tensor.storage)
+        return TensorArgument(slot, tensor.dtype.name, tensor.dtype.itemsize, tensor.offset, layout)
+
+    def _pointer(self, tensor: Tensor, *, written: bool) -> PointerArgument:
+        offset = tensor.offset * tensor.dtype.itemsize
+        if offset % self.target.alignment:
+            raise ValueError(f"a bare pointer must start on a multiple of {self.target.alignment} bytes")
+        nbytes = tensor.stacked().info.nbytes
+        return PointerArgument(self._linker.slot(tensor.storage), tensor.dtype.name, offset, nbytes, written)
+
+    def _add(self, launch: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
+        if all(launch.global_size):
+            self._linker.add(launch, [t.storage for t in reads], [t.storage for t in writes])
+
+
+def _default_local_size(target: Target, ndim: int) -> tuple[int, ...]:
+    # Never fitted to the grid: PoCL compiles a kernel again for each new local size.
+    items = min(64 if target.is_cpu else 128, target.max_local_size)
+    return (items,) if target.is_cpu or ndim == 1 or items < 32 else (32, items // 32)
+
+
+def _allocate(
+    linker: Linker, space: Space, info: TensorInfo, jobs: int, job_stride: int | None = None
+) -> Tensor:
+    job_stride = info.size if job_stride is None else job_stride
+    storage = linker.allocate(space, ((jobs - 1) * job_stride + info.size) * info.dtype.itemsize)
+    return Tensor(info, storage, jobs, job_stride if jobs > 1 else 0)
+
+
+def _resident(info: TensorInfo, resident: Uploaded | Derived, offset: int = 0) -> Tensor:
+    return Tensor(info, Storage(Space.RESIDENT, info.nbytes, offset, resident), jobs=1, job_stride=0)
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    itemsize = tensor.dtype.itemsize
+    info = TensorInfo(tensor.info.nbytes, np.uint8)
+    return replace(
+        tensor, info=info, offset=tensor.offset * itemsize, job_stride=tensor.job_stride * itemsize
+    )
+
+
+def _scalar(value: Scalar) -> Argument:
+    if isinstance(value, LocalMemory):
+        return value
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(
+            f"the scalar {value!r} needs a size: pass a NumPy scalar, such as np.int32({value!r})"
+        )
+    return ScalarArgument(value.dtype.name, value.tobytes())

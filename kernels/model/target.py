@@ -1,0 +1,43 @@
+"""What an operator may know about the device that it is configured for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Choice(NamedTuple):
+    """How to run one `config_id`. `None` leaves the operator's default."""
+
+    variant: str | None = None
+    local_size: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A device, as plain data.
+
+    `features` may hold "fp64", "fp16", "shared_memory" (the device works in the host's memory), "ptx"
+    (NVIDIA's inline assembly) and, on CPUs whose compiler has the built-ins, "avx2" and "avx512vnni".
+    """
+
+    kind: str = "cpu"
+    vendor: str = ""
+    architecture: str = ""
+    features: frozenset[str] = frozenset()
+    compute_units: int = 1
+    max_local_size: int = 256
+    local_memory: int = 32 * 1024
+    alignment: int = 128
+    tuning: Mapping[str, Choice] = field(default_factory=dict, hash=False)
+    preferred_variants: frozenset[str] = frozenset()
+    broken_variants: frozenset[str] = frozenset()
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.kind == "cpu"
+
+    def choose(self, config_id: str, variants: Sequence[str]) -> str:
+        """One of `variants`: a preferred one, else the tuned one, else the first that works here."""
+        usable = [variant for variant in variants if variant not in self.broken_variants] or [variants[-1]]
+        tuned = self.tuning.get(config_id, Choice()).variant
+        return max(usable, key=lambda variant: (variant in self.preferred_variants, variant == tuned))

@@ -1,0 +1,126 @@
+"""Descriptions of arrays: on their own, and at their place in a plan."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.model.dtypes import DType, native
+from clspool.kernels.model.plan import Resident, Space
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class TensorInfo:
+    """The shape and dtype of an array: all that an operator needs in order to validate a job."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
+        try:
+            sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+            object.__setattr__(self, "dtype", native(np.dtype(dtype)))
+        except TypeError as error:
+            raise InvalidJobError(f"TensorInfo({shape!r}, {dtype!r}): {error}") from None
+        if any(size < 0 for size in sizes):
+            raise InvalidJobError(f"TensorInfo: the shape {sizes} has a negative size")
+        object.__setattr__(self, "shape", sizes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def reshape(self, *shape: int) -> TensorInfo:
+        """The same cells in another shape. One size may be -1."""
+        known = math.prod(size for size in shape if size != -1)
+        sizes = tuple(self.size // known if size == -1 and known else size for size in shape)
+        if shape.count(-1) > 1 or math.prod(sizes) != self.size:
+            raise InvalidJobError(f"cannot reshape {self.shape} to {shape}")
+        return TensorInfo(sizes, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.shape}"
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """Device memory that tensors point into, while a plan is being recorded."""
+
+    space: Space
+    nbytes: int
+    offset: int = 0
+    resident: Resident | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """An array on the device, once for each of `jobs` jobs.
+
+    Each job's copy is dense and in C order. `offset` and `job_stride` count elements; a tensor that
+    all jobs share has a `job_stride` of 0. The storage starts on a multiple of `Target.alignment`.
+    """
+
+    info: TensorInfo
+    storage: Storage
+    jobs: int
+    job_stride: int
+    offset: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.info.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    @property
+    def size(self) -> int:
+        return self.info.size
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(self.info.ndim))
+
+    @property
+    def is_constant(self) -> bool:
+        return self.storage.space is Space.RESIDENT
+
+    @property
+    def is_stackable(self) -> bool:
+        """Whether the jobs lie end to end, as `stacked` needs."""
+        return self.jobs == 1 or self.job_stride == self.size
+
+    def reshape(self, *shape: int) -> Tensor:
+        return replace(self, info=self.info.reshape(*shape))
+
+    def rows(self, start: int, stop: int) -> Tensor:
+        """`[start:stop]` of each job's tensor."""
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        info = TensorInfo((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        return replace(self, info=info, offset=self.offset + start * self.strides[0])
+
+    def job(self, index: int) -> Tensor:
+        """One job's tensor, as a batch of one."""
+        return replace(self, jobs=1, job_stride=0, offset=self.offset + index * self.job_stride)
+
+    def stacked(self) -> Tensor:
+        """All the jobs as one job, with a new first axis."""
+        if not self.is_stackable:
+            raise ValueError("the jobs of this tensor do not lie end to end")
+        return replace(self, info=TensorInfo((self.jobs, *self.shape), self.dtype), jobs=1, job_stride=0)

@@ -1,0 +1,1 @@
+"""Operators with one input: functions of a cell and its neighbours."""

@@ -1,0 +1,110 @@
+"""The user's own expression as an operator."""
+
+import re
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from clspool.kernels.model.checks import (
+    check_choice,
+    check_dtype,
+    check_inputs,
+    check_integer,
+    elementwise_cuts,
+    normalise_dtype,
+    size_class,
+)
+from clspool.kernels.model.dtypes import REAL_DTYPES
+from clspool.kernels.model.operator import Border, Configuration, Cut
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.simple.cells import CELLS_SOURCE, cell_defines
+from clspool.kernels.simple.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
+
+_ELEMENTWISE = Path(__file__).with_name("elementwise.cl")
+_NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+_LITERAL_AT = re.compile(r"\bat\s*\(\s*([-+]?\d+)\s*,\s*([-+]?\d+)\s*\)")
+_MAX_BORDER = 1024
+
+
+@dataclass(frozen=True)
+class SimpleKernel(Stencil):
+    """An OpenCL C expression over the cell `x` and, within `border_size`, its neighbours `at(dy, dx)`.
+
+    The expression follows C's rules. Its value is converted to `dtype`, by default the input's:
+    toward zero and saturating, for integers.
+    """
+
+    expression: str
+    _: KW_ONLY
+    dtype: DTypeLike | None = None
+    border_size: int = 0
+
+    def __post_init__(self) -> None:
+        normalise_dtype(self, "dtype")
+
+    @property
+    def _radius(self) -> int:
+        return int(self.border_size)
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "x")
+        (source,) = inputs
+        dtype = source.dtype if self.dtype is None else self.dtype
+        check_dtype(self, "the input", source.dtype, REAL_DTYPES)
+        check_dtype(self, "dtype", dtype, REAL_DTYPES)
+        check_integer(self, "border_size", self.border_size, 0, _MAX_BORDER)
+        check_choice(self, "border", self.border, BORDER_MODES)
+        self._check_expression()
+        return (TensorInfo(self._output_shape(source) if self._radius else source.shape, dtype),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        (source,), (result,) = inputs, self.validate(*inputs)
+        widest = max(source.dtype.itemsize, result.dtype.itemsize)
+        lanes = min((32 if target.is_cpu else 16) // widest, 16)
+        defines = cell_defines(source.dtype, result.dtype) | {"LANES": lanes, "EXPRESSION": self._code()}
+        if self._radius:
+            defines |= {"RADIUS": self._radius, "CHANNELS_LAST": bool(self.channels_last)}
+            sources, window = [BORDER_SOURCE, _NEIGHBOURHOOD], self._window(source, 1, lanes)
+        else:
+            defines["EXPRESSION"] = _LITERAL_AT.sub("x", self._code())
+            sources, window = [_ELEMENTWISE], Window.over((source.size,), (lanes,))
+        name = f"SimpleKernel({self.expression!r})"
+        return Configuration(
+            config_id=f"{self.label}/{sources[-1].stem}/{source.dtype}/{size_class(source.size)}",
+            window=window,
+            program=load_program(target, CELLS_SOURCE, *sources, name=name, defines=defines),
+            border=Border(*[self._radius] * 4),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        if self._radius:
+            self._launch("neighbourhood", window, queue)
+        else:
+            size = np.int64(queue.inputs[0].size)
+            queue.launch("elementwise", window, reads=queue.inputs, writes=queue.outputs, scalars=[size])
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return super().cuts(*inputs) if self._radius else elementwise_cuts(inputs[0].ndim, 1, 1)
+
+    def _code(self) -> str:
+        """The expression on one line, as a macro needs it."""
+        return " ".join(_COMMENT.sub(" ", self.expression).split())
+
+    def _check_expression(self) -> None:
+        if not isinstance(self.expression, str) or not self._code():
+            raise self.refusal(f'expression is {self.expression!r}; it must be OpenCL C, such as "x + 1"')
+        for match in _LITERAL_AT.finditer(self._code()):
+            reach = max(abs(int(offset)) for offset in match.groups())
+            if reach > self._radius:
+                raise self.refusal(
+                    f"{match[0]} lies beyond border_size={self._radius}; pass border_size={reach}"
+                )
+        if not self._radius and re.search(r"\bat\s*\(", _LITERAL_AT.sub("x", self._code())):
+            raise self.refusal("the expression uses at(dy, dx), which needs a border_size of at least 1")

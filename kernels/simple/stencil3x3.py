@@ -1,0 +1,118 @@
+"""The built-in 3x3 stencils."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
+from clspool.kernels.model.dtypes import C_TYPES, DType
+from clspool.kernels.model.operator import Border, Configuration
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.simple.stencil import BORDER_SOURCE, Stencil
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_WIDER = {"uint8": "uint16", "uint16": "uint32", "float32": "float32"}
+_SIGNED = {"uint8": "int16", "uint16": "int32", "float32": "float32"}
+
+
+@dataclass(frozen=True)
+class Stencil3x3(Stencil):
+    _functions: ClassVar[tuple[str, ...]]  # in stencil3x3.cl, one for each output
+
+    @property
+    def _radius(self) -> int:
+        return 1
+
+    def _sum_dtype(self, dtype: DType) -> DType:
+        return np.dtype(_WIDER[dtype.name])
+
+    def _output_dtype(self, dtype: DType) -> DType:
+        return dtype
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "image")
+        (image,) = inputs
+        check_dtype(self, "the image", image.dtype, _WIDER)
+        return (TensorInfo(self._output_shape(image), self._output_dtype(image.dtype)),) * len(
+            self._functions
+        )
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        (image,) = inputs
+        sums, output = self._sum_dtype(image.dtype), self._output_dtype(image.dtype)
+        # A CPU's registers hold 32 bytes of sums; a GPU's widest store is 16 bytes.
+        lanes = 32 // sums.itemsize if target.is_cpu else 16 // sums.itemsize
+        rows = 8
+        defines = {
+            "IN_T": C_TYPES[image.dtype],
+            "SUM_T": C_TYPES[sums],
+            "OUT_T": C_TYPES[output],
+            "FLOATING": image.dtype.kind == "f",
+            "CHANNELS_LAST": bool(self.channels_last),
+            "LANES": lanes,
+            "ROWS": rows,
+            **dict(zip(("FIRST", "SECOND"), self._functions, strict=False)),
+        }
+        return Configuration(
+            config_id=f"{self.label}/{image.dtype}/{size_class(image.size)}",
+            window=self._window(image, rows, lanes),
+            program=load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines),
+            border=Border(1, 1, 1, 1),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        self._launch("stencil3x3", window, queue)
+
+
+@dataclass(frozen=True)
+class Gaussian3x3(Stencil3x3):
+    """Blur with [1 2 1] both ways. Integers give (sum + 8) >> 4."""
+
+    _functions = ("gaussian",)
+
+
+@dataclass(frozen=True)
+class Box3x3(Stencil3x3):
+    """The mean of nine cells, rounded to nearest for integers."""
+
+    _functions = ("box",)
+
+
+@dataclass(frozen=True)
+class Median3x3(Stencil3x3):
+    """The median of nine cells."""
+
+    _functions = ("median",)
+
+
+@dataclass(frozen=True)
+class Dilate(Stencil3x3):
+    """The largest of nine cells."""
+
+    _functions = ("dilate",)
+
+
+@dataclass(frozen=True)
+class Erode(Stencil3x3):
+    """The smallest of nine cells."""
+
+    _functions = ("erode",)
+
+
+@dataclass(frozen=True)
+class Sobel3x3(Stencil3x3):
+    """The gradients `(gx, gy)`: int16 from uint8, int32 from uint16, and float32 from float32."""
+
+    _functions = ("sobel_x", "sobel_y")
+
+    def _sum_dtype(self, dtype: DType) -> DType:
+        return np.dtype(_SIGNED[dtype.name])
+
+    def _output_dtype(self, dtype: DType) -> DType:
+        return self._sum_dtype(dtype)

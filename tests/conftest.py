@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Outside data is never copied into the project.
+DATA = Path(os.environ.get("CLSPOOL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore:Non-empty compiler output")
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    if not DATA.is_dir():
+        pytest.skip(f"no outside test data at {DATA}; set CLSPOOL_TEST_DATA")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def photographs():
+    """Real photographs from scikit-image's wheel, as grey uint8 arrays."""
+    import numpy as np
+    import skimage
+    from PIL import Image
+
+    folder = Path(skimage.data_dir)
+    names = ["astronaut.png", "camera.png", "chelsea.png", "coins.png", "rocket.jpg"]
+    return [np.asarray(Image.open(folder / name).convert("L")) for name in names]

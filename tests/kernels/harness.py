@@ -1,0 +1,147 @@
+"""Runs operators on a real driver, without the engine, and more strictly than it does.
+
+Each tensor gets a poisoned buffer of its own between guard bands, so an unwritten cell or a stray
+write fails. CLSPOOL_TEST_DEVICE picks "cpu" or "gpu"; by default it is the GPU if there is one.
+"""
+
+import dataclasses
+import functools
+import os
+
+import numpy as np
+
+import clspool.workers  # noqa: F401  (must precede pyopencl)
+
+# isort: split
+import pyopencl as cl
+
+from clspool.kernels import TensorInfo
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.plan import Uploaded
+from clspool.kernels.model.recorder import record_plan
+from clspool.workers.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.programs import ProgramCache
+from clspool.workers.targets import kind_of, target_of
+
+POISON = 0xFD  # as float32 about -4e37, and unlike any likely integer
+
+
+class Bench:
+    def __init__(self):
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        wanted = os.environ.get("CLSPOOL_TEST_DEVICE", "gpu")
+        self.device = max(devices, key=lambda device: kind_of(device) == wanted)
+        self.context = cl.Context([self.device])
+        self.queue = cl.CommandQueue(self.context)
+        self.programs = ProgramCache(self.context)
+        self.target = target_of(self.device)
+        # Oclgrind finds stray accesses itself, reads too, if no guard band hides them.
+        self.guard = 0 if "Oclgrind" in self.device.name else 4096
+
+    def execute(self, plan, inputs, constants):
+        """The bytes of each output slot."""
+        contents = dict(zip(plan.inputs, inputs, strict=True))
+        for position, slot in enumerate(plan.slots):
+            if isinstance(slot.resident, Uploaded):
+                contents[position] = constants[slot.resident.constant].array
+            elif slot.resident is not None:
+                contents[position] = self._derive(slot, constants)
+        buffers = [self._buffer(slot.nbytes, contents.get(i)) for i, slot in enumerate(plan.slots)]
+        kernels = [self.programs.kernel(launch) for launch in plan.launches]
+        enqueued = Enqueued()
+        enqueue_launches(self.queue, plan, kernels, [Binding(b, self.guard) for b in buffers], enqueued)
+        after = [self._read(buffer, slot.nbytes) for buffer, slot in zip(buffers, plan.slots, strict=True)]
+        for position, array in contents.items():
+            assert after[position].tobytes() == array.tobytes(), "a kernel wrote to its input"
+        return [after[position] for position in plan.outputs]
+
+    def _derive(self, slot, constants):
+        plan = slot.resident.plan
+        places = [(plan.slots[position].offset, plan.slots[position].nbytes) for position in plan.outputs]
+        return self.execute(plan, [], constants)[places.index((slot.offset, slot.nbytes))]
+
+    def _buffer(self, nbytes, content):
+        host = np.full(max(nbytes + 2 * self.guard, 1), POISON, np.uint8)
+        if content is not None:
+            host[self.guard : self.guard + nbytes] = np.frombuffer(content.tobytes(), np.uint8)
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=host)
+
+    def _read(self, buffer, nbytes):
+        host = np.empty(buffer.size, np.uint8)
+        cl.enqueue_copy(self.queue, host, buffer)
+        before, inside, beyond = np.split(host, [self.guard, self.guard + nbytes])
+        assert (before == POISON).all() and (beyond == POISON).all(), "a kernel wrote outside its tensor"
+        return inside
+
+
+@functools.cache
+def bench():
+    return Bench()
+
+
+def record(op, *inputs, jobs=1, split=None, **target_changes):
+    """The recording for a batch of jobs like this one. `target_changes` are fields of `Target`."""
+    return record_plan(
+        op,
+        dataclasses.replace(bench().target, **target_changes),
+        [TensorInfo(value.shape, value.dtype) for value in inputs],
+        constants=[position for position, value in enumerate(inputs) if isinstance(value, Constant)],
+        jobs=jobs,
+        split=split,
+    )
+
+
+def run_batch(op, jobs, **options):
+    """Run jobs of one signature as one batch. Each is a tuple of arrays and shared constants."""
+    recording = record(op, *jobs[0], jobs=len(jobs), **options)
+    columns = list(zip(*jobs, strict=True))
+    stacks = [np.stack(column) for column in columns if not isinstance(column[0], Constant)]
+    constants = [column[0] for column in columns if isinstance(column[0], Constant)]
+    blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured])
+    infos = op.validate(*(TensorInfo(value.shape, value.dtype) for value in jobs[0]))
+    outputs = [b.view(i.dtype).reshape(len(jobs), *i.shape) for b, i in zip(blocks, infos, strict=True)]
+    return [tuple(output[job, ...] for output in outputs) for job in range(len(jobs))]
+
+
+def run(op, *inputs, **options):
+    """The output of one job, or a tuple of several. Force a variant with `preferred_variants={name}`."""
+    (outputs,) = run_batch(op, [inputs], **options)
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def halves(window):
+    """The window cut in two along every dimension."""
+    parts = [window]
+    for axis in range(len(window)):
+        parts = [half for part in parts for half in part.split(axis, 2)]
+    return parts
+
+
+def assert_same(actual, expected):
+    """Equal in shape, dtype and every cell, for arrays or tuples of them."""
+    actual, expected = (each if isinstance(each, tuple) else (each,) for each in (actual, expected))
+    for got, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def assert_gathers_and_splits(op, jobs, **options):
+    """Gathered equals alone and split windows equal the whole, in as many launches as one job takes."""
+    alone = [run_batch(op, [job], **options)[0] for job in jobs]
+    for split in (None, halves):
+        for together, single in zip(run_batch(op, jobs, split=split, **options), alone, strict=True):
+            assert_same(together, single)
+    launches = [len(record(op, *jobs[0], jobs=n, **options).plan.launches) for n in (2, 50)]
+    assert launches[1] <= launches[0]
+
+
+def random_array(rng, shape, dtype):
+    """Values over the dtype's whole range, a fifth of them at its extremes. Floats stay moderate."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind == "f":
+        return np.asarray(rng.standard_normal(shape) * 100, dtype)
+    limits = np.iinfo(dtype)
+    values = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    extremes = rng.choice(np.array([limits.min, limits.max, 0], dtype), shape)
+    return np.where(rng.random(shape) < 0.2, extremes, values)

@@ -1,0 +1,67 @@
+"""Enqueues a plan's launches."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from clspool.kernels.model.plan import Launch, Plan, PointerArgument, ScalarArgument, TensorArgument
+
+_pack_layout = struct.Struct("6q16x").pack
+
+
+class Binding(NamedTuple):
+    """Where a slot lies. A slot without bytes has no buffer."""
+
+    buffer: cl.Buffer | None
+    offset: int
+
+
+class Enqueued:
+    """A batch's commands so far, and the objects that must live until those have ended."""
+
+    def __init__(self) -> None:
+        self.events: list[cl.Event] = []
+        self.keep: list[object] = []
+
+
+def enqueue_launches(
+    queue: cl.CommandQueue,
+    plan: Plan,
+    kernels: Sequence[cl.Kernel],
+    bindings: Sequence[Binding],
+    enqueued: Enqueued,
+) -> list[cl.Event]:
+    """Enqueue the launches behind the commands in `enqueued`. Returns those that no other waits for."""
+    uploads = list(enqueued.events)
+    events: list[cl.Event] = []
+    for launch, kernel in zip(plan.launches, kernels, strict=True):
+        kernel.set_args(*_arguments(launch, bindings, enqueued.keep))
+        wait_for = [events[position] for position in launch.after] or uploads
+        event = cl.enqueue_nd_range_kernel(
+            queue, kernel, launch.global_size, launch.local_size, None, wait_for
+        )
+        events.append(event)
+        enqueued.events.append(event)
+    awaited = {position for launch in plan.launches for position in launch.after}
+    return [event for position, event in enumerate(events) if position not in awaited]
+
+
+def _arguments(launch: Launch, bindings: Sequence[Binding], keep: list[object]) -> list[object]:
+    values: list[object] = []
+    for argument in launch.arguments:
+        if isinstance(argument, TensorArgument):
+            buffer, start = bindings[argument.slot]
+            values += buffer, _pack_layout(start // argument.itemsize + argument.offset, *argument.layout)
+        elif isinstance(argument, ScalarArgument):
+            values.append(argument.data)
+        elif isinstance(argument, PointerArgument):
+            buffer, start = bindings[argument.slot]
+            if buffer is not None and argument.nbytes and start + argument.offset:
+                buffer = buffer.get_sub_region(start + argument.offset, argument.nbytes)
+                keep.append(buffer)
+            values.append(buffer)
+        else:
+            values.append(cl.LocalMemory(argument.nbytes))
+    return values

@@ -1,0 +1,59 @@
+"""Describes a pyopencl device as a `Target`."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import pyopencl as cl
+
+from clspool.kernels.model.target import Target
+
+_VENDORS = {
+    "nvidia": "nvidia",
+    "amd": "amd",
+    "advanced micro": "amd",
+    "intel": "intel",
+    "apple": "apple",
+    "arm": "arm",
+}
+_CPU_FLAGS = {"avx2": "avx2", "avx512_vnni": "avx512vnni"}
+
+
+def kind_of(device: cl.Device) -> str:
+    # CPU first: a simulator claims every type.
+    if device.type & cl.device_type.CPU:
+        return "cpu"
+    return "gpu" if device.type & cl.device_type.GPU else "accelerator"
+
+
+def target_of(device: cl.Device) -> Target:
+    extensions = device.extensions.split()
+    features = {name for name in ("fp64", "fp16") if f"cl_khr_{name}" in extensions}
+    architecture = device.name.strip()
+    if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+        architecture = f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+        features.add("ptx")
+    if kind_of(device) == "cpu" and "PoCL" in device.version:
+        features |= _cpu_features()
+    with contextlib.suppress(cl.Error):  # optional since OpenCL 2.0
+        if device.host_unified_memory:
+            features.add("shared_memory")
+    vendor = device.vendor.lower()
+    return Target(
+        kind=kind_of(device),
+        vendor=next((name for word, name in _VENDORS.items() if word in vendor), vendor),
+        architecture=architecture,
+        features=frozenset(features),
+        compute_units=device.max_compute_units,
+        max_local_size=device.max_work_group_size,
+        local_memory=device.local_mem_size,
+        alignment=max(device.mem_base_addr_align // 8, 128),
+    )
+
+
+def _cpu_features() -> set[str]:
+    try:
+        flags = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    except OSError:
+        return set()
+    return {feature for flag, feature in _CPU_FLAGS.items() if flags and flag in flags[1].split()}
