@@ -1,0 +1,54 @@
+"""How 8-bit integers stand for real numbers."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_integer
+from clspool.kernels.model.dtypes import Array, DType
+from clspool.kernels.model.operator import Operator
+
+
+@dataclass(frozen=True, init=False)
+class Quantization:
+    """The integer `q` stands for `scale * (q - zero_point)`. `scale` is a float, or one per column."""
+
+    scale: float | tuple[float, ...]
+    zero_point: int
+
+    def __init__(self, scale: float | Sequence[float] | Array, zero_point: int = 0) -> None:
+        object.__setattr__(self, "scale", _plain(scale))
+        object.__setattr__(self, "zero_point", _plain(zero_point))
+
+
+def check_quantization(
+    op: Operator, name: str, value: object, dtype: DType, *, columns: int | None = None
+) -> None:
+    """`value` must be a `Quantization` for `dtype`. With `columns`, it may hold a scale for each."""
+    if not isinstance(value, Quantization):
+        raise op.refusal(f"{name} is {value!r}; it must be a Quantization(scale, zero_point)")
+    if isinstance(value.scale, tuple) and len(value.scale) != columns:
+        needed = "one number" if columns is None else f"one number, or one for each of the {columns} columns"
+        raise op.refusal(f"{name}.scale has {len(value.scale)} values; it must be {needed}")
+    for scale in value.scale if isinstance(value.scale, tuple) else (value.scale,):
+        if not _is_scale(scale):
+            raise op.refusal(f"{name}.scale is {scale!r}; it must be positive and finite")
+    limits = np.iinfo(dtype)
+    check_integer(op, f"{name}.zero_point", value.zero_point, limits.min, limits.max)
+
+
+def _is_scale(value: object) -> bool:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        with contextlib.suppress(OverflowError):
+            return 0 < float(value) < math.inf
+    return False
+
+
+def _plain(value: object) -> object:
+    """NumPy values as Python's, and sequences as tuples, so that they hash."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
