@@ -1,0 +1,23 @@
+"""The float32 operators of neural networks."""
+
+from clspool.kernels.network.add import Add
+from clspool.kernels.network.conv2d import Conv2d
+from clspool.kernels.network.matmul import MatMul
+from clspool.kernels.network.pool2d import Pool2d
+from clspool.kernels.network.winograd import (
+    WinogradFilterTransform,
+    WinogradInfo,
+    WinogradInputTransform,
+    WinogradOutputTransform,
+)
+
+__all__ = [
+    "Add",
+    "Conv2d",
+    "MatMul",
+    "Pool2d",
+    "WinogradFilterTransform",
+    "WinogradInfo",
+    "WinogradInputTransform",
+    "WinogradOutputTransform",
+]

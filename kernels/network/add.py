@@ -1,0 +1,104 @@
+"""Element-wise sums."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
+from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window, ceil_div
+from clspool.kernels.network.arguments import check_flag
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_DTYPES = tuple(name for name in REAL_DTYPES if name not in ("bool", "float16"))
+_MOST_AXES = 8
+
+
+class _Axis(NamedTuple):
+    """A size in the output, and the strides along it in both inputs: 0 where one is repeated."""
+
+    size: int
+    a: int
+    b: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Add(Operator):
+    """`a + b` of one dtype, broadcast as in NumPy. Integers wrap round, as they do there."""
+
+    relu: bool = False
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_flag(self, "relu", self.relu)
+        check_inputs(self, inputs, "a", "b")
+        a, b = inputs
+        check_dtype(self, "a", a.dtype, _DTYPES)
+        if a.dtype != b.dtype:
+            raise self.refusal(f"a is {a} and b is {b}; they must have the same dtype")
+        sizes = _paired_sizes(a, b)
+        if any(one != other and 1 not in (one, other) for one, other in sizes):
+            raise self.refusal(
+                f"a is {a.shape} and b is {b.shape}; counting from the last axis, sizes must be equal or 1"
+            )
+        if len(_merged_axes(a, b)) > _MOST_AXES:
+            raise self.refusal(
+                f"a is {a.shape} and b is {b.shape}, whose axes broadcast in more than {_MOST_AXES} "
+                "separate groups; expand one of them with numpy.broadcast_to"
+            )
+        return (TensorInfo((other if one == 1 else one for one, other in sizes), a.dtype),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        """The window is over the vectors of all the rows, since a row may be very short."""
+        dtype = inputs[0].dtype
+        lanes = min((32 if target.is_cpu else 16) // dtype.itemsize, 16)
+        row, *outer = _merged_axes(*inputs)
+        vectors = ceil_div(row.size, lanes) * math.prod(axis.size for axis in outer)
+        wrapping = np.dtype(f"u{dtype.itemsize}") if dtype.kind == "i" else dtype
+        defines: dict[str, str | int] = {"T": C_TYPES[dtype], "SUM_T": C_TYPES[wrapping], "LANES": lanes}
+        return Configuration(
+            config_id=f"{self.label}/{dtype}/{size_class(vectors)}",
+            window=Window.over((vectors,)),
+            program=load_program(target, _SOURCE, name=self.label, defines=defines),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        axes = _merged_axes(*(tensor.info for tensor in queue.inputs))
+        table = np.array(axes + [_Axis(1, 0, 0)] * (_MOST_AXES - len(axes)), np.int64)
+        scalars = [*table.T, np.int32(self.relu)]
+        queue.launch("add", window, reads=queue.inputs, writes=queue.outputs, scalars=scalars)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        (result,) = self.validate(*inputs)
+
+        def own_axis(info: TensorInfo, axis: int) -> int | None:
+            own = axis - (result.ndim - info.ndim)
+            return own if own >= 0 and info.shape[own] == result.shape[axis] else None
+
+        return tuple(
+            Cut(tuple(own_axis(info, axis) for info in inputs), (axis,)) for axis in range(result.ndim)
+        )
+
+
+def _paired_sizes(a: TensorInfo, b: TensorInfo) -> list[tuple[int, int]]:
+    return list(itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1))[::-1]
+
+
+def _merged_axes(a: TensorInfo, b: TensorInfo) -> list[_Axis]:
+    """The output's axes, innermost first, with neighbours that broadcast alike made one."""
+    sizes = [both for both in _paired_sizes(a, b)[::-1] if both != (1, 1)]
+    axes = []
+    a_stride = b_stride = 1
+    for (in_a, in_b), group in itertools.groupby(sizes, lambda both: (both[0] != 1, both[1] != 1)):
+        a_size, b_size = map(math.prod, zip(*group, strict=True))
+        axes.append(_Axis(a_size if in_a else b_size, a_stride * in_a, b_stride * in_b))
+        a_stride, b_stride = a_stride * a_size, b_stride * b_size
+    return axes or [_Axis(1, 0, 0)]

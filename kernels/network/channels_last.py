@@ -1,0 +1,52 @@
+"""Lays images out so that each row of a convolution's window is one run of memory."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clspool.kernels.model.operator import Configuration, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.network.arguments import Size, pair
+from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+
+
+@dataclass(frozen=True)
+class ChannelsLast(Operator):
+    """Images in `layout` as NHWC, padded with zeros, of which every `stride`th cell is kept."""
+
+    layout: Layout
+    padding: Size = 0
+    stride: Size = 1
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return (self._result(inputs[0]).info,)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        batches, channels, height, width, _ = self._result(inputs[0])
+        lanes = 8 if target.is_cpu else 4
+        # A warp spans both pixels and channels, so that it reads and writes whole sectors.
+        across = 1 if channels <= lanes and not target.is_cpu else 4
+        return Configuration(
+            config_id=f"{self.label}/{self.layout}/{across}",
+            window=Window.over((batches * height * width, channels), (1, lanes)),
+            program=load_program(target, IMAGES_SOURCE, _SOURCE, name=self.label, defines={"LANES": lanes}),
+            local_size=(across, min(128, target.max_local_size) // across)
+            if target.max_local_size > 4
+            else None,
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        source = queue.inputs[0].info
+        sampling = np.array([*pair(self.padding), *pair(self.stride)], np.int32)
+        scalars = [Images.of(source, self.layout).argument, self._result(source).argument, sampling]
+        queue.launch("channels_last", window, reads=queue.inputs, writes=queue.outputs, scalars=scalars)
+
+    def _result(self, source: TensorInfo) -> Images:
+        return Images.of(source, self.layout).slide(1, self.stride, self.padding)._replace(layout="NHWC")

@@ -1,0 +1,184 @@
+"""Two-dimensional convolution in float32."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import Tensor, TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.network.arguments import Size, check_bias, check_flag, check_size, normalise_sizes, pair
+from clspool.kernels.network.channels_last import ChannelsLast
+from clspool.kernels.network.images import Images, Layout, check_images, check_window_fits
+from clspool.kernels.network.product import LARGEST_DEPTH, Axis, Product
+from clspool.kernels.network.winograd import (
+    FORMS,
+    WinogradFilterTransform,
+    WinogradInfo,
+    WinogradInputTransform,
+    WinogradOutputTransform,
+)
+
+_TILES = {"winograd2": 2, "winograd4": 4}
+
+# Rounding grows with the root of the channels, and 4 x 4 tiles magnify it. Up to here it stays under 2e-5.
+_MOST_CHANNELS = {(4, 3): 4096, (4, 5): 2048}
+
+
+@dataclass(frozen=True)
+class Conv2d(Operator):
+    """Correlates `images` with `weights` of (C_out, C_in, height, width), and adds an optional `bias`.
+
+    `stride` and `padding` (with zeros) are each one number or a (height, width) pair. "winograd2" takes
+    3 x 3 filters and "winograd4" 3 x 3 or 5 x 5, at stride 1; "direct" takes any.
+    """
+
+    stride: Size = 1
+    padding: Size = 0
+    layout: Layout = "NCHW"
+    algorithm: Literal["auto", "winograd2", "winograd4", "direct"] = "auto"
+    relu: bool = False
+
+    def __post_init__(self) -> None:
+        normalise_sizes(self, "stride", "padding")
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_size(self, "stride", self.stride, 1)
+        check_size(self, "padding", self.padding, 0)
+        check_choice(self, "algorithm", self.algorithm, ("auto", *_TILES, "direct"))
+        check_flag(self, "relu", self.relu)
+        check_inputs(self, inputs, "images", "weights", "bias", optional=1)
+        source, weights, *bias = inputs
+        images = check_images(self, source, self.layout)
+        self._check_weights(weights, images)
+        check_bias(self, bias, weights.shape[0], "output channel")
+        if self.algorithm in _TILES and (obstacle := self._obstacle(_TILES[self.algorithm], weights)):
+            raise self.refusal(f"algorithm {self.algorithm!r} {obstacle}; use 'auto' or 'direct'")
+        size = (weights.shape[2], weights.shape[3])
+        check_window_fits(self, "filter", size, (images.height, images.width), self.padding)
+        return (images.slide(size, self.stride, self.padding)._replace(channels=weights.shape[0]).info,)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        return Configuration(config_id=self.label, window=Window.over(inputs[0].shape[:1]))
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        source, weights, *bias = queue.inputs
+        source, result = (tensor.rows(*window[0][:2]) for tensor in (source, *queue.outputs))
+        if info := self._winograd_form(queue.target, Images.of(source.info, self.layout), weights.info):
+            self._run_winograd(queue, info, source, weights, bias, result)
+        else:
+            self._run_direct(queue, source, weights, bias, result)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return (Cut((0, None, None)[: len(inputs)], (0,)),)
+
+    def _check_weights(self, weights: TensorInfo, images: Images) -> None:
+        check_dtype(self, "weights", weights.dtype, ["float32"])
+        if weights.ndim != 4 or 0 in weights.shape[2:]:
+            raise self.refusal(
+                f"weights has shape {weights.shape}; it must be (C_out, C_in, height, width), "
+                "with filters of at least 1 x 1"
+            )
+        if weights.shape[1] != images.channels:
+            raise self.refusal(
+                f"weights has shape {weights.shape}, for {weights.shape[1]} input channels, but images of "
+                f"{images.info.shape} in layout {self.layout!r} have {images.channels}; they must be equal"
+            )
+        if weights.size > LARGEST_DEPTH * weights.shape[0]:
+            raise self.refusal(
+                f"weights has shape {weights.shape}; a filter's limit is {LARGEST_DEPTH} cells"
+            )
+
+    def _obstacle(self, tile: int, weights: TensorInfo) -> str | None:
+        """Why Winograd's form with this output tile cannot serve, if it cannot."""
+        _, channels, height, width = weights.shape
+        if self.stride != 1:
+            return f"needs a stride of 1, not {self.stride}"
+        if height != width or (tile, width) not in FORMS:
+            return f"has no form for {height} x {width} filters"
+        if channels > (most := _MOST_CHANNELS.get((tile, width), channels)):
+            return f"is too inexact beyond {most} input channels, and there are {channels}"
+        return None
+
+    def _winograd_form(self, target: Target, images: Images, weights: TensorInfo) -> WinogradInfo | None:
+        """The form to use, or `None` for the direct path. The number of images has no say in it."""
+        out_channels, in_channels, size, _ = weights.shape
+        forms = [
+            WinogradInfo(tile, size, (images.height, images.width), self.padding, self.layout)
+            for name, tile in _TILES.items()
+            if self.algorithm in (name, "auto") and not self._obstacle(tile, weights)
+        ]
+        if self.algorithm != "auto" or not forms:
+            return next(iter(forms), None)
+
+        # Costs are in multiply-adds. Transforming a cell is bound by memory, and takes as long as many.
+        per_cell = 24 if target.is_cpu else 96
+        per_point = in_channels * out_channels + per_cell * (in_channels + out_channels)
+        best = min(forms, key=lambda form: form.points * form.tiles)
+        height, width = best.output_size
+        direct = height * width * (weights.size + per_cell * (in_channels + out_channels) // 2)
+        return best if best.points * best.tiles * per_point < direct else None
+
+    def _run_winograd(
+        self,
+        queue: Recorder,
+        info: WinogradInfo,
+        source: Tensor,
+        weights: Tensor,
+        bias: list[Tensor],
+        result: Tensor,
+    ) -> None:
+        (tiles,) = queue.record(WinogradInputTransform(info), source)
+        batches, points, count, depth = tiles.shape
+        columns = weights.shape[0]
+        # The filters are the same for images of any size, and so are transformed only once.
+        any_size = WinogradInfo(info.output_tile, info.kernel_size, info.kernel_size)
+        product = Product(
+            output=TensorInfo((batches, points, count, columns), np.float32),
+            planes=Axis(points, count * depth, count * columns),
+            rows=(
+                Axis(batches, points * count * depth, points * count * columns),
+                Axis(count, depth, columns),
+            ),
+            columns=columns,
+            run_length=depth,
+            prepare=WinogradFilterTransform(any_size),
+        )
+        (products,) = queue.record(product, tiles, weights)
+        queue.record(WinogradOutputTransform(info, relu=self.relu), products, *bias, outputs=[result])
+
+    def _run_direct(
+        self, queue: Recorder, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor
+    ) -> None:
+        """One product, whose rows are the windows of the padded images, read in place."""
+        _, channels, height, width = weights.shape
+        stride = self.stride
+        if self.layout != "NHWC" or self.padding != 0:
+            # 1 x 1 filters never see the cells that they stride over.
+            skipped, stride = (stride, 1) if height == width == 1 else (1, stride)
+            (source,) = queue.record(ChannelsLast(self.layout, self.padding, skipped), source)
+        from_image, _, from_row, from_column = Images.of(source.info, "NHWC").strides
+        out = Images.of(result.info, self.layout)
+        to_image, to_channel, to_row, to_column = out.strides
+        down, across = pair(stride)
+        product = Product(
+            output=result.info,
+            rows=(
+                Axis(out.batches, from_image, to_image),
+                Axis(out.height, down * from_row, to_row),
+                Axis(out.width, across * from_column, to_column),
+            ),
+            columns=out.channels,
+            column_stride=to_channel,
+            runs=height,
+            run_length=width * channels,
+            run_stride=from_row,
+            prepare=ChannelsLast("NCHW"),
+            transposed=True,
+            relu=self.relu,
+        )
+        queue.record(product, source, weights, *bias, outputs=[result])

@@ -1,0 +1,78 @@
+"""Batches of float32 images, in either layout."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_choice, check_dtype
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.network.arguments import LARGEST_SIZE, Size, pair
+
+Layout: TypeAlias = Literal["NCHW", "NHWC"]
+
+IMAGES_SOURCE = Path(__file__).with_suffix(".cl")
+_AXES = {"NCHW": "(N, C, H, W)", "NHWC": "(N, H, W, C)"}
+
+
+class Images(NamedTuple):
+    batches: int
+    channels: int
+    height: int
+    width: int
+    layout: Layout
+
+    @classmethod
+    def of(cls, info: TensorInfo, layout: Layout) -> Images:
+        batches, channels, height, width = (info.shape[layout.index(axis)] for axis in "NCHW")
+        return cls(batches, channels, height, width, layout)
+
+    @property
+    def info(self) -> TensorInfo:
+        sizes = {"N": self.batches, "C": self.channels, "H": self.height, "W": self.width}
+        return TensorInfo((sizes[axis] for axis in self.layout), np.float32)
+
+    @property
+    def strides(self) -> tuple[int, int, int, int]:
+        """Between images, channels, rows and columns."""
+        channel, column = (self.height * self.width, 1) if self.layout == "NCHW" else (1, self.channels)
+        return self.channels * self.height * self.width, channel, self.width * column, column
+
+    @property
+    def argument(self) -> Array:
+        """What `images_of` in images.cl takes."""
+        return np.array([self.batches, self.channels, self.height, self.width, *self.strides], np.int64)
+
+    def slide(self, size: Size, stride: Size, padding: Size) -> Images:
+        """Images with a cell for each position of a sliding window."""
+        axes = zip((self.height, self.width), pair(size), pair(stride), pair(padding), strict=True)
+        height, width = ((cells + 2 * pad - window) // step + 1 for cells, window, step, pad in axes)
+        return self._replace(height=height, width=width)
+
+
+def check_layout(op: Operator, layout: Layout) -> None:
+    check_choice(op, "layout", layout, tuple(_AXES))
+
+
+def check_images(op: Operator, info: TensorInfo, layout: Layout) -> Images:
+    check_layout(op, layout)
+    check_dtype(op, "images", info.dtype, ["float32"])
+    if info.ndim != 4:
+        hint = "; for one image, pass image[None]" if info.ndim == 3 else ""
+        raise op.refusal(f"images has shape {info.shape}; it must be {_AXES[layout]}{hint}")
+    if max(info.shape[1:]) > LARGEST_SIZE:
+        raise op.refusal(f"images has shape {info.shape}; C, H and W must be at most {LARGEST_SIZE}")
+    return Images.of(info, layout)
+
+
+def check_window_fits(op: Operator, name: str, size: Size, image_size: Size, padding: Size) -> None:
+    axes = zip(pair(size), pair(image_size), pair(padding), strict=True)
+    if any(window > cells + 2 * pad for window, cells, pad in axes):
+        raise op.refusal(
+            f"a {name} of {pair(size)} does not fit images of {pair(image_size)} with padding {padding}, "
+            "so no output cell exists; use larger images or more padding"
+        )

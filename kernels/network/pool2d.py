@@ -1,0 +1,110 @@
+"""The largest or the mean cell of each window."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_choice, check_inputs, size_class
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window, ceil_div
+from clspool.kernels.network.arguments import Size, check_flag, check_size, normalise_sizes, pair
+from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_window_fits
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_MOST_CELLS_IN_ONE_PASS = 1024
+
+
+@dataclass(frozen=True)
+class Pool2d(Operator):
+    """The maximum or the average of each window of float32 images.
+
+    `size`, `stride` and `padding` are each one number or a (height, width) pair, and the stride defaults
+    to the size. A size of "global" makes each image one window. Padding never wins a maximum, and
+    counts towards an average, as zeros, only with `count_padding`.
+    """
+
+    mode: Literal["max", "average"] = "max"
+    size: Size | Literal["global"] = 2
+    stride: Size | None = None
+    padding: Size = 0
+    layout: Layout = "NCHW"
+    count_padding: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        normalise_sizes(self, "size", "stride", "padding")
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_choice(self, "mode", self.mode, ("max", "average"))
+        check_flag(self, "count_padding", self.count_padding)
+        check_size(self, "padding", self.padding, 0)
+        if self.stride is not None:
+            check_size(self, "stride", self.stride, 1)
+        if self.size != "global":
+            if self.size is None or isinstance(self.size, str):
+                raise self.refusal(f"size is {self.size!r}; it must be an integer, a pair or 'global'")
+            check_size(self, "size", self.size, 1)
+        elif self.stride is not None or self.padding != 0:
+            raise self.refusal("size is 'global', which takes no stride and no padding")
+        check_inputs(self, inputs, "images")
+        images = check_images(self, inputs[0], self.layout)
+        if not images.height or not images.width:
+            raise self.refusal(f"images has shape {inputs[0].shape}; H and W must be at least 1")
+        size, stride = self._size_and_stride(images)
+        if any(pad >= cells for pad, cells in zip(pair(self.padding), size, strict=True)):
+            raise self.refusal(
+                f"padding is {self.padding} and size is {self.size}; padding must be the smaller, "
+                "or a window would hold nothing else"
+            )
+        check_window_fits(self, "size", size, (images.height, images.width), self.padding)
+        return (images.slide(size, stride, self.padding).info,)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        """The window is over the output's vectors of channels, in the order of memory."""
+        config_id = f"{self.label}/{self.mode}/{self.layout}/{size_class(inputs[0].size)}"
+        if self._takes_two_passes(Images.of(inputs[0], self.layout)):
+            return Configuration(config_id=config_id)
+        result = self._interleaved(*self.validate(*inputs))
+        lanes = 1 if self.layout == "NCHW" else 8 if target.is_cpu else 4
+        vectors = result.batches * result.height * result.width * ceil_div(result.channels, lanes)
+        defines = {"LANES": lanes, "AVERAGE": self.mode == "average"}
+        return Configuration(
+            config_id=config_id,
+            window=Window.over((vectors,)),
+            program=load_program(target, IMAGES_SOURCE, _SOURCE, name=self.label, defines=defines),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        (source,), (result,) = queue.inputs, queue.outputs
+        images = self._interleaved(source.info)
+        if self._takes_two_passes(images):
+            (rows,) = queue.record(replace(self, size=(1, images.width)), source)
+            queue.record(replace(self, size=(images.height, 1)), rows, outputs=[result])
+            return
+        size, stride = self._size_and_stride(images)
+        sliding = np.array([*size, *stride, *pair(self.padding), self.count_padding, 0], np.int32)
+        scalars = [images.argument, self._interleaved(result.info).argument, sliding]
+        queue.launch("pool", window, reads=[source], writes=[result], scalars=scalars)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return tuple(Cut((axis,), (axis,)) for axis in (0, self.layout.index("C")))
+
+    def _size_and_stride(self, images: Images) -> tuple[tuple[int, int], tuple[int, int]]:
+        size = (images.height, images.width) if self.size == "global" else pair(self.size)
+        return size, size if self.stride is None else pair(self.stride)
+
+    def _takes_two_passes(self, images: Images) -> bool:
+        """One work-item for each large image would leave the device idle."""
+        return self.size == "global" and images.height * images.width > _MOST_CELLS_IN_ONE_PASS
+
+    def _interleaved(self, info: TensorInfo) -> Images:
+        """The same memory as NHWC, in which each plane of NCHW is an image of one channel."""
+        images = Images.of(info, self.layout)
+        if self.layout == "NHWC":
+            return images
+        return Images(images.batches * images.channels, 1, images.height, images.width, "NHWC")

@@ -1,0 +1,124 @@
+"""The one matrix product behind `MatMul` and both kinds of convolution.
+
+Every variant sums each cell in an order that depends on the depth alone, so a job gives the same bits
+however it is gathered or cut.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool.kernels.model.checks import size_class
+from clspool.kernels.model.operator import Configuration, Operator, Trial
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window, ceil_div
+from clspool.kernels.network.arguments import bias_or_zeros, lowest_output
+from clspool.kernels.network.packing import Pack
+from clspool.kernels.network.product_variants import VARIANTS, variants_for
+
+LARGEST_DEPTH = 2**30  # kernels count the depth in 32 bits
+
+
+class Axis(NamedTuple):
+    """A size, and the strides along it in `a` and in the output."""
+
+    size: int = 1
+    a: int = 0
+    out: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product(Operator):
+    """`a @ b + bias` for each of `planes`, with the rows of `a` and of the output found by strides.
+
+    Up to three `rows` axes number the rows, outermost first. A row of `a` is `runs` runs of `run` cells,
+    `run_stride` apart. `b` is (planes, depth, columns), or (planes, columns, depth) if `transposed`,
+    once `prepare` has run on it. Jobs that share `b` and the bias become further rows.
+    """
+
+    output: TensorInfo
+    rows: tuple[Axis, ...]
+    columns: int
+    run_length: int
+    runs: int = 1
+    run_stride: int = 0
+    column_stride: int = 1
+    planes: Axis = field(default=Axis())
+    prepare: Operator | None = None
+    transposed: bool = False
+    relu: bool = False
+
+    @property
+    def depth(self) -> int:
+        return self.runs * self.run_length
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return (self.output,)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        # Variants round differently, so the choice must not depend on the number of rows.
+        config_id = f"{self.label}/float32/{size_class(self.depth)}/{size_class(self.columns)}"
+        variants = variants_for(target)
+        variant = target.choose(config_id, variants)
+        return Configuration(
+            config_id=config_id,
+            program=VARIANTS[variant].program(target),
+            variant=variant,
+            variants=variants,
+            trial=_TRIAL if VARIANTS[variant].patches else None,
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        a, b, *given_bias = queue.inputs
+        (out,) = queue.outputs
+        name = queue.configuration.variant
+        pack = Pack(name, self.planes.size, self.depth, self.columns, self.transposed, self.prepare)
+        (packed,) = queue.record(pack, b)
+        bias = bias_or_zeros(queue, given_bias, self.columns)
+
+        stacked = queue.jobs if packed.jobs == bias.jobs == 1 else 1
+        rows = [*[Axis()] * (3 - len(self.rows)), Axis(stacked, a.job_stride, out.job_stride), *self.rows]
+        row_count = math.prod(axis.size for axis in rows)
+        starts = (a.offset, a.job_stride, self.planes.a, self.run_stride, *(axis.a for axis in self.rows))
+        is_aligned = all(cells % 4 == 0 for cells in (self.run_length, *starts))
+        shape = [
+            *(row_count, self.columns, self.column_stride),
+            *(self.runs, self.run_length, self.run_stride),
+            *(*self.planes, is_aligned),
+        ]
+        variant = VARIANTS[name]
+        blocks = ceil_div(row_count, variant.rows) * ceil_div(self.columns, variant.columns)
+        queue.launch(
+            "multiply",
+            (blocks * variant.work_items, self.planes.size * queue.jobs // stacked),
+            reads=[a, packed, bias],
+            writes=[out],
+            scalars=[
+                *np.array(rows, np.int64).T,
+                np.pad(np.array(shape, np.int64), (0, 16 - len(shape))),
+                lowest_output(self.relu),
+            ],
+            local_size=(variant.work_items,),
+        )
+
+
+def matrix_product(planes: int, rows: int, depth: int, columns: int, *, relu: bool = False) -> Product:
+    """The product of dense stacks of matrices."""
+    return Product(
+        output=TensorInfo((planes, rows, columns), np.float32),
+        planes=Axis(planes, rows * depth, rows * columns),
+        rows=(Axis(rows, depth, columns),),
+        columns=columns,
+        run_length=depth,
+        relu=relu,
+    )
+
+
+_TRIAL = Trial(
+    matrix_product(2, 150, 200, 70),
+    (TensorInfo((2, 150, 200), np.float32), TensorInfo((2, 200, 70), np.float32)),
+)

@@ -1,0 +1,56 @@
+"""The kernels that can compute a float32 product, and how each one divides the work."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from clspool.kernels.model.plan import Program
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.target import Target
+
+_FOLDER = Path(__file__).parent
+
+
+class Variant(NamedTuple):
+    """A work-group of `work_items` makes a block of `rows` by `columns`.
+
+    `b` is packed in panels of `panel` columns, whose depth is padded to a multiple of `step`. Each of
+    its cells takes `parts` floats.
+    """
+
+    source: str
+    work_items: int
+    rows: int
+    columns: int
+    panel: int
+    step: int
+    parts: int = 1
+    patches: tuple[tuple[str, str], ...] = ()
+
+    def program(self, target: Target) -> Program:
+        defines = {
+            "WORK_ITEMS": self.work_items,
+            "ROWS": self.rows,
+            "COLUMNS": self.columns,
+            "PANEL": self.panel,
+            "STEP": self.step,
+            "PARTS": self.parts,
+            "LANES": 8 if self.work_items == 1 else 4,
+        }
+        sources = (_FOLDER / name for name in ("images.cl", "product.cl", self.source, "packing.cl"))
+        return load_program(target, *sources, name="Product", defines=defines)._replace(patches=self.patches)
+
+
+VARIANTS = {
+    "float_tiles": Variant("product_tiles.cl", work_items=128, rows=128, columns=64, panel=64, step=16),
+    "float_registers": Variant("product_registers.cl", work_items=1, rows=48, columns=64, panel=16, step=1),
+}
+
+
+def variants_for(target: Target) -> tuple[str, ...]:
+    """The fastest first."""
+    has_work_groups = not target.is_cpu and target.max_local_size >= 128 and target.local_memory >= 32 * 1024
+    usable = {
+        "float_tiles": has_work_groups,
+        "float_registers": True,
+    }
+    return tuple(name for name in VARIANTS if usable[name])

@@ -1,0 +1,251 @@
+"""The three transforms of Winograd's minimal filtering."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_dtype, check_inputs, either, size_class
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.plan import Program
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder, Scalar
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import Tensor, TensorInfo
+from clspool.kernels.model.window import Window, ceil_div
+from clspool.kernels.network.arguments import (
+    Size,
+    bias_or_zeros,
+    check_bias,
+    check_flag,
+    check_size,
+    lowest_output,
+    normalise_sizes,
+    pair,
+)
+from clspool.kernels.network.images import (
+    IMAGES_SOURCE,
+    Images,
+    Layout,
+    check_images,
+    check_layout,
+    check_window_fits,
+)
+
+FORMS = ((2, 3), (4, 3), (4, 5))
+"""The output tiles and kernel sizes that have matrices."""
+
+_SOURCES = (
+    IMAGES_SOURCE,
+    Path(__file__).with_name("winograd_matrices.cl"),
+    Path(__file__).with_suffix(".cl"),
+)
+_STAGED_SOURCE = Path(__file__).with_name("winograd_staged.cl")
+_STAGED = "winograd_staged"
+_STAGED_GROUP = (32, 4)  # channels by tiles
+
+
+@dataclass(frozen=True)
+class WinogradInfo:
+    """The convolution that a transform belongs to. `input_size` is the images' (H, W) before padding."""
+
+    output_tile: int
+    kernel_size: int
+    input_size: Size
+    padding: Size = 0
+    layout: Layout = "NCHW"
+
+    def __post_init__(self) -> None:
+        normalise_sizes(self, "output_tile", "kernel_size", "input_size", "padding")
+        if isinstance(self.input_size, int):
+            object.__setattr__(self, "input_size", pair(self.input_size))
+
+    @property
+    def points(self) -> int:
+        """α²: the cells of a transformed tile."""
+        return (self.output_tile + self.kernel_size - 1) ** 2
+
+    @property
+    def output_size(self) -> tuple[int, int]:
+        result = Images(0, 0, *pair(self.input_size), self.layout).slide(self.kernel_size, 1, self.padding)
+        return result.height, result.width
+
+    @property
+    def tiles(self) -> int:
+        """The tiles of one image."""
+        down, across = (ceil_div(cells, self.output_tile) for cells in self.output_size)
+        return down * across
+
+
+@dataclass(frozen=True)
+class _Transform(Operator):
+    info: WinogradInfo
+
+    def _check_info(self) -> None:
+        info = self.info
+        if not isinstance(info, WinogradInfo):
+            raise self.refusal(f"info is {info!r}; it must be a WinogradInfo")
+        form = (info.output_tile, info.kernel_size)
+        if form not in FORMS or not all(isinstance(size, int) for size in form):
+            raise self.refusal(f"(output_tile, kernel_size) is {form}; it must be {either(FORMS)}")
+        check_size(self, "input_size", info.input_size, 0)
+        check_size(self, "padding", info.padding, 0)
+        check_layout(self, info.layout)
+        check_window_fits(self, "kernel_size", info.kernel_size, info.input_size, info.padding)
+
+    def _program(self, target: Target, *, staged: bool = False) -> Program:
+        defines = {
+            "TILE": self.info.output_tile,
+            "KERNEL": self.info.kernel_size,
+            "LANES": _lanes(target),
+            "TILES": _STAGED_GROUP[1],
+        }
+        sources = (*_SOURCES, _STAGED_SOURCE) if staged else _SOURCES
+        return load_program(target, *sources, name="Winograd", defines=defines)
+
+
+@dataclass(frozen=True)
+class _TileTransform(_Transform):
+    """A transform between images and points. Its window is over the tiles of all images, and the channels."""
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return (Cut((0, None)[: len(inputs)], (0,)),)
+
+    def _configure(self, target: Target, images: Images) -> Configuration:
+        info = self.info
+        form = f"F({info.output_tile},{info.kernel_size})"
+        config_id = f"{self.label}/{form}/{info.layout}/{size_class(images.info.size)}"
+        has_work_groups = target.max_local_size >= 128 and target.local_memory >= 32 * 1024
+        can_stage = info.layout == "NCHW" and not target.is_cpu and has_work_groups
+        variants = (_STAGED, "general") if can_stage else ("general",)
+        variant = target.choose(config_id, variants)
+        return Configuration(
+            config_id=config_id,
+            window=Window.over((images.batches * info.tiles, images.channels), (1, _lanes(target))),
+            program=self._program(target, staged=variant == _STAGED),
+            variant=variant,
+            variants=variants,
+            local_size=_local_size(target),
+        )
+
+    def _launch(
+        self, kernel: str, window: Window, queue: Recorder, reads: list[Tensor], scalars: list[Scalar]
+    ) -> None:
+        staged = queue.configuration.variant == _STAGED
+        queue.launch(
+            f"{kernel}_staged" if staged else kernel,
+            window,
+            reads=reads,
+            writes=queue.outputs,
+            scalars=scalars,
+            local_size=_STAGED_GROUP if staged else None,
+        )
+
+    @property
+    def _tiling(self) -> Array:
+        across = ceil_div(self.info.output_size[1], self.info.output_tile)
+        return np.array([across, self.info.tiles, *pair(self.info.padding)], np.int64)
+
+
+@dataclass(frozen=True)
+class WinogradInputTransform(_TileTransform):
+    """Bᵀ d B for each tile `d` of the images, as (batches, α², tiles, C_in)."""
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        self._check_info()
+        check_inputs(self, inputs, "images")
+        images = check_images(self, inputs[0], self.info.layout)
+        if (images.height, images.width) != self.info.input_size:
+            raise self.refusal(
+                f"images has shape {inputs[0].shape}, whose (H, W) in {images.layout} is "
+                f"{images.height, images.width}; it must equal input_size, {self.info.input_size}"
+            )
+        return (TensorInfo((images.batches, self.info.points, self.info.tiles, images.channels), np.float32),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        return self._configure(target, Images.of(inputs[0], self.info.layout))
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        (source,) = queue.inputs
+        images = Images.of(source.info, self.info.layout)
+        self._launch("transform_input", window, queue, [source], [images.argument, self._tiling])
+
+
+@dataclass(frozen=True)
+class WinogradFilterTransform(_Transform):
+    """G g Gᵀ for each filter `g` of (C_out, C_in, r, r), as (α², C_in, C_out)."""
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        self._check_info()
+        check_inputs(self, inputs, "weights")
+        (weights,) = inputs
+        check_dtype(self, "weights", weights.dtype, ["float32"])
+        size = self.info.kernel_size
+        if weights.shape[2:] != (size, size):
+            raise self.refusal(f"weights has shape {weights.shape}; it must be (C_out, C_in, {size}, {size})")
+        return (TensorInfo((self.info.points, weights.shape[1], weights.shape[0]), np.float32),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        out_channels, in_channels = inputs[0].shape[:2]
+        return Configuration(
+            config_id=f"{self.label}/F({self.info.output_tile},{self.info.kernel_size})",
+            window=Window.over((in_channels, out_channels), (1, _lanes(target))),
+            program=self._program(target),
+            local_size=_local_size(target),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        queue.launch("transform_filter", window, reads=queue.inputs, writes=queue.outputs)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return Cut((1,), (1,)), Cut((0,), (2,))
+
+
+@dataclass(frozen=True)
+class WinogradOutputTransform(_TileTransform):
+    """Aᵀ M A + bias for each tile `M` of (batches, α², tiles, C_out), as images. The bias is optional."""
+
+    relu: bool = field(default=False, kw_only=True)
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        self._check_info()
+        check_flag(self, "relu", self.relu)
+        check_inputs(self, inputs, "products", "bias", optional=1)
+        products, *bias = inputs
+        check_dtype(self, "products", products.dtype, ["float32"])
+        if products.ndim != 4 or products.shape[1:3] != (self.info.points, self.info.tiles):
+            raise self.refusal(
+                f"products has shape {products.shape}; it must be (batches, {self.info.points}, "
+                f"{self.info.tiles}, C_out) for an output of {self.info.output_size}"
+            )
+        check_bias(self, bias, products.shape[3], "output channel")
+        result = self._result(products)
+        check_images(self, result.info, result.layout)
+        return (result.info,)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        return self._configure(target, self._result(inputs[0]))
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        products, *bias = queue.inputs
+        result = self._result(products.info)
+        reads = [products, bias_or_zeros(queue, bias, result.channels)]
+        self._launch(
+            "transform_output",
+            window,
+            queue,
+            reads,
+            [result.argument, self._tiling, lowest_output(self.relu)],
+        )
+
+    def _result(self, products: TensorInfo) -> Images:
+        return Images(products.shape[0], products.shape[3], *self.info.output_size, self.info.layout)
+
+
+def _lanes(target: Target) -> int:
+    return 8 if target.is_cpu else 1
+
+
+def _local_size(target: Target) -> tuple[int, ...] | None:
+    return (8, 8) if target.is_cpu and target.max_local_size >= 64 else None

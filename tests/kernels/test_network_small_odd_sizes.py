@@ -1,0 +1,85 @@
+"""Every kernel of the network operators, on sizes small enough for a simulator that checks each access."""
+
+import numpy as np
+import pytest
+
+from clspool.kernels.network import (
+    Add,
+    Conv2d,
+    MatMul,
+    Pool2d,
+    WinogradInfo,
+    WinogradInputTransform,
+    WinogradOutputTransform,
+)
+from tests.kernels.harness import assert_same, run
+from tests.kernels.network.references import (
+    FORMS,
+    LAYOUTS,
+    assert_close,
+    convolve,
+    in_layout,
+    normal,
+    windows,
+)
+
+for_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
+for_each_layout = pytest.mark.parametrize("layout", LAYOUTS)
+
+
+@for_each_kind
+@pytest.mark.parametrize("shape", [(7, 35, 19), (3, 20, 67), (131, 1, 1), (2, 0, 3)])
+def test_matmul(kind, shape):
+    m, k, n = shape
+    a, b, bias = normal(0, (m, k), (k, n), n)
+    assert_close(run(MatMul(), a, b, bias, kind=kind), a.astype(np.float64) @ b + bias)
+
+
+@for_each_kind
+@for_each_layout
+@pytest.mark.parametrize(("channels", "size", "padding"), [(3, 3, 1), (4, 2, 0), (9, 1, 0)])
+def test_direct_convolution(kind, layout, channels, size, padding):
+    images, weights = normal(0, (2, channels, 5, 7), (5, channels, size, size))
+    actual = run(Conv2d(2, padding, layout, "direct"), in_layout(images, layout), weights, kind=kind)
+    assert_close(actual, in_layout(convolve(images, weights, stride=2, padding=padding), layout))
+
+
+@pytest.mark.parametrize(("tile", "size"), FORMS)
+def test_winograd_convolution(tile, size):
+    images, weights, bias = normal(0, (1, 3, 3, 5), (9, 3, size, size), 9)
+    actual = run(Conv2d(1, 1, algorithm=f"winograd{tile}"), images, weights, bias, kind="cpu")
+    assert_close(actual, convolve(images, weights, bias, padding=1))
+
+
+@for_each_layout
+@pytest.mark.parametrize("form", FORMS)
+def test_winograd_transforms_for_gpus_agree_with_those_for_cpus(layout, form):
+    info = WinogradInfo(*form, (5, 9), 1, layout)
+    images, products = normal(0, (1, 35, 5, 9), (1, info.points, info.tiles, 35))
+    for op, source in [
+        (WinogradInputTransform(info), in_layout(images, layout)),
+        (WinogradOutputTransform(info), products),
+    ]:
+        assert_close(run(op, source, kind="gpu"), run(op, source, kind="cpu"))
+
+
+def test_winograd_convolution_for_gpus():
+    images, weights = normal(0, (1, 3, 3, 5), (5, 3, 3, 3))
+    actual = run(Conv2d(1, 1, algorithm="winograd2"), images, weights, kind="gpu")
+    assert_close(actual, convolve(images, weights, padding=1))
+
+
+@for_each_kind
+@pytest.mark.parametrize("shapes", [(19, 19), ((3, 1, 11), (5, 1))])
+def test_add(kind, shapes):
+    a, b = normal(0, *shapes)
+    assert_same(run(Add(), a, b, kind=kind), a + b)
+
+
+@for_each_kind
+@for_each_layout
+def test_pool(kind, layout):
+    (images,) = normal(0, (2, 9, 5, 7))
+    expected = windows(images, 3, 2, 1, -np.inf).max(axis=(4, 5))
+    actual = run(Pool2d("max", 3, 2, 1, layout), in_layout(images, layout), kind=kind)
+    assert_close(actual, in_layout(expected, layout), 0)
