@@ -20,8 +20,8 @@ class Quantization:
     zero_point: int
 
     def __init__(self, scale: float | Sequence[float] | Array, zero_point: int = 0) -> None:
-        object.__setattr__(self, "scale", _plain(scale))
-        object.__setattr__(self, "zero_point", _plain(zero_point))
+        object.__setattr__(self, "scale", plain_value(scale))
+        object.__setattr__(self, "zero_point", plain_value(zero_point))
 
 
 def check_quantization(
@@ -47,8 +47,8 @@ def _is_scale(value: object) -> bool:
     return False
 
 
-def _plain(value: object) -> object:
+def plain_value(value: object) -> object:
     """NumPy values as Python's, and sequences as tuples, so that they hash."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(plain_value, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,113 @@
+"""The uint8 product of google/gemmlowp and Arm Compute Library."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from clspool.kernels.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
+from clspool.kernels.gemm.reshape import Interleave4x4, Restore, Transpose1xW
+from clspool.kernels.gemm.variants import Defines
+from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, check_integer
+from clspool.kernels.model.operator import Cut
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.tensor import Tensor, TensorInfo
+
+
+@dataclass(frozen=True)
+class GemmLowp(Product):
+    """The product of uint8 matrices, scaled back to uint8.
+
+        acc = sum over k of (a + a_offset) * (b + b_offset)
+        out = clamp((acc + output_offset) * output_mult_int / 2^shift, 0, 255)
+
+    The division rounds to nearest, with ties up, or down if `rounding` is "floor". `a` is (..., M, K), and
+    `b` is (K, N) or (..., K, N). With `reshaped=(M, N)` they come from `Interleave4x4` and `Transpose1xW`.
+    """
+
+    a_offset: int = 0
+    b_offset: int = 0
+    output_offset: int = 0
+    output_mult_int: int = 1
+    shift: int = 0
+    rounding: Literal["nearest", "floor"] = "nearest"
+    reshaped: tuple[int, int] | None = None
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        for name in ("a_offset", "b_offset", "output_offset", "output_mult_int"):
+            check_integer(self, name, getattr(self, name), INT32_MIN, INT32_MAX)
+        check_integer(self, "shift", self.shift, 0, 63)
+        check_choice(self, "rounding", self.rounding, ("nearest", "floor"))
+        check_inputs(self, inputs, "a", "b")
+        for name, info in zip("ab", inputs, strict=True):
+            check_dtype(self, name, info.dtype, ["uint8"])
+        if self.reshaped is not None:
+            self._check_reshaped(*inputs)
+        a, b = self._matrices(inputs)
+        shape = self._output_shape(a, b)
+        self._check_depth(a, b)
+        if max(self._addend, *self._scaled_range(a, b)) >= 2**63:
+            raise self.refusal(
+                f"(acc + output_offset) * output_mult_int could overflow 64 bits with output_offset "
+                f"{self.output_offset} and output_mult_int {self.output_mult_int}; halve output_mult_int "
+                "and lower shift by one"
+            )
+        return (TensorInfo(shape, np.uint8),)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        # `reshaped` fixes M, so a piece with fewer rows would not be a job of this operator.
+        cuts = super().cuts(*inputs)
+        return cuts if self.reshaped is None else cuts[:-1]
+
+    def _check_reshaped(self, a: TensorInfo, b: TensorInfo) -> None:
+        if not isinstance(self.reshaped, tuple) or len(self.reshaped) != 2:
+            raise self.refusal(f"reshaped is {self.reshaped!r}; it must be (M, N) or None")
+        for name, size in zip("MN", self.reshaped, strict=True):
+            check_integer(self, f"reshaped's {name}", size, 0, 2**63 - 1)
+        if min(a.ndim, b.ndim) >= 2:
+            plain_a, plain_b = self._matrices((a, b))
+            if (a, b) == Interleave4x4().validate(plain_a) + Transpose1xW().validate(plain_b):
+                return
+        raise self.refusal(
+            f"a is {a.shape} and b is {b.shape}; with reshaped={self.reshaped} they must be "
+            "(..., ⌈M/4⌉, 4K) from Interleave4x4 and (..., ⌈N/16⌉, 16K) from Transpose1xW"
+        )
+
+    def _matrices(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, TensorInfo]:
+        a, b = inputs
+        if self.reshaped is None:
+            return a, b
+        (rows, columns), depth = self.reshaped, a.shape[-1] // 4
+        return (
+            TensorInfo((*a.shape[:-2], rows, depth), a.dtype),
+            TensorInfo((*b.shape[:-2], depth, columns), b.dtype),
+        )
+
+    def _operands(self, queue: Recorder) -> tuple[Tensor, Tensor]:
+        a, b = queue.inputs
+        if self.reshaped is not None:
+            plain_a, plain_b = self._matrices((a.info, b.info))
+            (a,) = queue.record(Restore(Interleave4x4(), plain_a), a)
+            (b,) = queue.record(Restore(Transpose1xW(), plain_b), b)
+        return a, b
+
+    @property
+    def _offsets(self) -> tuple[int, int]:
+        return self.a_offset, self.b_offset
+
+    @property
+    def _addend(self) -> int:
+        half = 2**self.shift >> 1 if self.rounding == "nearest" else 0
+        return self.output_offset * self.output_mult_int + half
+
+    def _scaled_range(self, a: TensorInfo, b: TensorInfo) -> list[int]:
+        """The two ends of what is shifted."""
+        return [a.shape[-1] * end * self.output_mult_int + self._addend for end in self._product_range(a, b)]
+
+    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines:
+        fits = all(INT32_MIN <= end >> self.shift <= INT32_MAX for end in self._scaled_range(a, b))
+        return {"STAGE_LOWP": True, "SCALED_FITS_INT32": fits}
+
+    def _stage(self, queue: Recorder) -> Stage:
+        return Stage((self.output_mult_int, self.shift, 0, 0), self._addend)

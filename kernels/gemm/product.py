@@ -1,0 +1,206 @@
+"""What the integer products share, and the plainest of them."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool.kernels.gemm.packing import PackColumns, PackRows, flip_of
+from clspool.kernels.gemm.variants import Defines, Sizes, Variant, variants_for
+from clspool.kernels.model.checks import check_dtype, check_inputs, check_integer
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import Tensor, TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.quantization import plain_value
+
+BYTES = ("uint8", "int8")
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+
+class Stage(NamedTuple):
+    """The kernel arguments of an output stage. product.cl says what they mean to each."""
+
+    values: tuple[int, int, int, int] = (0, 0, 0, 0)
+    addend: int = 0
+    tensors: Sequence[Tensor] = ()
+
+
+class Product(Operator):
+    """The sums over k of `(a + a's offset) * (b + b's offset)`, passed through an output stage."""
+
+    def __post_init__(self) -> None:
+        # NumPy's integers would wrap around in the arithmetic on offsets.
+        for field, value in vars(self).items():
+            object.__setattr__(self, field, plain_value(value))
+
+    @property
+    @abstractmethod
+    def _offsets(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines: ...
+
+    @abstractmethod
+    def _stage(self, queue: Recorder) -> Stage: ...
+
+    def _matrices(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, TensorInfo]:
+        """A and B as plain matrices, whatever form the inputs have."""
+        return inputs[0], inputs[1]
+
+    def _operands(self, queue: Recorder) -> tuple[Tensor, Tensor]:
+        """The tensors that `_matrices` describes."""
+        return queue.inputs[0], queue.inputs[1]
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        a, b = self._matrices(inputs)
+        (output,) = self.validate(*inputs)
+        sizes = _sizes(a, b)
+        # The best tile changes with every doubling, so these classes are finer than other operators'.
+        config_id = f"{self.label}/{a.dtype}/" + "x".join(f"2^{size.bit_length()}" for size in sizes)
+        variants = {variant.name: variant for variant in variants_for(target, sizes)}
+        variant = variants[target.choose(config_id, list(variants))]
+        return Configuration(
+            config_id=config_id,
+            window=Window.over(sizes[:3], (1, variant.rows, variant.columns)),
+            program=variant.program(target, self.label, a.dtype, output.dtype, self._stage_defines(a, b)),
+            variant=variant.name,
+            variants=tuple(variants),
+            trial=_trial(a) if variant.uses_assembly else None,
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        if window == queue.configuration.window and _jobs_stack(queue):
+            a, *shared = queue.inputs
+            queue.record(self, a.stacked(), *shared, outputs=[queue.outputs[0].stacked()])
+            return
+        a, b = self._operands(queue)
+        variants = variants_for(queue.target, _sizes(a.info, b.info))
+        variant = next(each for each in variants if each.name == queue.configuration.variant)
+        self._launch(variant, window, queue, a, b)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        a, b, *others = inputs
+        return tuple(
+            Cut((axis, axis if axis < b.ndim - 2 else None, *[None] * len(others)), (axis,))
+            for axis in range(a.ndim - 1)
+        )
+
+    def _launch(self, variant: Variant, window: Window, queue: Recorder, a: Tensor, b: Tensor) -> None:
+        matrices, rows, columns, depth = _sizes(a.info, b.info)
+        output = queue.outputs[0].reshape(matrices, rows, columns)
+        flip = variant.flip(a.dtype)
+        a_offset, b_offset = self._offsets[0] - flip, self._offsets[1] - flip_of(b.dtype)
+        terms = [a_offset, b_offset, depth * a_offset * b_offset, flip]
+
+        layout = variant.layout(output.dtype)
+        a = a.reshape(matrices, rows, depth)
+        if variant.packs_rows:
+            (a,) = queue.record(PackRows(layout), a)
+        b, column_sums = queue.record(PackColumns(layout), b.reshape(matrices, depth, columns))
+
+        stage = self._stage(queue)
+        tiles = queue.jobs * math.prod(window.global_size)
+        starts = [dimension.start for dimension in window.dimensions]
+        queue.launch(
+            "product",
+            (variant.groups(queue.target, tiles) * variant.items,),
+            reads=[a, b, column_sums, *stage.tensors],
+            writes=[output],
+            scalars=[
+                np.array([rows, columns, depth, *starts, 0, 0], np.int64),
+                np.array([tiles, *window.global_size], np.uint32),
+                np.array([term % 2**32 for term in terms], np.uint32),
+                np.array(stage.values, np.int32),
+                np.int64(stage.addend),
+            ],
+            local_size=(variant.items,),
+        )
+
+    def _output_shape(self, a: TensorInfo, b: TensorInfo) -> tuple[int, ...]:
+        """Also checks that the shapes agree."""
+        given = f"a is {a.shape} and b is {b.shape}"
+        if a.ndim < 2 or b.ndim < 2:
+            raise self.refusal(f"{given}; a must be (..., M, K), and b (K, N) or (..., K, N)")
+        if a.shape[-1] != b.shape[-2]:
+            raise self.refusal(f"{given}; a's columns must equal b's rows")
+        if b.shape[:-2] not in ((), a.shape[:-2]):
+            raise self.refusal(f"{given}; b must have a's leading axes, or none")
+        return (*a.shape[:-1], b.shape[-1])
+
+    def _check_depth(self, a: TensorInfo, b: TensorInfo) -> None:
+        depth = a.shape[-1]
+        lowest, highest = self._product_range(a, b)
+        if depth * lowest < INT32_MIN or depth * highest > INT32_MAX:
+            deepest = min(INT32_MIN // min(lowest, -1), INT32_MAX // max(highest, 1))
+            raise self.refusal(
+                f"K is {depth}, and products from {lowest} to {highest} could overflow the int32 sum; "
+                f"K must be at most {deepest}, so split it and add the parts in a wider type"
+            )
+
+    def _product_range(self, a: TensorInfo, b: TensorInfo) -> tuple[int, int]:
+        a_ends, b_ends = (
+            (np.iinfo(info.dtype).min + offset, np.iinfo(info.dtype).max + offset)
+            for info, offset in zip((a, b), self._offsets, strict=True)
+        )
+        products = [x * y for x in a_ends for y in b_ends]
+        return min(products), max(products)
+
+
+@dataclass(frozen=True)
+class MatMulInteger(Product):
+    """`(a - a_zero_point) @ (b - b_zero_point)` in int32, for uint8 and int8 in any mix.
+
+    `a` is (..., M, K), and `b` is (K, N) or (..., K, N).
+    """
+
+    a_zero_point: int = 0
+    b_zero_point: int = 0
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "a", "b")
+        a, b = inputs
+        for name, info, zero_point in (("a", a, self.a_zero_point), ("b", b, self.b_zero_point)):
+            check_dtype(self, name, info.dtype, BYTES)
+            limits = np.iinfo(info.dtype)
+            check_integer(self, f"{name}_zero_point", zero_point, limits.min, limits.max)
+        shape = self._output_shape(a, b)
+        self._check_depth(a, b)
+        return (TensorInfo(shape, np.int32),)
+
+    @property
+    def _offsets(self) -> tuple[int, int]:
+        return -self.a_zero_point, -self.b_zero_point
+
+    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines:
+        return {"STAGE_INT32": True}
+
+    def _stage(self, queue: Recorder) -> Stage:
+        return Stage()
+
+
+def _sizes(a: TensorInfo, b: TensorInfo) -> Sizes:
+    """Matrices that share one B count as one tall matrix."""
+    shared = b.ndim - 2
+    return Sizes(math.prod(a.shape[:shared]), math.prod(a.shape[shared:-1]), b.shape[-1], a.shape[-1])
+
+
+def _jobs_stack(queue: Recorder) -> bool:
+    """Whether the jobs differ only in the rows of A, and so make one tall product."""
+    a, b, *others = queue.inputs
+    return (
+        a.jobs == queue.jobs > 1
+        and a.is_stackable
+        and queue.outputs[0].is_stackable
+        and b.info.ndim == 2
+        and all(tensor.jobs == 1 for tensor in (b, *others))
+    )
+
+
+def _trial(a: TensorInfo) -> Trial:
+    # No output stage, which could clamp an error away. Partial tiles, and K enough to go round every ring.
+    return Trial(MatMulInteger(3, 5), (TensorInfo((150, 1328), a.dtype), TensorInfo((1328, 296), np.uint8)))

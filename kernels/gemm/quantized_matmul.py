@@ -1,0 +1,75 @@
+"""The product of quantised matrices, as in a network's fully connected layer."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from clspool.kernels.gemm.packing import COLUMN_GROUP
+from clspool.kernels.gemm.product import BYTES, Product, Stage
+from clspool.kernels.gemm.variants import Defines
+from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import round_up
+from clspool.kernels.quantization import Quantization, check_quantization
+
+# Further left, every sum but zero saturates all the same. Further right, every sum rounds to zero.
+_SHIFT_RANGE = (-10, 34)
+
+
+@dataclass(frozen=True)
+class QuantizedMatMul(Product):
+    """`a @ b + bias` on quantised uint8 or int8, requantised to `out` in integer arithmetic.
+
+    `a` is (..., M, K), and `b` is (K, N) or (..., K, N) and may have a scale for each column. The optional
+    bias is int32 of shape (N,), in units of a's scale times b's. The output has a's dtype.
+    """
+
+    a: Quantization
+    b: Quantization
+    out: Quantization
+    _: KW_ONLY
+    relu: bool = False
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_choice(self, "relu", self.relu, (False, True))
+        check_inputs(self, inputs, "a", "b", "bias", optional=1)
+        a, b, *bias = inputs
+        check_dtype(self, "a", a.dtype, BYTES)
+        check_dtype(self, "b", b.dtype, BYTES)
+        shape = self._output_shape(a, b)
+        check_quantization(self, "a", self.a, a.dtype)
+        check_quantization(self, "b", self.b, b.dtype, columns=shape[-1])
+        check_quantization(self, "out", self.out, a.dtype)
+        if bias and bias[0] != (needed := TensorInfo(shape[-1], np.int32)):
+            raise self.refusal(f"bias is {bias[0]}; it must be {needed}, one for each of b's columns")
+        self._check_depth(a, b)
+        return (TensorInfo(shape, a.dtype),)
+
+    @property
+    def _offsets(self) -> tuple[int, int]:
+        return -self.a.zero_point, -self.b.zero_point
+
+    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines:
+        return {"STAGE_QUANTIZED": True}
+
+    def _stage(self, queue: Recorder) -> Stage:
+        (output,) = queue.outputs
+        columns, limits = output.shape[-1], np.iinfo(output.dtype)
+        bias = queue.inputs[2] if len(queue.inputs) == 3 else queue.constant(np.zeros(columns, np.int32))
+        lowest = self.out.zero_point if self.relu else limits.min
+        scales = queue.constant(self._fixed_point_scales(columns))
+        return Stage((self.out.zero_point, lowest, limits.max, 0), tensors=(bias, scales))
+
+    def _fixed_point_scales(self, columns: int) -> Array:
+        """The multiplier and right shift of each column. A multiplier may be 2^31, so it is unsigned."""
+        # Exponents are kept apart, so that no product of extreme scales overflows.
+        (a, a_exponent), (b, b_exponent), (out, out_exponent) = (
+            np.frexp(np.asarray(each.scale, np.float64)) for each in (self.a, self.b, self.out)
+        )
+        fraction, exponent = np.frexp(a * b / out)
+        table = np.zeros((round_up(columns, COLUMN_GROUP), 2), np.int64)
+        table[:columns, 0] = np.rint(fraction * 2**31)
+        table[:columns, 1] = np.clip(out_exponent - a_exponent - b_exponent - exponent, *_SHIFT_RANGE)
+        return table.astype(np.int32)

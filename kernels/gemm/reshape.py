@@ -1,0 +1,124 @@
+"""The operand layouts of Arm Compute Library's matrix products."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.model.dtypes import REAL_DTYPES
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import Tensor, TensorInfo
+from clspool.kernels.model.window import Window, ceil_div
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_CELL_TYPES = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
+
+
+class _Strips(Operator):
+    """Cuts matrices into strips of a few lines, rows or columns, and interleaves each strip's lines."""
+
+    _OF_ROWS: ClassVar[bool]
+
+    @abstractmethod
+    def _lanes(self, matrix: TensorInfo) -> int: ...
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "matrix")
+        (matrix,) = inputs
+        check_dtype(self, "matrix", matrix.dtype, REAL_DTYPES)
+        if matrix.ndim < 2:
+            raise self.refusal(f"matrix has shape {matrix.shape}; it must be (..., rows, columns)")
+        lines, depth = self._lines_and_depth(matrix)
+        lanes = self._lanes(matrix)
+        return (TensorInfo((*matrix.shape[:-2], ceil_div(lines, lanes), lanes * depth), matrix.dtype),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        return self._configure(target, inputs[0], restore=False)
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        self._launch(window, queue, queue.inputs[0].info)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return elementwise_cuts(inputs[0].ndim - 2, 1, 1)
+
+    def _lines_and_depth(self, matrix: TensorInfo) -> tuple[int, int]:
+        rows, columns = matrix.shape[-2:]
+        return (rows, columns) if self._OF_ROWS else (columns, rows)
+
+    def _configure(self, target: Target, matrix: TensorInfo, *, restore: bool) -> Configuration:
+        lines, depth = self._lines_and_depth(matrix)
+        lanes = self._lanes(matrix)
+        strips = ceil_div(lines, lanes)
+        defines = {
+            "T": _CELL_TYPES[matrix.dtype.itemsize],
+            "LANES": lanes,
+            "STRIPS_OF_ROWS": self._OF_ROWS,
+            "RESTORE": restore,
+        }
+        plane = (strips, depth) if self._OF_ROWS else (depth, strips)
+        return Configuration(
+            config_id=f"{self.label}{'/restore' * restore}/{matrix.dtype}/{size_class(matrix.size)}",
+            window=Window.over((math.prod(matrix.shape[:-2]), *plane)),
+            program=load_program(target, _SOURCE, name=self.label, defines=defines),  # type: ignore[arg-type]
+        )
+
+    def _launch(self, window: Window, queue: Recorder, matrix: TensorInfo) -> None:
+        queue.launch(
+            "reshape",
+            window,
+            reads=[as_matrices(queue.inputs[0])],
+            writes=[as_matrices(queue.outputs[0])],
+            scalars=[np.int64(size) for size in self._lines_and_depth(matrix)],
+        )
+
+
+@dataclass(frozen=True)
+class Interleave4x4(_Strips):
+    """Maps A of (..., M, K) to (..., ⌈M/4⌉, 4K): `out[i // 4, 4k + i % 4] = A[i, k]`, spare lanes zero."""
+
+    _OF_ROWS = True
+
+    def _lanes(self, matrix: TensorInfo) -> int:
+        return 4
+
+
+@dataclass(frozen=True)
+class Transpose1xW(_Strips):
+    """Maps B of (..., K, N) to (..., ⌈N/W⌉, WK): `out[j // W, Wk + j % W] = B[k, j]`, spare lanes zero.
+
+    W cells make 16 bytes.
+    """
+
+    _OF_ROWS = False
+
+    def _lanes(self, matrix: TensorInfo) -> int:
+        return 16 // matrix.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Restore(Operator):
+    """Gives back the `matrix` that `reshape` was applied to."""
+
+    reshape: _Strips
+    matrix: TensorInfo
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return (self.matrix,)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        return self.reshape._configure(target, self.matrix, restore=True)
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        self.reshape._launch(window, queue, self.matrix)
+
+
+def as_matrices(tensor: Tensor) -> Tensor:
+    """`tensor` with exactly one leading axis."""
+    return tensor.reshape(math.prod(tensor.shape[:-2]), *tensor.shape[-2:])

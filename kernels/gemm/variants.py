@@ -1,0 +1,127 @@
+"""The kernels that can make a product, and which suits a target and a size."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from clspool.kernels.gemm.packing import Layout, flip_of
+from clspool.kernels.model.dtypes import DType
+from clspool.kernels.model.plan import Program
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.window import ceil_div
+
+Defines: TypeAlias = Mapping[str, str | int | None]
+
+_FOLDER = Path(__file__).parent
+_SOURCES = {
+    "vector": ("vector",),
+    "tiled": ("words", "tiled"),
+    "mma": ("words", "tensor_cores", "mma"),
+    "wgmma": ("words", "tensor_cores", "wgmma"),
+}
+_RETARGET = (("//sm_90a ", ""), (".target sm_90", ".target sm_90a"))
+_RING_BYTES = 208 * 1024  # of Hopper's 227 KiB, although its driver reports 48
+
+
+class Sizes(NamedTuple):
+    """`matrices` products of (rows, depth) by (depth, columns)."""
+
+    matrices: int
+    rows: int
+    columns: int
+    depth: int
+
+
+class Variant(NamedTuple):
+    """A work-group of `items` makes a tile of `rows` by `columns`."""
+
+    name: str
+    kernel: str
+    rows: int
+    columns: int
+    items: int
+    word_depth: int = 4
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return self.kernel in ("mma", "wgmma")
+
+    @property
+    def uses_assembly(self) -> bool:
+        return self.uses_tensor_cores or self is _DP4A
+
+    @property
+    def packs_rows(self) -> bool:
+        return self.kernel == "vector"
+
+    def layout(self, output: DType) -> Layout:
+        """All the tensor-core variants share one, so the batch's size cannot cause B to be packed again."""
+        run = 8 if output.itemsize == 1 else 4
+        return Layout(self.word_depth, run if self.uses_tensor_cores else None)
+
+    def flip(self, a: DType) -> int:
+        """What the kernel adds to the cells of A. Tensor cores take int8 as it is."""
+        return 0 if self.uses_tensor_cores else flip_of(a)
+
+    def groups(self, target: Target, tiles: int) -> int:
+        return min(tiles, target.compute_units) if self.kernel == "wgmma" else tiles
+
+    def program(self, target: Target, name: str, a: DType, output: DType, stage: Defines) -> Program:
+        defines: dict[str, str | int | None] = {
+            **stage,
+            "TILE_ROWS": self.rows,
+            "TILE_COLUMNS": self.columns,
+            "ITEMS": self.items,
+            "BAND": 1 if self.kernel == "vector" else 16,
+            "WORD_DEPTH": self.word_depth,
+            "X86": self in (_AVX2, _VNNI),
+            "TENSOR_CORES": self.uses_tensor_cores,
+            "RUN": self.layout(output).run,
+        }
+        if self.uses_assembly:
+            defines["A_TYPE"] = '"s"' if self.uses_tensor_cores and a.kind == "i" else '"u"'
+        if self.kernel == "wgmma":
+            defines |= self._wgmma_defines()
+        sources = [_FOLDER / f"{source}.cl" for source in ("product", *_SOURCES[self.kernel])]
+        program = load_program(target, *sources, name=name, defines=defines)
+        return program._replace(patches=_RETARGET) if self.kernel == "wgmma" else program
+
+    def _wgmma_defines(self) -> Defines:
+        *sums, a0, a1, a2, a3, b = (f"%{number}" for number in range(self.columns // 2 + 5))
+        return {
+            "STAGES": _RING_BYTES // (self.rows * 144 + self.columns * 128),
+            "SHAPE": f'"m64n{self.columns}k32"',
+            "OPERANDS": f'"{{{",".join(sums)}}}, {{{a0},{a1},{a2},{a3}}}, {b}"',
+        }
+
+
+_VNNI = Variant("gemm_vnni", "vector", 96, 64, 1)
+_AVX2 = Variant("gemm_avx2", "vector", 96, 64, 1, word_depth=2)
+_VECTOR = Variant("gemm_vector", "vector", 96, 64, 1, word_depth=2)
+_TILED = Variant("gemm_tiled", "tiled", 64, 64, 64)
+_DP4A = Variant("gemm_dp4a", "tiled", 64, 64, 64)
+_MMA = Variant("gemm_mma", "mma", 128, 128, 128)
+_MMA_SKINNY = Variant("gemm_mma_skinny", "mma", 16, 32, 512)
+_WGMMA = [Variant(f"gemm_wgmma_{columns}", "wgmma", 128, columns, 256) for columns in (256, 128, 64, 32)]
+
+
+def variants_for(target: Target, sizes: Sizes) -> list[Variant]:
+    """Those that `target` can run, the likely fastest first. Each of them takes any size."""
+    if target.is_cpu or target.max_local_size < _TILED.items:
+        offered = [(_VNNI, "avx512vnni"), (_AVX2, "avx2")]
+        return [*(variant for variant, feature in offered if feature in target.features), _VECTOR]
+    generation = _nvidia_generation(target)
+    tensor_cores = [*(_WGMMA if generation == 90 else []), *([_MMA, _MMA_SKINNY] if generation >= 80 else [])]
+    tensor_cores.sort(key=lambda variant: _cost(variant, target, sizes))
+    return [*tensor_cores, *([_DP4A] if generation >= 61 else []), _TILED]
+
+
+def _nvidia_generation(target: Target) -> int:
+    number = target.architecture.removeprefix("sm_")
+    return int(number) if "ptx" in target.features and number.isdigit() else 0
+
+
+def _cost(variant: Variant, target: Target, sizes: Sizes) -> float:
+    tiles = sizes.matrices * ceil_div(sizes.rows, variant.rows) * ceil_div(sizes.columns, variant.columns)
+    return ceil_div(tiles, target.compute_units) * (variant.rows + variant.columns) * (1 + (variant is _MMA))

@@ -1,0 +1,67 @@
+// The product on a CPU. A work-item makes a tile, in blocks whose sums stay in vector registers.
+
+#define BLOCK_ROWS 6  // 12 registers of sums, 2 of B, 1 of A and 1 for a product: all that AVX2 has
+
+// Adds the products of the cells in each word of `a` and `b`. Cells of A are signed if four share a word.
+INLINE uint8 add_products(uint8 sums, uint8 a, uint8 b) {
+#if defined(X86) && WORD_DEPTH == 4 && defined(__AVX512VNNI__) && defined(__AVX512VL__)
+    return as_uint8(__builtin_ia32_vpdpbusd256(as_int8(sums), as_int8(b), as_int8(a)));
+#elif WORD_DEPTH == 4
+    for (int bit = 0; bit < 32; bit += 8) sums += as_uint8(as_int8(a << (24 - bit)) >> 24) * (b >> bit & 0xFF);
+    return sums;
+#elif defined(X86) && defined(__AVX2__)
+    // The instruction for 8-bit cells saturates at 16 bits, so the cells come widened.
+    return sums + as_uint8(__builtin_ia32_pmaddwd256(as_short16(a), as_short16(b)));
+#else
+    // The product of two cells fits 16 bits.
+    const uint8 products = as_uint8(as_ushort16(a) * as_ushort16(b));
+    return sums + (products & 0xFFFF) + (products >> 16);
+#endif
+}
+
+kernel void product(PRODUCT_ARGUMENTS(uint)) {
+    const Tile tile = TILE(get_group_id(0));
+    const long bottom = MIN(tile.row + TILE_ROWS, ROWS), right = MIN(tile.column + TILE_COLUMNS, COLUMNS);
+    const long pitch = STRIDES(a).z;
+    global OUT_T *out = MATRIX(out, tile);
+
+    for (long column = tile.column; column < right; column += 16) {
+        global const uint8 *panel = (global const uint8 *)(MATRIX(b, tile) + column / 16 * STRIDES(b).z);
+        global const uint8 *column_sums = (global const uint8 *)(MATRIX(column_sums, tile) + column);
+        Columns columns[4];
+        for (int j = 0; j < 4; j++) columns[j] = COLUMNS_AT(tile, column + 4 * j);
+
+        for (long row = tile.row; row < bottom; row += BLOCK_ROWS) {
+            global const uint *a[BLOCK_ROWS];
+            uint8 sums[BLOCK_ROWS][2];
+#pragma unroll
+            for (int i = 0; i < BLOCK_ROWS; i++) {
+                a[i] = MATRIX(a, tile) + MIN(row + i, bottom - 1) * pitch;
+                // Signed cells of A are 128 too low.
+                for (int j = 0; j < 2; j++) sums[i][j] = WORD_DEPTH == 4 ? column_sums[j] * 128 : 0;
+            }
+
+#pragma unroll 1
+            for (long word = 0; word < pitch - 1; word++) {
+                const uint8 left = panel[2 * word], right = panel[2 * word + 1];
+#pragma unroll
+                for (int i = 0; i < BLOCK_ROWS; i++) {
+                    sums[i][0] = add_products(sums[i][0], (uint8)a[i][1 + word], left);
+                    sums[i][1] = add_products(sums[i][1], (uint8)a[i][1 + word], right);
+                }
+            }
+
+            // A copy that may be indexed at run time, so that the output stage is compiled only once.
+            uint4 block[BLOCK_ROWS][4];
+#pragma unroll
+            for (int i = 0; i < BLOCK_ROWS; i++)
+                for (int j = 0; j < 2; j++) block[i][2 * j] = sums[i][j].lo, block[i][2 * j + 1] = sums[i][j].hi;
+            for (int i = 0; i < MIN(bottom - row, BLOCK_ROWS); i++) {
+                const uint row_sum = MATRIX(a, tile)[(row + i) * pitch];
+                for (int j = 0; j < 4 && column + 4 * j < COLUMNS; j++)
+                    store_outputs(out + (row + i) * COLUMNS + column + 4 * j, FINISH(block[i][j], row_sum, columns[j]),
+                                  COLUMNS - column - 4 * j);
+            }
+        }
+    }
+}

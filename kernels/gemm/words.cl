@@ -1,0 +1,39 @@
+// Words of four cells, as GPU kernels read them from A where it lies.
+
+#define ONES 0x01010101u
+
+// The 32 cells from `from` on, with their `flip` bits flipped. Those after the first `count` are zero.
+INLINE void load_words(uint *words, global const uchar *from, int count, uint flip) {
+    const uint skew = (size_t)from % 16;
+    if (skew == 0 && count >= 32) {
+        const LANES_OF(uint, 8) loaded = {(uint8)(((global const uint4 *)from)[0], ((global const uint4 *)from)[1])};
+#pragma unroll
+        for (int i = 0; i < 8; i++) words[i] = loaded.each[i] ^ flip * ONES;
+        return;
+    }
+    // Buffers are aligned, so the word around the first cell lies inside. The one around the last may not.
+    global const uint *aligned = (global const uint *)(from - skew % 4);
+    const int end = count > 0 ? count + skew % 4 : 0;
+    uint last = 0, around[9];
+    if (end < 36)
+        for (int i = end & ~3; i < end; i++) last |= (uint)((global const uchar *)aligned)[i] << i % 4 * 8;
+#pragma unroll
+    for (int i = 0; i < 9; i++) around[i] = i < end / 4 ? aligned[i] : last;
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        const uint word = ((ulong)around[i + 1] << 32 | around[i]) >> skew % 4 * 8;
+        const int cells = count - 4 * i;
+        words[i] = (word ^ flip * ONES) & (cells >= 4 ? ~0u : cells > 0 ? (1u << 8 * cells) - 1 : 0);
+    }
+}
+
+// Adds the products of the cells of two words. A_TYPE names the type of a's cells in NVIDIA's assembly.
+INLINE uint add_products(uint sum, uint a, uint b) {
+#ifdef A_TYPE
+    asm("dp4a." A_TYPE "32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+#pragma unroll
+    for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 0xFF) * (b >> bit & 0xFF);
+#endif
+    return sum;
+}
