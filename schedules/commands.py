@@ -1,0 +1,48 @@
+"""What the scheduler asks its caller to do. Each job gets one `Deliver`, `Fail` or `Expire`, unless cancelled."""
+
+from typing import NamedTuple, TypeAlias
+
+from clspool.schedules.work import Batch, Span
+
+
+class Start(NamedTuple):
+    batch: Batch
+
+
+class Withdraw(NamedTuple):
+    """Nobody needs this batch any more, so skip it if it has not launched. Its end must still be reported."""
+
+    batch: Batch
+
+
+class Deliver(NamedTuple):
+    """The span's results are in `batch`, from job `position` on."""
+
+    span: Span
+    batch: Batch
+    position: int
+
+
+class Fail(NamedTuple):
+    span: Span
+    error: Exception
+    worker: int | None
+
+
+class Expire(NamedTuple):
+    span: Span
+
+
+class Restart(NamedTuple):
+    """Replace the worker, forget its batches, and report `worker_ready` or `worker_unusable`."""
+
+    worker: int
+
+
+class Retire(NamedTuple):
+    """Close the worker for good, and forget its batches."""
+
+    worker: int
+
+
+Command: TypeAlias = Start | Withdraw | Deliver | Fail | Expire | Restart | Retire

@@ -1,0 +1,305 @@
+"""Every state transition of a job. Events and the time go in, and commands come out."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import islice
+
+from clspool.schedules import blame
+from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
+from clspool.schedules.costs import Costs
+from clspool.schedules.fleet import SAMPLE, Fleet, Status, WorkerState
+from clspool.schedules.placement import HORIZON, Placement
+from clspool.schedules.timers import Timers
+from clspool.schedules.waiting import WaitingRoom
+from clspool.schedules.work import Batch, Group, Incident, Request, Span, WorkerSpec
+
+# Seconds that a killable worker may spend on a job past its deadline, or on a cancelled batch.
+# They double with each kill in a row, so that a slow compile gets through in the end.
+EXPIRED_GRACE, CANCELLED_GRACE = 0.1, 1.0
+
+
+class Scheduler:
+    """Call one method for each event, carry out what it returns, and call `tick` at `wake_at`."""
+
+    def __init__(self, workers: Sequence[WorkerSpec]) -> None:
+        self.fleet = Fleet(workers)
+        self._costs = Costs()
+        self._waiting = WaitingRoom()
+        self._suspects: OrderedDict[Span, None] = OrderedDict()
+        self._probes: dict[Batch, None] = {}
+        self._requests: dict[Group, dict[Request, None]] = {}
+        # The models that cannot run a group, and why. Forgotten with the group's last job.
+        self._refusals: dict[Group, dict[Hashable, Exception]] = {}
+        self._deadlines: Timers[Request] = Timers()
+        self._overdue: Timers[Batch] = Timers()
+        self._review_at = math.inf
+        self._no_workers: Exception | None = None
+        self._commands: list[Command] = []
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._deadlines.next_due, self._overdue.next_due, self._review_at)
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._requests)
+
+    def requests(self) -> list[Request]:
+        """Those with jobs that have not ended."""
+        return [request for requests in self._requests.values() for request in requests]
+
+    def submit(self, request: Request, now: float) -> list[Command]:
+        span = Span(request, 0, request.count)
+        if self._no_workers:
+            return [Fail(span, self._no_workers, None)]
+        if request.deadline <= now:
+            return [Expire(span)]
+        request.submitted = now
+        request.spans[span] = None
+        self._requests.setdefault(request.group, {})[request] = None
+        if request.deadline < math.inf:
+            self._deadlines.add(request, request.deadline)
+        jobs = self._waiting.add(span).jobs
+        # The jobs ahead were just refused a place; the answer changes only as the line doubles.
+        if jobs.bit_length() == (jobs - request.count).bit_length():
+            return []
+        return self._dispatch(now)
+
+    def cancel(self, requests: Iterable[Request], now: float) -> list[Command]:
+        """The requests' jobs end without a command of their own."""
+        for request in requests:
+            for span in list(request.spans):
+                self._end(span)
+                for batch in span.batches:
+                    if not batch.open_spans:
+                        self._watch(batch, CANCELLED_GRACE, now)
+        return self._dispatch(now)
+
+    def tick(self, now: float) -> list[Command]:
+        return self._dispatch(now)
+
+    def batch_done(self, batch: Batch, now: float, *, warm_up: bool = False) -> list[Command]:
+        worker = self.fleet[batch.worker]
+        nbytes = batch.jobs * max(batch.group.job_bytes, 1)
+        self._costs[batch.group.kind].record(worker, self._close(batch, now), nbytes, now, warm_up=warm_up)
+        worker.unexplained_crashes = worker.overdue_kills = 0
+        position, broken = 0, []
+        for span in batch.spans:
+            if not span.ended:
+                self._end(span, finished=True)
+                self._commands.append(Deliver(span, batch, position))
+                broken += blame.acquit(span, worker, self.fleet)
+            position += len(span)
+        for other in broken:
+            self._retire(other, None, now)
+        return self._dispatch(now)
+
+    def batch_skipped(self, batch: Batch, now: float) -> list[Command]:
+        """The batch was withdrawn in time."""
+        self._close(batch, now)
+        return self._dispatch(now)
+
+    def batch_refused(self, batch: Batch, error: Exception, now: float) -> list[Command]:
+        """The worker is sound but cannot run this group: it does not compile, say, or does not fit."""
+        self._close(batch, now)
+        self._put_back(self._orphans([batch]))
+        if batch.group in self._requests:
+            self._refusals.setdefault(batch.group, {})[self.fleet[batch.worker].spec.model] = error
+            self._fail_if_refused_by_all(batch.group, batch.worker)
+        return self._dispatch(now)
+
+    def worker_lost(self, index: int, error: Exception, now: float, *, killed: bool = False) -> list[Command]:
+        """The worker crashed, or was `killed` from outside. None of its batches will end."""
+        worker = self.fleet[index]
+        was_alone = sum(batch.jobs for batch in worker.batches) == 1
+        spans = self._stop(worker, Status.RESTARTING, now)
+        incident = Incident(index, sum(map(len, spans)))
+        for span in spans:
+            if killed:
+                span.kills += 1
+            else:
+                span.incidents += (incident,)
+        if was_alone and spans and blame.is_guilty(spans[0], self.fleet, self._refused(spans[0]), now):
+            self._forget(spans[0])
+            self._commands.append(Fail(spans[0], error, index))
+        else:
+            self._put_back(spans)
+        self._commands.append(Restart(index))
+        return self._dispatch(now)
+
+    def worker_ready(self, index: int, now: float) -> list[Command]:
+        self.fleet.set_status(self.fleet[index], Status.READY)
+        return self._dispatch(now)
+
+    def worker_unusable(self, index: int, error: Exception, now: float) -> list[Command]:
+        """A restart failed. If this was the last worker, all jobs fail with `error` from now on."""
+        self._retire(self.fleet[index], error, now)
+        return self._dispatch(now)
+
+    def _dispatch(self, now: float) -> list[Command]:
+        # Deadlines come first, so that no job starts after its own.
+        for request in self._deadlines.pop_due(now):
+            self._expire(request, now)
+        for batch in self._overdue.pop_due(now):
+            self.fleet[batch.worker].overdue_kills += 1
+            self._put_back(self._stop(self.fleet[batch.worker], Status.RESTARTING, now))
+            self._commands.append(Restart(batch.worker))
+
+        placement = Placement(self.fleet, now)
+        while self._suspects and self._start_suspect(placement, now):
+            pass
+        while self._waiting and self.fleet.has_room and self._start_batch(placement, now):
+            pass
+        for probe in list(islice(self._probes, SAMPLE)):
+            self._hedge(probe, placement, now)
+        self._review_at = placement.review_at
+        commands, self._commands = self._commands, []
+        return commands
+
+    def _start_batch(self, placement: Placement, now: float) -> bool:
+        for line in islice(self._waiting.lines(now), SAMPLE):
+            group = line.group
+            refused = self._refusals.get(group, ())
+            if offer := placement.offer(line, self._waiting.jobs_of(group), self._costs[group.kind], refused):
+                spans = self._waiting.take(line, offer.jobs, now, from_back=offer.from_back)
+                batch = self._start(Batch(offer.worker.index, group, spans, offer.predicted, now))
+                if offer.predicted is None and len(self.fleet.workers) > 1:
+                    self._probes[batch] = None
+                return True
+        return False
+
+    def _start_suspect(self, placement: Placement, now: float) -> bool:
+        span = next(iter(self._suspects))
+        refused = self._refused(span)
+        workers = blame.second_opinions(span, self.fleet, refused, now) or blame.usable_workers(
+            self.fleet, refused
+        )
+        worker = min(workers, key=lambda each: (each.status is not Status.READY, each.backlog(now)))
+        if worker.status is not Status.READY or worker.batches:
+            placement.reserved.add(worker)
+            placement.review_at = min(placement.review_at, now + blame.PATIENCE)
+            return False
+        if len(span) > 1:
+            span = span.split(1)
+        else:
+            del self._suspects[span]
+        self._start(Batch(worker.index, span.request.group, [span], None, now, alone=True))
+        return True
+
+    def _hedge(self, probe: Batch, placement: Placement, now: float) -> None:
+        """A probe may be on a very slow worker. Once it is all that is left, the fastest races it."""
+        costs = self._costs[probe.group.kind]
+        fastest = costs.fastest
+        if (
+            fastest is None
+            or fastest.index == probe.worker
+            or not fastest.has_room
+            or fastest in placement.reserved
+            or fastest.backlog(now) >= HORIZON
+            or fastest.spec.model in self._refusals.get(probe.group, ())
+            or self._waiting.jobs_of(probe.group)
+        ):
+            return
+        seconds = (costs.cost(fastest) or 0) * max(probe.group.job_bytes, 1)
+        if now < probe.started + seconds:
+            placement.review_at = min(placement.review_at, probe.started + seconds)
+            return
+        del self._probes[probe]
+        self._start(Batch(fastest.index, probe.group, probe.spans, seconds, now))
+
+    def _start(self, batch: Batch) -> Batch:
+        self.fleet.begin(batch, batch.started)
+        batch.open_spans = len(batch.spans)
+        for span in batch.spans:
+            span.batches += (batch,)
+        self._commands.append(Start(batch))
+        return batch
+
+    def _close(self, batch: Batch, now: float) -> float:
+        """The batch has left its worker. Returns its cost in seconds."""
+        self._probes.pop(batch, None)
+        self._overdue.discard(batch)
+        for span in batch.spans:
+            span.batches = tuple(other for other in span.batches if other is not batch)
+        return self.fleet.end(batch, now)
+
+    def _stop(self, worker: WorkerState, status: Status, now: float) -> list[Span]:
+        """Take the worker out of service. Returns the spans that now run nowhere."""
+        batches = list(worker.batches)
+        for batch in batches:
+            self._close(batch, now)
+        self.fleet.set_status(worker, status)
+        return self._orphans(batches)
+
+    def _orphans(self, batches: Sequence[Batch]) -> list[Span]:
+        return [span for batch in batches for span in batch.spans if not span.ended and not span.batches]
+
+    def _put_back(self, spans: Sequence[Span]) -> None:
+        for span in reversed(spans):
+            if blame.is_suspect(span):
+                self._suspects[span] = None
+                self._suspects.move_to_end(span, last=False)
+            else:
+                self._waiting.add(span, in_front=True)
+
+    def _retire(self, worker: WorkerState, error: Exception | None, now: float) -> None:
+        if worker.status is Status.RETIRED:
+            return
+        self._put_back(self._stop(worker, Status.RETIRED, now))
+        self._costs.forget(worker)
+        self._commands.append(Retire(worker.index))
+        if error and not self.fleet.models:
+            self._no_workers = error
+            self._fail([span for request in self.requests() for span in request.spans], error, worker.index)
+        for group in list(self._refusals):
+            self._fail_if_refused_by_all(group, None)
+
+    def _refused(self, span: Span) -> Sequence[Hashable]:
+        return list(self._refusals.get(span.request.group, ()))
+
+    def _fail_if_refused_by_all(self, group: Group, worker: int | None) -> None:
+        if self._refusals[group].keys() >= self.fleet.models.keys():
+            error = next(iter(self._refusals.pop(group).values()))
+            suspects = [span for span in self._suspects if span.request.group == group]
+            self._fail([*self._waiting.spans_of(group), *suspects], error, worker)
+
+    def _fail(self, spans: Sequence[Span], error: Exception, worker: int | None) -> None:
+        for span in spans:
+            self._end(span)
+            self._commands.append(Fail(span, error, worker))
+
+    def _expire(self, request: Request, now: float) -> None:
+        for span in list(request.spans):
+            self._end(span)
+            self._commands.append(Expire(span))
+            for batch in span.batches:
+                self._watch(batch, EXPIRED_GRACE, now)
+
+    def _watch(self, batch: Batch, grace: float, now: float) -> None:
+        worker = self.fleet[batch.worker]
+        if worker.spec.killable:
+            self._overdue.add(batch, now + grace * 2 ** min(worker.overdue_kills, 6))
+
+    def _end(self, span: Span, *, finished: bool = False) -> None:
+        """End a span that is waiting or running, or that has just `finished`."""
+        if span in self._suspects:
+            del self._suspects[span]
+        elif not span.batches and not finished:
+            self._waiting.remove(span)
+        self._forget(span)
+        for batch in span.batches:
+            batch.open_spans -= 1
+            if not batch.open_spans:
+                self._probes.pop(batch, None)
+                self._commands.append(Withdraw(batch))
+
+    def _forget(self, span: Span) -> None:
+        request = span.request
+        del request.spans[span]
+        if not request.spans:
+            self._deadlines.discard(request)
+            del self._requests[request.group][request]
+            if not self._requests[request.group]:
+                del self._requests[request.group]
+                self._refusals.pop(request.group, None)

@@ -1,0 +1,105 @@
+"""The scheduler's nouns.
+
+Jobs are never handled one by one. They arrive in requests and travel as spans of those, so a
+thousand equal jobs cost the scheduler about as much as one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Group(NamedTuple):
+    """Jobs that can share a batch. Groups of one `kind` take about the same time for each byte."""
+
+    key: Hashable
+    kind: Hashable
+    job_bytes: int
+
+
+class WorkerSpec(NamedTuple):
+    """What the scheduler needs to know about a worker.
+
+    Workers of one `model` accept the same jobs and are presumed equally fast until measured.
+    `depth` batches may be in flight. `overlaps` says that transfers can run beside a long kernel.
+    """
+
+    model: Hashable = ""
+    depth: int = 2
+    batch_bytes: int = 8 << 20
+    overlaps: bool = False
+    killable: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """`count` jobs that share everything but their data, which `payload` holds for the caller."""
+
+    group: Group
+    count: int
+    flow: Hashable = None
+    priority: float = 0
+    deadline: float = math.inf
+    payload: Any = None
+    submitted: float = 0.0
+    spans: dict[Span, None] = field(default_factory=dict)  # those that have not ended
+
+
+@dataclass(eq=False, slots=True)
+class Incident:
+    """A crash of `worker`. If all the jobs that it interrupted succeed elsewhere, the device is to blame."""
+
+    worker: int
+    jobs_in_doubt: int
+
+
+@dataclass(eq=False, slots=True)
+class Span:
+    """The jobs `start` to `stop` of a request. It is waiting, or running in `batches`, or has ended."""
+
+    request: Request
+    start: int
+    stop: int
+    batches: tuple[Batch, ...] = ()
+    incidents: tuple[Incident, ...] = ()
+    kills: int = 0
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def ended(self) -> bool:
+        return self not in self.request.spans
+
+    def split(self, count: int, *, from_back: bool = False) -> Span:
+        """Detach `count` of the jobs, fewer than all, as a new span."""
+        if from_back:
+            start, stop = self.stop - count, self.stop
+            self.stop = start
+        else:
+            start, stop = self.start, self.start + count
+            self.start = stop
+        part = Span(self.request, start, stop, (), self.incidents, self.kills)
+        self.request.spans[part] = None
+        return part
+
+
+@dataclass(eq=False, slots=True)
+class Batch:
+    """Jobs of one group on one worker. `predicted` is in seconds, and `None` for a probe."""
+
+    worker: int
+    group: Group
+    spans: list[Span]
+    predicted: float | None
+    started: float
+    alone: bool = False  # nothing else may run beside it
+    service_at_start: float = 0.0
+    open_spans: int = 0
+
+    @property
+    def jobs(self) -> int:
+        return sum(map(len, self.spans))
