@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -48,7 +48,7 @@ def enqueue_launches(
     return [event for position, event in enumerate(events) if position not in awaited]
 
 
-def _arguments(launch: Launch, bindings: Sequence[Binding], keep: list[object]) -> list[object]:
+def _arguments(launch: Launch, bindings: Sequence[Binding], keep: list[object]) -> list[Any]:
     values: list[object] = []
     for argument in launch.arguments:
         if isinstance(argument, TensorArgument):

@@ -94,7 +94,8 @@ class Operator(ABC):
 
     def __call__(self, *inputs: Operand) -> Any:
         """Add this operator to the `@pipeline` being defined. Gives its output, or a tuple of several."""
-        return add_step(self, inputs)
+        outputs = add_step(self, inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
 
     @property
     def label(self) -> str:

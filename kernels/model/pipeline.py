@@ -5,14 +5,16 @@ import inspect
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from clspool.kernels.model.constant import Constant, constant
+from clspool.kernels.model.cuts import cuts_through
 from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Operator
+from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.tracing import Trace, trace
+from clspool.kernels.model.tracing import Operand, Symbol, Trace, symbols_for, trace
 from clspool.kernels.model.window import Window
 
 _TRACES_KEPT = 1024
@@ -26,6 +28,7 @@ class Pipeline(Operator):
         self._function = function
         self._traces: dict[tuple[TensorInfo, ...], Trace] = {}
         self._captured: dict[int, tuple[weakref.ref[Array], Constant]] = {}
+        self._fixed: dict[tuple[TensorInfo, ...], tuple[Pipeline, tuple[Constant, ...]]] = {}
         self._lock = threading.RLock()
 
     @property
@@ -58,6 +61,34 @@ class Pipeline(Operator):
         for symbol, output in zip(traced.outputs, queue.outputs, strict=True):
             if values[symbol.value].storage is not output.storage:
                 queue.copy(values[symbol.value], output)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return cuts_through(self._trace(inputs), len(inputs))
+
+    def fixed(self, *inputs: TensorInfo) -> tuple["Pipeline", tuple[Constant, ...]]:
+        """The steps for these inputs as a pipeline for pieces of them, and the constants that it takes last.
+
+        Calling the function again on a piece could choose other steps, since it can see the shape.
+        """
+        traced = self._trace(inputs)
+        values = [*range(len(inputs)), *traced.constants]
+
+        def replay(*symbols: Symbol) -> tuple[Symbol, ...]:
+            return traced.replay(dict(zip(values, symbols, strict=True)))
+
+        replay.__name__ = self.label
+        with self._lock:
+            if inputs not in self._fixed:
+                self._fixed = {inputs: (Pipeline(replay), tuple(traced.constants.values()))}
+            return self._fixed[inputs]
+
+    def __call__(self, *inputs: Operand) -> Any:
+        """Add this pipeline's steps to the one being defined."""
+        symbols = symbols_for(self, inputs)
+        traced = self._trace(tuple(symbol.info for symbol in symbols))
+        constants = zip(traced.constants, symbols_for(self, traced.constants.values()), strict=True)
+        outputs = traced.replay({**dict(enumerate(symbols)), **dict(constants)})
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def _trace(self, inputs: tuple[TensorInfo, ...]) -> Trace:
         with self._lock:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeAlias
 
 from clspool.kernels.errors import InvalidJobError
@@ -64,19 +65,37 @@ class Trace:
     steps: list[Step]
     constants: dict[int, Constant]
     outputs: tuple[Symbol, ...]
+    infos: list[TensorInfo]  # of each value, before any reshape
+
+    def replay(self, values: dict[int, Symbol]) -> tuple[Symbol, ...]:
+        """Add the steps to the pipeline being defined. `values` are the inputs and constants, or cuts of them."""
+
+        def lookup(symbol: Symbol) -> Symbol:
+            kept, actual = self.axes_kept(symbol), values[symbol.value]
+            return actual.reshape((*actual.shape[:kept], *symbol.shape[kept:]))
+
+        for step in self.steps:
+            results = add_step(step.operator, [lookup(symbol) for symbol in step.inputs])
+            values.update(zip((symbol.value for symbol in step.outputs), results, strict=True))
+        return tuple(map(lookup, self.outputs))
+
+    def axes_kept(self, symbol: Symbol) -> int:
+        """How many of its value's leading axes the symbol's reshape left alone."""
+        pairs = zip(self.infos[symbol.value].shape, symbol.shape, strict=False)
+        return sum(1 for _ in takewhile(lambda sizes: sizes[0] == sizes[1], pairs))
 
 
 class _Tracer:
     def __init__(self, capture: Callable[[Array], Constant]) -> None:
         self.capture = capture
         self.id = object()
-        self.values = 0
+        self.infos: list[TensorInfo] = []
         self.steps: list[Step] = []
         self.constants: dict[int, Constant] = {}
 
     def new_symbol(self, info: TensorInfo) -> Symbol:
-        self.values += 1
-        return Symbol(info, self.values - 1, self.id)
+        self.infos.append(info)
+        return Symbol(info, len(self.infos) - 1, self.id)
 
     def symbol_for(self, operand: Operand, name: str) -> Symbol:
         if isinstance(operand, Symbol):
@@ -110,22 +129,26 @@ def trace(
     if not values or not all(isinstance(value, Symbol) for value in values):
         raise InvalidJobError(f"{name} returned {returned!r}; it must return a tensor or a tuple of tensors")
     outputs = tuple(tracer.symbol_for(value, f"{name}: an output") for value in values)
-    return Trace(_needed(tracer.steps, outputs), tracer.constants, outputs)
+    return Trace(_needed(tracer.steps, outputs), tracer.constants, outputs, tracer.infos)
 
 
-def add_step(operator: Operator, operands: Sequence[Operand]) -> Symbol | tuple[Symbol, ...]:
+def symbols_for(operator: Operator, operands: Iterable[Operand]) -> tuple[Symbol, ...]:
+    """The operands as tensors of the pipeline being defined."""
     tracer = _tracer.get(None)
     if tracer is None:
         raise operator.refusal(
             "operators are called only inside a @pipeline; to compute a result, use engine.run(op, array)"
         )
-    inputs = tuple(
-        tracer.symbol_for(operand, f"{operator.label}: input {index}")
-        for index, operand in enumerate(operands)
+    return tuple(
+        tracer.symbol_for(operand, f"{operator.label}: input {i}") for i, operand in enumerate(operands)
     )
+
+
+def add_step(operator: Operator, operands: Sequence[Operand]) -> tuple[Symbol, ...]:
+    inputs, tracer = symbols_for(operator, operands), _tracer.get()
     outputs = tuple(map(tracer.new_symbol, operator.validate(*(symbol.info for symbol in inputs))))
     tracer.steps.append(Step(operator, inputs, outputs))
-    return outputs[0] if len(outputs) == 1 else outputs
+    return outputs
 
 
 def _needed(steps: list[Step], outputs: Sequence[Symbol]) -> list[Step]:

@@ -1,0 +1,44 @@
+"""Push streams of arrays through OpenCL devices as fast as the hardware allows."""
+
+from clspool import kernels
+from clspool.engine.engine import Engine, devices, open_engine
+from clspool.engine.frames import pack, unpack
+from clspool.engine.jobs import Job
+from clspool.engine.results import Result
+from clspool.engine.sources import JobChannel
+from clspool.engine.statistics import Statistics, WorkerStatistics
+from clspool.engine.streams import ResultChannel
+from clspool.kernels.errors import (
+    BuildError,
+    DeviceError,
+    Error,
+    FormatError,
+    InvalidJobError,
+    JobTimeoutError,
+)
+from clspool.kernels.model.constant import Constant, constant
+from clspool.workers.device import Device
+
+__all__ = [
+    "BuildError",
+    "Constant",
+    "Device",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "FormatError",
+    "InvalidJobError",
+    "Job",
+    "JobChannel",
+    "JobTimeoutError",
+    "Result",
+    "ResultChannel",
+    "Statistics",
+    "WorkerStatistics",
+    "constant",
+    "devices",
+    "kernels",
+    "open_engine",
+    "pack",
+    "unpack",
+]

@@ -1,0 +1,3 @@
+from clspool.engine.cli import main
+
+main()

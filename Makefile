@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PHOTOGRAPHS := astronaut.png camera.png chelsea.png coffee.png coins.png rocket.jpg
+
+.PHONY: run test lint check-kernels check-wheel benchmark driver
+
+run: driver  ## Find the edges in some photographs, and leave pictures in output/
+	folder=$$($(BIN)/python -c 'import skimage; print(skimage.data_dir)') && \
+	$(BIN)/clspool run edges $(PHOTOGRAPHS:%="$$folder/%") -o output --format png
+
+test: driver
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-kernels: .venv/installed  ## Every kernel under Oclgrind
+	.ci/check-kernels
+
+check-wheel: driver  ## The wheel and the git URL, installed outside the checkout
+	.ci/check-wheel
+
+benchmark: driver
+	$(BIN)/python -m benchmarks
+
+driver: .venv/installed
+	@$(BIN)/clspool devices || { .ci/install-debian-package pocl-opencl-icd && $(BIN)/clspool devices; }
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,109 @@
+"""Validates jobs, once for each signature."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool.engine.jobs import Input
+from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.model.caches import PerOperator, RecentlyUsed
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.dtypes import C_TYPES, Array, as_array
+from clspool.kernels.model.operator import Operator
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.schedules.work import Group
+from clspool.workers.runner import Signature
+
+_SIGNATURES_FOR_AN_OPERATOR = 1024
+
+_serial = itertools.count()
+
+
+class Shape(NamedTuple):
+    """What all the jobs of a group have in common. It refers to no operator or constant, so caching it frees both."""
+
+    signature: Signature
+    group: Group
+
+
+class Admitted(NamedTuple):
+    """One valid job, with its arrays apart from its constants."""
+
+    operator: Operator
+    shape: Shape
+    constants: tuple[Constant, ...]
+    arrays: list[Array]
+
+    def inputs(self) -> list[Input]:
+        constants, arrays, signature = iter(self.constants), iter(self.arrays), self.shape.signature
+        return [
+            next(constants) if i in signature.constants else next(arrays)
+            for i in range(len(signature.inputs))
+        ]
+
+
+@dataclass
+class _Known:
+    serial: int = field(default_factory=_serial.__next__)
+    shapes: RecentlyUsed[Hashable, Shape] = field(
+        default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR)
+    )
+
+
+class Admission:
+    def __init__(self) -> None:
+        self._known = PerOperator(_Known)
+
+    def admit(self, operator: Operator, inputs: Sequence[Input]) -> Admitted:
+        """Raises `InvalidJobError`, or whatever a user's pipeline or operator raises."""
+        known = self._known_of(operator)
+        arrays: list[Array] = []
+        constants: list[Constant] = []
+        key: list[Hashable] = []
+        for position, value in enumerate(inputs):
+            if isinstance(value, Constant):
+                constants.append(value)
+                key.append(value.key)
+                continue
+            if type(value) is not np.ndarray or value.dtype not in C_TYPES:
+                value = as_array(value, f"{operator.label}: input {position}")
+            arrays.append(value)
+            # Byte order is in the key, so that staging can judge a whole batch by its first job.
+            key.append((value.shape, value.dtype))
+        shape = known.shapes.get(tuple(key)) or known.shapes.put(
+            tuple(key), _validate(operator, inputs, known.serial)
+        )
+        return Admitted(operator, shape, tuple(constants), arrays)
+
+    def _known_of(self, operator: Operator) -> _Known:
+        check_operator(operator)
+        try:
+            return self._known[operator]
+        except TypeError as error:
+            raise operator.refusal(f"an operator and its arguments must be hashable ({error})") from None
+
+
+def check_operator(operator: object) -> None:
+    if isinstance(operator, Operator):
+        return
+    if isinstance(operator, type) and issubclass(operator, Operator):
+        raise InvalidJobError(
+            f"{operator.__name__} is a class; pass an instance, such as {operator.__name__}()"
+        )
+    hint = "; decorate it with @clspool.kernels.pipeline" if callable(operator) else ""
+    raise InvalidJobError(f"the operator is a {type(operator).__name__}, not a clspool operator{hint}")
+
+
+def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> Shape:
+    infos = tuple(TensorInfo(value.shape, value.dtype) for value in inputs)
+    outputs = operator.validate(*infos)
+    if not (isinstance(outputs, tuple) and outputs and all(isinstance(info, TensorInfo) for info in outputs)):
+        raise operator.refusal(f"validate returned {outputs!r}; it must return a tuple of TensorInfo")
+    constants = tuple(position for position, value in enumerate(inputs) if isinstance(value, Constant))
+    all_bytes = sum(info.nbytes for info in (*infos, *outputs))
+    job_bytes = all_bytes - sum(infos[position].nbytes for position in constants)
+    kind = serial, job_bytes.bit_length(), all_bytes.bit_length(), *(info.dtype.num for info in infos)
+    return Shape(Signature(infos, constants, outputs), Group(next(_serial), kind, job_bytes))

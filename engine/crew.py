@@ -1,0 +1,134 @@
+"""An engine's workers: how each is sized for its device, started, replaced and closed."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import trio
+
+from clspool.engine.scopes import open_plain_nursery
+from clspool.kernels.errors import DeviceError, Error
+from clspool.schedules.work import WorkerSpec
+from clspool.workers.backend import WorkerKilledError
+from clspool.workers.device import Device
+from clspool.workers.timeline import Timeline, Track
+from clspool.workers.worker import Worker
+
+if TYPE_CHECKING:
+    from clspool.workers.starting import Starter
+
+_START_ATTEMPTS = 3
+_KILLED_START_ATTEMPTS = 20
+
+_log = logging.getLogger("clspool")
+
+
+class Sizing(NamedTuple):
+    lanes: int
+    batch_bytes: int
+    pending_bytes: int
+
+
+# A GPU needs a batch in each of staging, upload, compute and download. A CPU does all of them on the
+# same cores, and is fastest with batches that stay in its cache.
+_CPU = Sizing(lanes=2, batch_bytes=8 << 20, pending_bytes=128 << 20)
+_GPU = Sizing(lanes=4, batch_bytes=32 << 20, pending_bytes=512 << 20)
+
+
+class Member:
+    """One of the engine's devices, with the worker that drives it now."""
+
+    worker: Worker
+
+    def __init__(self, starter: Starter, spec: WorkerSpec, pending_bytes: int) -> None:
+        self.starter = starter
+        self.spec = spec
+        self.pending_bytes = pending_bytes
+        self.id = starter.device.id
+        self.jobs_done = 0
+        self.restarts = 0
+        # Called on any thread, with the number of restarts that the dead process was started after.
+        self.on_exit: Callable[[int, DeviceError], None] = lambda restarts, error: None
+
+    async def start(self, *, check: bool = False) -> None:
+        restarts = self.restarts
+        self.worker = await trio.to_thread.run_sync(
+            lambda: self.starter.start(lambda error: self.on_exit(restarts, error), check=check),
+            abandon_on_cancel=True,
+        )
+
+    async def restart(self) -> DeviceError | None:
+        """Returns the reason if the device cannot be brought back."""
+        failures = kills = 0
+        while True:
+            try:
+                await self.start(check=True)
+                return None
+            except (Error, OSError) as error:
+                kills += isinstance(error, WorkerKilledError)
+                failures += not isinstance(error, WorkerKilledError)
+                if failures == _START_ATTEMPTS or kills == _KILLED_START_ATTEMPTS:
+                    hint = (
+                        "" if self.spec.killable else "; with isolate=True it would restart in a new process"
+                    )
+                    _log.warning("%s is retired: %s", self.id, error)
+                    return DeviceError(f"{self.id} failed and could not be restarted ({error}){hint}")
+            await trio.sleep(0.1 * failures)
+
+
+@contextlib.asynccontextmanager
+async def open_crew(
+    choice: object, memory_limit: int | None, isolate: bool, trace: str | os.PathLike[str] | None
+) -> AsyncIterator[list[Member]]:
+    chosen = await trio.to_thread.run_sync(_select, choice, abandon_on_cancel=True)
+    with contextlib.closing(Timeline(trace)) if trace is not None else contextlib.nullcontext() as timeline:
+        members = [
+            _member(index, device, memory_limit, isolate, timeline) for index, device in enumerate(chosen)
+        ]
+        try:
+            async with open_plain_nursery() as nursery:
+                for member in members:
+                    nursery.start_soon(member.start)
+            yield members
+        finally:
+            for member in members:
+                member.starter.cancel()
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(_join, members)
+
+
+def _select(choice: object) -> list[Device]:
+    # Imported here and on this thread: loading pyopencl takes a while, and `import clspool` must not.
+    from clspool.workers import discovery, starting  # noqa: F401
+
+    return discovery.select(choice)
+
+
+def _member(
+    index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None
+) -> Member:
+    from clspool.workers.starting import Starter
+
+    sizing = _CPU if device.kind == "cpu" else _GPU
+    batch_bytes = min(sizing.batch_bytes, (memory_limit or device.memory) // (2 * sizing.lanes))
+    model = device.name, device.driver, device.compute_units, device.memory
+    starter = Starter(
+        device,
+        lanes=sizing.lanes,
+        host_budget=2 * sizing.pending_bytes,
+        memory_limit=memory_limit,
+        isolate=isolate,
+        track=Track(timeline, index, f"{device.id} {device.name}") if timeline else None,
+    )
+    spec = WorkerSpec(model, sizing.lanes, batch_bytes, overlaps=device.kind != "cpu", killable=isolate)
+    return Member(starter, spec, sizing.pending_bytes)
+
+
+def _join(members: Sequence[Member]) -> None:
+    """An idle worker closes in a moment. One with a kernel that cannot be stopped is left to close later."""
+    for member in members:
+        member.starter.join(timeout=0.1 / len(members))

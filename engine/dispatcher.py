@@ -1,0 +1,289 @@
+"""Joins the scheduler to the workers. Everything here runs on the trio thread, and none of it blocks."""
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, Protocol
+
+import trio
+
+from clspool.engine.admission import Admission, Admitted
+from clspool.engine.crew import Member
+from clspool.engine.jobs import Options
+from clspool.engine.results import Result
+from clspool.engine.statistics import Statistics, WorkerStatistics
+from clspool.kernels.errors import DeviceError, Error, JobTimeoutError
+from clspool.kernels.model.dtypes import Array
+from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
+from clspool.schedules.fleet import Status
+from clspool.schedules.scheduler import Scheduler
+from clspool.schedules.work import Batch, Request, Span
+from clspool.workers.backend import Report, TooLargeError, WorkerKilledError
+from clspool.workers.runner import Work
+from clspool.workers.staging import Column
+from clspool.workers.worker import Outcome
+
+_log = logging.getLogger("clspool")
+
+
+class Receiver(Protocol):
+    def __call__(self, submission: "Submission", start: int, results: list[Result], /) -> None:
+        """Takes the results of a submission's jobs, from its job `start` on."""
+
+
+@dataclass(eq=False, slots=True)
+class Submission:
+    """Valid jobs of one group, like `first`. `columns` has the arrays of all of them, input by input.
+
+    `position` is the first job's place in its stream. Only jobs that are `counted` show in the statistics.
+    """
+
+    first: Admitted
+    columns: Sequence[Sequence[Array]]
+    ids: Sequence[Any]
+    options: Options
+    deadline: float
+    receiver: Receiver
+    position: int = 0
+    counted: bool = True
+
+
+class Dispatcher:
+    def __init__(self, members: Sequence[Member], nursery: trio.Nursery) -> None:
+        self.members = members
+        self.admit = Admission().admit
+        self._nursery = nursery
+        self._between = 0
+        self.jobs_done = self.jobs_failed = 0
+        self._scheduler = Scheduler([member.spec for member in members])
+        self._running: dict[Batch, Work] = {}
+        self._totals = Report()
+        self._token = trio.lowlevel.current_trio_token()
+        self._pid = os.getpid()
+        self._alarm = trio.CancelScope()
+        self._alarm_at = math.inf
+        self._drained = trio.lowlevel.ParkingLot()
+        self._closed = False
+        for index, member in enumerate(members):
+            member.on_exit = self._from_thread(self._on_exit, index)
+        nursery.start_soon(self._keep_time)
+
+    def check_open(self) -> None:
+        if os.getpid() != self._pid:
+            raise DeviceError(
+                "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
+            )
+        if self._closed:
+            raise Error("the engine is closed; use it inside its `with` block")
+
+    def submit(self, submission: Submission, flow: object = None) -> Request:
+        """Flows of equal priority take turns."""
+        group, priority = submission.first.shape.group, submission.options.priority
+        request = Request(group, len(submission.ids), flow, priority, submission.deadline, submission)
+        self._carry_out(self._scheduler.submit(request, trio.current_time()))
+        return request
+
+    async def run(
+        self, job: Admitted, options: Options, deadline: float, *, flow: object = None, counted: bool = True
+    ) -> Result:
+        """Submit one job and wait for it. Cancelling this cancels the job."""
+        self.check_open()
+        ended, box = trio.Event(), []
+
+        def receive(submission: Submission, start: int, results: list[Result]) -> None:
+            box.extend(results)
+            ended.set()
+
+        columns = [[array] for array in job.arrays]
+        request = self.submit(
+            Submission(job, columns, [None], options, deadline, receive, counted=counted), flow
+        )
+        try:
+            await ended.wait()
+        except BaseException:
+            self.cancel([request])
+            raise
+        return box.pop()
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Marks an accepted job that is between submissions, so that `drain` waits for it."""
+        self._between += 1
+        try:
+            yield
+        finally:
+            self._between -= 1
+            self._drained.unpark_all()
+
+    def cancel(self, requests: Iterable[Request]) -> None:
+        if not self._closed:
+            self._carry_out(self._scheduler.cancel(requests, trio.current_time()))
+
+    def cancel_flow(self, flow: object) -> None:
+        self.cancel([request for request in self._scheduler.requests() if request.flow is flow])
+
+    async def drain(self) -> None:
+        """Wait until every accepted job has ended."""
+        await trio.lowlevel.checkpoint()
+        while self._scheduler.has_jobs or self._between:
+            await self._drained.park()
+
+    def close(self) -> None:
+        """Whoever still waits for a job gets an error."""
+        self._closed = True
+        for work in self._running.values():
+            work.withdrawn = True
+        self._running.clear()
+        for request in self._scheduler.requests():
+            for span in list(request.spans):
+                self._fail(span, Error("the engine was closed before this job ended"), None)
+        self._scheduler.cancel(self._scheduler.requests(), trio.current_time())
+
+    def statistics(self) -> Statistics:
+        workers = tuple(
+            WorkerStatistics(
+                id=member.id,
+                jobs_done=member.jobs_done,
+                pid=member.worker.backend.pid,
+                healthy=state.status is Status.READY,
+                restarts=member.restarts,
+            )
+            for member, state in zip(self.members, self._scheduler.fleet.workers, strict=True)
+        )
+        return Statistics(
+            jobs_done=self.jobs_done,
+            jobs_failed=self.jobs_failed,
+            launches=self._totals.launches,
+            uploads=self._totals.uploads,
+            downloads=self._totals.downloads,
+            bytes_uploaded=self._totals.bytes_uploaded,
+            bytes_downloaded=self._totals.bytes_downloaded,
+            workers=workers,
+        )
+
+    @trio.lowlevel.enable_ki_protection
+    def _carry_out(self, commands: list[Command], outputs: Sequence[Column] = ()) -> None:
+        # Receivers may submit or cancel, so they hear last, when the workers match the scheduler again.
+        for command in commands:
+            match command:
+                case Start(batch):
+                    self._start(batch)
+                case Withdraw(batch) if batch in self._running:
+                    self._running[batch].withdrawn = True
+                case Restart(index):
+                    self._dismiss(index)
+                    self.members[index].restarts += 1
+                    self._nursery.start_soon(self._restart, index)
+                case Retire(index):
+                    self._dismiss(index)
+                    self.members[index].starter.cancel()
+        for command in commands:
+            match command:
+                case Deliver(span, batch, position):
+                    self._deliver(span, self.members[batch.worker], outputs, position)
+                case Fail(span, error, worker):
+                    self._fail(span, error, None if worker is None else self.members[worker].id)
+                case Expire(span):
+                    job: Submission = span.request.payload
+                    message = f"{job.first.operator.label} did not end within its timeout of {job.options.timeout:g} s"
+                    self._fail(span, JobTimeoutError(message), None)
+        if (wake_at := self._scheduler.wake_at) < self._alarm_at:
+            self._alarm.deadline = self._alarm_at = wake_at
+        if self._drained and not self._scheduler.has_jobs:
+            self._drained.unpark_all()
+
+    def _start(self, batch: Batch) -> None:
+        first: Admitted = batch.spans[0].request.payload.first
+        columns: list[list[Array]] = [[] for _ in first.arrays]
+        for span in batch.spans:
+            for column, source in zip(columns, span.request.payload.columns, strict=True):
+                column += source[span.start : span.stop]
+        work = self._running[batch] = Work(
+            first.operator, first.shape.signature, first.constants, columns, batch.jobs
+        )
+        self.members[batch.worker].worker.submit(work, self._from_thread(self._on_outcome, batch))
+
+    def _deliver(self, span: Span, member: Member, outputs: Sequence[Column], position: int) -> None:
+        job: Submission = span.request.payload
+        rows = zip(*[column[position : position + len(span)] for column in outputs], strict=True)
+        results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(member.id)))
+        member.jobs_done += len(results)
+        self.jobs_done += len(results) * job.counted
+        job.receiver(job, span.start, results)
+
+    def _fail(self, span: Span, error: Exception, device: str | None) -> None:
+        job: Submission = span.request.payload
+        if job.counted and not isinstance(error, TooLargeError):  # those are tried again, in pieces
+            self.jobs_failed += len(span)
+        job.receiver(
+            job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]]
+        )
+
+    def _on_outcome(self, batch: Batch, outcome: Outcome) -> None:
+        self._totals.add(outcome.report)
+        work = self._running.pop(batch, None)
+        if work is None:  # its worker has been replaced since
+            return
+        now, error = trio.current_time(), outcome.error
+        if outcome.outputs is not None:
+            self._carry_out(
+                self._scheduler.batch_done(batch, now, warm_up=outcome.report.warm_up), outcome.outputs
+            )
+        elif error is None:
+            self._carry_out(self._scheduler.batch_skipped(batch, now))
+        elif isinstance(error, DeviceError):
+            self._lose(batch.worker, error, work.operator.label)
+        else:
+            self._carry_out(self._scheduler.batch_refused(batch, error, now))
+
+    def _on_exit(self, index: int, restarts: int, error: DeviceError) -> None:
+        state = self._scheduler.fleet[index]
+        # A busy worker's death arrives as the outcome of its batches.
+        if restarts == self.members[index].restarts and state.status is Status.READY and not state.batches:
+            self._lose(index, error, "nothing")
+
+    def _lose(self, index: int, error: DeviceError, operator: str) -> None:
+        described = DeviceError(f"{self.members[index].id} failed while running {operator}: {error}")
+        _log.info("%s", described)
+        killed = isinstance(error, WorkerKilledError)
+        self._carry_out(self._scheduler.worker_lost(index, described, trio.current_time(), killed=killed))
+
+    def _dismiss(self, index: int) -> None:
+        for batch in [batch for batch in self._running if batch.worker == index]:
+            self._running.pop(batch).withdrawn = True
+        self.members[index].worker.close()
+
+    async def _restart(self, index: int) -> None:
+        error = await self.members[index].restart()
+        if self._closed or self._scheduler.fleet[index].status is Status.RETIRED:
+            return
+        now = trio.current_time()
+        scheduler = self._scheduler
+        self._carry_out(
+            scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now)
+        )
+
+    async def _keep_time(self) -> None:
+        while True:
+            with self._alarm:
+                await trio.sleep_forever()
+            self._alarm, self._alarm_at = trio.CancelScope(), math.inf
+            if not self._closed:
+                self._carry_out(self._scheduler.tick(trio.current_time()))
+
+    def _from_thread(self, handler: Callable[..., None], *first: object) -> Callable[..., None]:
+        """A function that any thread can call, to have `handler` run on ours while the engine is open."""
+
+        def handle(*rest: object) -> None:
+            if not self._closed:
+                handler(*first, *rest)
+
+        def call(*rest: object) -> None:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(handle, *rest)
+
+        return call

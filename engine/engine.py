@@ -1,0 +1,239 @@
+"""The engine, and its three ways to run jobs."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+
+import numpy as np
+import trio
+from numpy.typing import DTypeLike
+
+from clspool.engine.admission import Admitted, check_operator
+from clspool.engine.crew import open_crew
+from clspool.engine.dispatcher import Dispatcher
+from clspool.engine.jobs import Input, Options
+from clspool.engine.results import Result
+from clspool.engine.scopes import open_plain_nursery
+from clspool.engine.sources import Feeder, Item, JobChannel, snapshot
+from clspool.engine.splitting import is_huge, run_in_pieces
+from clspool.engine.statistics import Statistics
+from clspool.engine.streams import ResultChannel, Stream
+from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.model.dtypes import C_TYPES, Array, native
+from clspool.kernels.model.operator import Operator
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.schedules.credit import Credit
+from clspool.workers.backend import TooLargeError
+from clspool.workers.device import Device
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+DeviceChoice: TypeAlias = "str | Device | cl.Device | Sequence[str | Device | cl.Device]"
+
+_PENDING_JOBS_FOR_A_WORKER = 4096
+_FILLED_IN_PLACE = 256 << 10  # a larger `out` is filled on a thread
+
+
+def devices() -> list[Device]:
+    """The usable devices, each once, GPUs first. A driver's first use runs a self-test of a second or two."""
+    from clspool.workers import discovery  # loads pyopencl, which `import clspool` must not
+
+    return discovery.usable_devices()
+
+
+class Engine:
+    """Runs jobs on the devices that `open_engine` chose. Any number of tasks may share it."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, max_pending_jobs: int | None, max_pending_bytes: int | None
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._max_pending_jobs = max_pending_jobs
+        self._max_pending_bytes = max_pending_bytes
+
+    async def run(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Array | tuple[Array, ...] | None = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Any:
+        """The output array, or a tuple if the operator has several. Raises the job's error.
+
+        `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
+        """
+        dispatcher = self._dispatcher
+        dispatcher.check_open()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        options = Options(priority, timeout, copy)
+        try:
+            options.check()
+            job = dispatcher.admit(op, inputs)
+            destinations = None if out is None else _check_out(job, out)
+        except Exception:
+            dispatcher.jobs_failed += 1
+            raise
+        deadline = options.deadline()
+        if copy:
+            with dispatcher.working():
+                job = await snapshot(job)
+
+        if is_huge(job):
+            result = await run_in_pieces(dispatcher, job, options, deadline, None, out=destinations)
+        else:
+            result = await dispatcher.run(job, options, deadline)
+            if isinstance(result.error, TooLargeError):
+                result = await run_in_pieces(
+                    dispatcher, job, options, deadline, result.error, out=destinations
+                )
+        if destinations and result.error is None:
+            await _fill(destinations, result.outputs)
+            result.outputs = destinations
+        return result.unwrap()
+
+    @contextlib.asynccontextmanager
+    async def map(
+        self,
+        op: Operator,
+        items: Iterable[Item] | AsyncIterable[Item],
+        *,
+        ordered: bool = True,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> AsyncIterator[ResultChannel[Result]]:
+        """A `Result` for each item, an array or a tuple of inputs, whose `id` is the item's index.
+
+        Items are read only as fast as results are taken. Leaving the block cancels what is left.
+        """
+        options = Options(priority, timeout, copy)
+        options.check()
+        check_operator(op)
+        if not isinstance(items, AsyncIterable):
+            items = iter(items)
+        async with self._open_stream(ordered=ordered, packed=False) as stream:
+            stream.nursery.start_soon(Feeder(stream, op, options).feed, items)
+            try:
+                yield ResultChannel(stream)
+            finally:
+                stream.stop_reading()
+
+    @overload
+    def open_channels(
+        self, *, packed: Literal[False] = False
+    ) -> AbstractAsyncContextManager[tuple[JobChannel, ResultChannel[Result]]]: ...
+
+    @overload
+    def open_channels(
+        self, *, packed: Literal[True]
+    ) -> AbstractAsyncContextManager[tuple[JobChannel, ResultChannel[bytes]]]: ...
+
+    @contextlib.asynccontextmanager
+    async def open_channels(
+        self, *, packed: bool = False
+    ) -> AsyncIterator[tuple[JobChannel, ResultChannel[Any]]]:
+        """`(jobs, results)`, with results in the order of completion, as msgpack bytes if `packed`.
+
+        A normal exit waits for the jobs that were sent; an error, or closing `results`, cancels them.
+        """
+        async with self._open_stream(ordered=False, packed=packed) as stream:
+            yield JobChannel(stream), ResultChannel(stream)
+            stream.stop_sending()
+            await stream.finish()
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
+        """A pinned array to decode into, which the first device uploads with no staging copy."""
+        self._dispatcher.check_open()
+        info = TensorInfo(shape, dtype)
+        if info.dtype not in C_TYPES:
+            raise InvalidJobError(f"dtype is {info.dtype}; devices take booleans and numbers")
+        return self._dispatcher.members[0].worker.empty(info)
+
+    def statistics(self) -> Statistics:
+        """A snapshot of what the engine has done."""
+        return self._dispatcher.statistics()
+
+    @contextlib.asynccontextmanager
+    async def _open_stream(self, *, ordered: bool, packed: bool) -> AsyncIterator[Stream]:
+        self._dispatcher.check_open()
+        members = self._dispatcher.members
+        credit = Credit(
+            max_jobs=self._max_pending_jobs or _PENDING_JOBS_FOR_A_WORKER * len(members),
+            max_bytes=self._max_pending_bytes or sum(member.pending_bytes for member in members),
+            min_jobs=1 if self._max_pending_bytes else len(members) + 1,
+        )
+        async with open_plain_nursery() as nursery:
+            stream = Stream(self._dispatcher, nursery, credit, ordered=ordered, packed=packed)
+            try:
+                yield stream
+            except BaseException:
+                stream.stop_reading()
+                raise
+            nursery.cancel_scope.cancel()
+
+
+@contextlib.asynccontextmanager
+async def open_engine(
+    devices: DeviceChoice = "auto",
+    *,
+    memory_limit: int | None = None,
+    isolate: bool = False,
+    trace: str | os.PathLike[str] | None = None,
+    max_pending_jobs: int | None = None,
+    max_pending_bytes: int | None = None,
+) -> AsyncIterator[Engine]:
+    """Open a worker on each chosen device. A normal exit finishes accepted jobs; any other abandons them.
+
+    devices: "auto" (every GPU and accelerator, else the CPU), "all", a kind, an id such as "gpu:1", a
+        device, or a list of these. A device named twice gets two workers.
+    memory_limit: bytes on each device.
+    isolate: put each worker in a process of its own, to survive crashing and endless kernels.
+    trace: a file for a Chrome trace of every transfer and launch.
+    max_pending_jobs, max_pending_bytes: how far each `map` or channel may run ahead of its reader.
+    """
+    for name, limit in [
+        ("memory_limit", memory_limit),
+        ("max_pending_jobs", max_pending_jobs),
+        ("max_pending_bytes", max_pending_bytes),
+    ]:
+        if limit is not None and (
+            isinstance(limit, bool) or not isinstance(limit, int | np.integer) or limit < 1
+        ):
+            raise ValueError(f"{name} is {limit!r}; it must be None or a positive integer")
+    memory_limit = memory_limit and int(memory_limit)
+    async with open_crew(devices, memory_limit, isolate, trace) as members, open_plain_nursery() as nursery:
+        dispatcher = Dispatcher(members, nursery)
+        try:
+            yield Engine(dispatcher, max_pending_jobs, max_pending_bytes)
+            await dispatcher.drain()
+        finally:
+            dispatcher.close()
+            nursery.cancel_scope.cancel()
+
+
+def _check_out(job: Admitted, out: object) -> tuple[Array, ...]:
+    arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
+    infos = job.shape.signature.outputs
+    if len(arrays) != len(infos):
+        raise job.operator.refusal(f"out has {len(arrays)} arrays, and there are {len(infos)} outputs")
+    for array, info in zip(arrays, infos, strict=True):
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise job.operator.refusal(f"out must be a writable NumPy array, {info}")
+        if (array.shape, native(array.dtype)) != (info.shape, info.dtype):
+            raise job.operator.refusal(f"out is {array.dtype} {array.shape}; it must be {info}")
+    return arrays
+
+
+async def _fill(destinations: Sequence[Array], outputs: Sequence[Array]) -> None:
+    for destination, output in zip(destinations, outputs, strict=True):
+        if destination is output:
+            continue
+        if output.nbytes <= _FILLED_IN_PLACE:
+            destination[...] = output
+        else:
+            await trio.to_thread.run_sync(np.copyto, destination, output)

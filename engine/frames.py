@@ -1,0 +1,252 @@
+"""The msgpack format of tensors and results. docs/format.md describes it.
+
+msgpack's own packer copies a tensor's data twice and its unpacker once, so here it handles only the
+small values around the data.
+"""
+
+import io
+import math
+import mmap
+import re
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import msgpack
+import numpy as np
+
+from clspool.kernels import errors
+from clspool.kernels.errors import FormatError
+from clspool.kernels.model.dtypes import C_TYPES, Array, native
+
+BytesLike: TypeAlias = bytes | bytearray | memoryview | mmap.mmap
+T = TypeVar("T")
+
+VERSION = 1
+MAX_TENSOR_BYTES = 2**32 - 1  # the longest msgpack bin
+ALIGNMENT = 64
+
+_TYPE = re.compile(r"[<>|=][biufc]\d{1,2}", re.ASCII)
+_BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
+_MAX_DIMENSIONS = 64
+_ERRORS: dict[str, type[errors.Error]] = {
+    kind.__name__: kind
+    for kind in (
+        errors.InvalidJobError,
+        errors.BuildError,
+        errors.DeviceError,
+        errors.JobTimeoutError,
+        errors.FormatError,
+        errors.Error,
+    )
+}
+_MSGPACK_ERRORS = (msgpack.UnpackException, ValueError, TypeError, OverflowError)
+
+
+def pack(array: Array) -> bytes:
+    """One tensor as msgpack, in the form that msgpack-numpy reads."""
+    return _assemble(b"", [array])
+
+
+def unpack(data: BytesLike, *, copy: bool = True) -> Array:
+    """Read what `pack` wrote, or raise `FormatError`. With `copy=False` the array is a view of `data`."""
+    return _read(data, lambda reader: reader.tensor(copy))
+
+
+def pack_result(
+    job_id: object, outputs: Sequence[Array], error: Exception | None, device: str | None
+) -> bytes:
+    packer = msgpack.Packer()
+    fields = {"version": VERSION, "device": device, "error": None if error is None else _describe(error)}
+    head = [packer.pack_map_header(5), *(packer.pack(part) for field in fields.items() for part in field)]
+    head += packer.pack("id"), pack_id(job_id), packer.pack("outputs"), packer.pack_array_header(len(outputs))
+    return _assemble(b"".join(head), outputs)
+
+
+def pack_id(job_id: object) -> bytes:
+    try:
+        return msgpack.packb(job_id, default=_python_number)
+    except _MSGPACK_ERRORS as error:
+        raise FormatError(f"the id {job_id!r} is not a msgpack value: {error}") from None
+
+
+def unpack_result(
+    data: BytesLike, *, copy: bool
+) -> tuple[Any, tuple[Array, ...], Exception | None, str | None]:
+    def read(reader: _Reader) -> dict[object, Any]:
+        return reader.map(
+            {"version": lambda: _check_version(reader.value()), "outputs": lambda: reader.tensors(copy)}
+        )
+
+    fields = _read(data, read)
+    if missing := [key for key in ("version", "id", "device", "error", "outputs") if key not in fields]:
+        hint = "; it is a single tensor, which clspool.unpack reads" if b"nd" in fields else ""
+        raise FormatError(f"the frame is not a result: it lacks {', '.join(missing)}{hint}")
+    if not isinstance(fields["device"], str | None):
+        raise FormatError(f"the result's device is {reprlib.repr(fields['device'])}; it must be text or nil")
+    error = None if fields["error"] is None else _revive(fields["error"])
+    return fields["id"], fields["outputs"], error, fields["device"]
+
+
+def _assemble(head: bytes, arrays: Sequence[Array]) -> bytes:
+    """Each array is copied once, straight into the bytes, and without the GIL."""
+    headers, size = [], len(head)
+    for array in arrays:
+        headers.append(_tensor_header(array, size))
+        size += len(headers[-1]) + array.nbytes
+    frame = io.BytesIO(bytes(size))
+    with frame.getbuffer() as memory:
+        memory[: len(head)], position = head, len(head)
+        for header, array in zip(headers, arrays, strict=True):
+            memory[position : position + len(header)] = header
+            position += len(header)
+            np.ndarray(array.shape, array.dtype, memory, position)[...] = array
+            position += array.nbytes
+    return frame.getvalue()
+
+
+def _tensor_header(array: Array, position: int) -> bytes:
+    if isinstance(array, np.ma.MaskedArray) or not isinstance(array, np.ndarray | np.generic):
+        raise FormatError(f"cannot pack a {type(array).__name__}; it must be a plain NumPy array")
+    if native(array.dtype) not in C_TYPES:
+        raise FormatError(f"cannot pack dtype {array.dtype}; it must be boolean or numeric")
+    if array.nbytes > MAX_TENSOR_BYTES:
+        raise FormatError(
+            f"cannot pack {array.dtype} {array.shape}: its {array.nbytes:,} bytes exceed msgpack's 4 GiB; "
+            "split it, or save it as .npy"
+        )
+    fields = {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape}
+    data = msgpack.packb(b"data") + b"\xc6" + array.nbytes.to_bytes(4, "big")
+
+    def header(padding: int) -> bytes:
+        # `data` comes last, so packing it empty and replacing that tail leaves a whole map.
+        empty = msgpack.packb({**fields, b"pad": bytes(padding), b"data": b""})
+        return empty.removesuffix(msgpack.packb(b"data") + msgpack.packb(b"")) + data
+
+    return header(-(position + len(header(0))) % ALIGNMENT)
+
+
+def _python_number(value: object) -> object:
+    if isinstance(value, np.integer | np.floating | np.bool_):
+        return value.item()
+    raise TypeError(f"msgpack has no {type(value).__name__}")
+
+
+def _describe(error: Exception) -> dict[str, str]:
+    name = next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), type(error).__name__)
+    return {"type": name, "message": str(error).encode(errors="backslashreplace").decode()}
+
+
+def _revive(fields: object) -> Exception:
+    match fields:
+        case {"type": str(name), "message": str(message)}:
+            return _ERRORS[name](message) if name in _ERRORS else errors.Error(f"{name}: {message}")
+    raise FormatError(
+        f"the result's error is {reprlib.repr(fields)}; it must be nil, or a map of type and message"
+    )
+
+
+def _check_version(version: object) -> object:
+    if type(version) is not int or version != VERSION:
+        raise FormatError(
+            f"the result has format version {reprlib.repr(version)}; this clspool reads version {VERSION}"
+        )
+    return version
+
+
+def _refuse_result() -> None:
+    raise FormatError("the frame is a result, not a single tensor; Result.unpack reads it")
+
+
+class _Reader:
+    """Walks a frame. Every length is checked against the bytes at hand before anything is allocated."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._memory = memory
+        self.position = 0
+
+    def value(self) -> Any:
+        start = self.position
+        self._step(msgpack.Unpacker.skip)
+        return msgpack.unpackb(self._memory[start : self.position], strict_map_key=False)
+
+    def map(self, special: dict[object, Callable[[], object]]) -> dict[object, Any]:
+        fields = {}
+        for _ in range(self._step(msgpack.Unpacker.read_map_header)):
+            key = self.value()
+            fields[key] = special.get(key, self.value)()
+        return fields
+
+    def tensors(self, copy: bool) -> tuple[Array, ...]:
+        return tuple(self.tensor(copy) for _ in range(self._step(msgpack.Unpacker.read_array_header)))
+
+    def tensor(self, copy: bool) -> Array:
+        fields = self.map({b"data": self._data, "outputs": _refuse_result})
+        if fields.get(b"nd") is not True or b"data" not in fields:
+            raise FormatError(
+                "the map is not a tensor: it needs the binary keys nd (true), type, shape and data"
+            )
+        name, shape, data = fields.get(b"type"), fields.get(b"shape", "missing"), fields[b"data"]
+        if fields.get(b"kind") or not (isinstance(name, str) and _TYPE.fullmatch(name)):
+            raise FormatError(
+                f"the tensor's type is {reprlib.repr(name)}; it must be boolean or numeric, such as '<f4'"
+            )
+        dtype = np.dtype(name)
+        if native(dtype) not in C_TYPES:
+            raise FormatError(f"the tensor's type is {name}, whose layout differs from machine to machine")
+        is_list = isinstance(shape, list) and len(shape) <= _MAX_DIMENSIONS
+        if not is_list or not all(type(size) is int and size >= 0 for size in shape):
+            raise FormatError(f"the tensor's shape is {reprlib.repr(shape)}; it must be a list of sizes")
+        if math.prod(shape) * dtype.itemsize != len(data):
+            raise FormatError(
+                f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data"
+            )
+        array = np.frombuffer(data, dtype).reshape(shape)
+        return array.copy() if copy else array
+
+    def _data(self) -> memoryview:
+        width = _BIN_LENGTH_BYTES.get(self._take(1)[0])
+        if width is None:
+            raise FormatError("the tensor's data is not a msgpack bin")
+        return self._take(int.from_bytes(self._take(width), "big"))
+
+    def _take(self, size: int) -> memoryview:
+        if self.position + size > len(self._memory):
+            raise msgpack.OutOfData
+        self.position += size
+        return self._memory[self.position - size : self.position]
+
+    def _step(self, read: Callable[[msgpack.Unpacker], T]) -> T:
+        """Apply an unpacker's method here, showing it only as many bytes as it turns out to need."""
+        size = 256
+        while True:
+            unpacker = msgpack.Unpacker(max_buffer_size=size, read_size=size)
+            unpacker.feed(self._memory[self.position : self.position + size])
+            try:
+                value = read(unpacker)
+            except msgpack.OutOfData:
+                if self.position + size >= len(self._memory):
+                    raise
+                size *= 16
+            else:
+                self.position += unpacker.tell()
+                return value
+
+
+def _read(data: BytesLike, read: Callable[[_Reader], T]) -> T:
+    try:
+        memory = memoryview(data).cast("B")
+    except TypeError:
+        raise FormatError(f"a frame must be contiguous bytes, not {type(data).__name__}") from None
+    reader = _Reader(memory)
+    try:
+        value = read(reader)
+    except FormatError:
+        raise
+    except msgpack.OutOfData:
+        raise FormatError(f"the frame is cut short: it ends after {len(memory):,} bytes") from None
+    except _MSGPACK_ERRORS as error:
+        raise FormatError(f"the frame is not valid at byte {reader.position:,}: {error!r}") from None
+    if reader.position != len(memory):
+        raise FormatError(f"the frame has {len(memory) - reader.position:,} stray bytes after its end")
+    return value

@@ -1,0 +1,61 @@
+"""What users submit."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeAlias
+
+import trio
+
+from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+
+Input: TypeAlias = Array | Constant
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    priority: float = 0
+    timeout: float | None = None
+    copy: bool = False
+
+    def check(self) -> None:
+        if not isinstance(self.priority, int | Real) or not math.isfinite(self.priority):
+            raise InvalidJobError(f"priority is {self.priority!r}; it must be a finite number")
+        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout >= 0):
+            raise InvalidJobError(f"timeout is {self.timeout!r}; it must be None or seconds, 0 or more")
+
+    def deadline(self) -> float:
+        """For a job that is submitted now."""
+        return math.inf if self.timeout is None else trio.current_time() + self.timeout
+
+
+class Job:
+    """An operator and its inputs, for a channel. The inputs are borrowed until the result arrives.
+
+    `id` is any msgpack value, by default the job's position in its channel. A higher `priority` goes
+    first. `timeout` is in seconds from submission. `copy=True` snapshots the inputs at submission.
+    """
+
+    __slots__ = ("copy", "id", "inputs", "op", "priority", "timeout")
+
+    def __init__(
+        self,
+        op: Operator,
+        *inputs: Input,
+        id: Any = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.id = id
+        self.priority = priority
+        self.timeout = timeout
+        self.copy = copy
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id!r}: {self.op!r} on {len(self.inputs)} inputs>"

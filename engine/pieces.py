@@ -1,0 +1,103 @@
+"""The geometry of cutting a job into smaller jobs of the same operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from clspool.engine.jobs import Input
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Cut, Operator
+from clspool.kernels.model.tensor import TensorInfo
+
+# A stencil would take a narrower piece for a colour image.
+_NARROWEST_LAST_AXIS = 5
+
+
+class Share(NamedTuple):
+    """The cells of a piece's output from `origin` on belong in `destination`. The rest are halo."""
+
+    destination: Array
+    origin: tuple[int, ...]
+
+    def fill(self, output: Array) -> None:
+        kept = (
+            slice(start, start + size)
+            for start, size in zip(self.origin, self.destination.shape, strict=True)
+        )
+        self.destination[...] = output[tuple(kept)]
+
+
+class Piece(NamedTuple):
+    inputs: Sequence[Input]
+    shares: Sequence[Share]
+
+    @classmethod
+    def whole(cls, inputs: Sequence[Input], outputs: Sequence[Array]) -> Piece:
+        return cls(inputs, [Share(output, (0,) * output.ndim) for output in outputs])
+
+    @property
+    def nbytes(self) -> int:
+        """Those that cross to the device and back."""
+        arrays = [value for value in self.inputs if not isinstance(value, Constant)]
+        return sum(array.nbytes for array in (*arrays, *(share.destination for share in self.shares)))
+
+    def fill(self, outputs: Sequence[Array]) -> None:
+        for share, output in zip(self.shares, outputs, strict=True):
+            share.fill(output)
+
+    def choose_cut(self, operator: Operator, parts: int) -> tuple[Cut, int] | None:
+        """A cut, and how many parts it can give: the outermost whose halos stay small, else the longest."""
+        cuts = operator.cuts(*(TensorInfo(value.shape, value.dtype) for value in self.inputs))
+        for cut in cuts:
+            if (most := self._most_parts(cut, 4 * (cut.before + cut.after))) > 1:
+                return cut, min(most, parts)
+        return next(
+            ((cut, 2) for cut in sorted(cuts, key=self._length)[::-1] if self._most_parts(cut, 1) > 1), None
+        )
+
+    def split(self, cut: Cut, parts: int) -> Iterator[Piece]:
+        lengths = [
+            value.shape[axis] for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None
+        ]
+        first, length = self.shares[0].origin[cut.outputs[0]], self._length(cut)
+        for start, stop in pairwise(length * part // parts for part in range(parts + 1)):
+            low = max(first + start - cut.before, 0)
+            # Inputs may differ in length, by what cropping stencils take from one of them. Each loses
+            # the same number of cells at its end, which keeps those differences.
+            lost = max(min(lengths) - (first + stop + cut.after), 0)
+            inputs = [
+                value if axis is None else _slice(_array(value), axis, low, value.shape[axis] - lost)
+                for value, axis in zip(self.inputs, cut.inputs, strict=True)
+            ]
+            shares = [
+                Share(
+                    _slice(destination, axis, start, stop),
+                    (*origin[:axis], first + start - low, *origin[axis + 1 :]),
+                )
+                for (destination, origin), axis in zip(self.shares, cut.outputs, strict=True)
+            ]
+            yield Piece(inputs, shares)
+
+    def _length(self, cut: Cut) -> int:
+        return max(
+            int(share.destination.shape[axis]) for share, axis in zip(self.shares, cut.outputs, strict=True)
+        )
+
+    def _most_parts(self, cut: Cut, thinnest: int) -> int:
+        pairs = [
+            (value, axis) for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None
+        ]
+        if any(axis == len(value.shape) - 1 >= 2 for value, axis in pairs):
+            thinnest = max(thinnest, _NARROWEST_LAST_AXIS + cut.before + cut.after)
+        return self._length(cut) // max(thinnest, 1) if pairs else 0
+
+
+def _array(value: Input) -> Array:
+    return value.array if isinstance(value, Constant) else value
+
+
+def _slice(array: Array, axis: int, start: int, stop: int) -> Array:
+    return array[(slice(None),) * axis + (slice(start, stop),)]

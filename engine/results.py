@@ -1,0 +1,34 @@
+"""What users get back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from clspool.engine import frames
+from clspool.kernels.model.dtypes import Array
+
+
+@dataclass(eq=False, slots=True)
+class Result:
+    """How one job ended: with `outputs`, or with an `error`. `device` is the worker's id, if one was involved."""
+
+    id: Any
+    outputs: tuple[Array, ...] = ()
+    error: Exception | None = None
+    device: str | None = None
+
+    def unwrap(self) -> Any:
+        """The output, or a tuple if the operator has several. Raises the job's error."""
+        if self.error is not None:
+            raise self.error
+        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+
+    def pack(self) -> bytes:
+        """This result as msgpack."""
+        return frames.pack_result(self.id, self.outputs, self.error, self.device)
+
+    @classmethod
+    def unpack(cls, data: frames.BytesLike, *, copy: bool = True) -> Result:
+        """Read what `pack` wrote, or raise `FormatError`. With `copy=False` the outputs are views of `data`."""
+        return cls(*frames.unpack_result(data, copy=copy))

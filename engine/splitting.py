@@ -1,0 +1,145 @@
+"""Runs a job that is too large for a device as a stream of pieces, on all the devices."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import trio
+
+from clspool.engine.admission import Admitted
+from clspool.engine.dispatcher import Dispatcher
+from clspool.engine.jobs import Input, Options
+from clspool.engine.pieces import Piece
+from clspool.engine.results import Result
+from clspool.engine.scopes import open_plain_nursery
+from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.model.constant import Constant, constant
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Cut, Operator
+from clspool.kernels.model.pipeline import Pipeline
+from clspool.kernels.model.window import ceil_div
+from clspool.workers.backend import TooLargeError
+
+# A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.
+_HUGE_BYTES = 512 << 20
+_PIECE_BYTES = 32 << 20
+_MOST_PARTS = 256  # at once; the parts are cut again when their turn comes
+
+
+def is_huge(job: Admitted) -> bool:
+    return job.shape.group.job_bytes > _HUGE_BYTES
+
+
+async def run_in_pieces(
+    dispatcher: Dispatcher,
+    job: Admitted,
+    options: Options,
+    deadline: float,
+    refusal: TooLargeError | None,
+    *,
+    out: Sequence[Array] | None = None,
+    flow: object = None,
+) -> Result:
+    """`refusal` is the devices' answer to the whole job, if they were asked. The outputs may be `out` itself."""
+    with dispatcher.working():
+        try:
+            result = await _Split(dispatcher, job, options, deadline, flow).run(refusal, out)
+        except Exception as error:
+            dispatcher.jobs_failed += 1
+            return Result(None, error=error)
+        dispatcher.jobs_done += 1
+        return result
+
+
+class _Split:
+    def __init__(
+        self, dispatcher: Dispatcher, job: Admitted, options: Options, deadline: float, flow: object
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._job = job
+        self._options = options
+        self._deadline = deadline
+        self._flow = flow
+        self._operator: Operator = job.operator
+        smallest = min(member.worker.backend.capacity.total for member in dispatcher.members)
+        self._piece_bytes = min(_PIECE_BYTES, smallest // 8, job.shape.group.job_bytes // 2)
+        self._pieces: deque[Piece] = deque()
+        self._refusal: Exception | None = None
+        self._device: str | None = None
+
+    async def run(self, refusal: TooLargeError | None, out: Sequence[Array] | None) -> Result:
+        self._refusal = refusal
+        signature, inputs = self._job.shape.signature, self._job.inputs()
+        if isinstance(self._operator, Pipeline):
+            self._operator, captured = self._operator.fixed(*signature.inputs)
+            inputs += captured
+        # Filling an `out` that is also an input would spoil the halos of later pieces.
+        if out is None or any(np.may_share_memory(a, b) for a in out for b in self._job.arrays):
+            out = [np.empty(info.shape, info.dtype) for info in signature.outputs]
+
+        whole = Piece.whole(inputs, out)
+        choice = whole.choose_cut(self._operator, 2)
+        if choice is None:
+            return await self._run_whole()
+        self._pieces.append(whole._replace(inputs=await trio.to_thread.run_sync(_share, inputs, choice[0])))
+        # Two more than the devices hold keep them busy while results are copied out.
+        slots = trio.Semaphore(sum(member.spec.depth for member in self._dispatcher.members) + 2)
+        while self._pieces:
+            async with open_plain_nursery() as nursery:
+                while self._pieces:
+                    await slots.acquire()
+                    nursery.start_soon(self._run_piece, self._next_piece(), slots)
+        return Result(None, tuple(out), None, self._device)
+
+    async def _run_whole(self) -> Result:
+        if self._refusal is None:
+            result = await self._submit(self._job)
+            if result.error is None:
+                return result
+            if not isinstance(result.error, TooLargeError):
+                raise result.error
+            self._refusal = result.error
+        raise InvalidJobError(f"{self._refusal}, and this operator cannot be cut into pieces")
+
+    def _next_piece(self) -> Piece:
+        while self._pieces[0].nbytes > self._piece_bytes and self._cut(self._pieces[0], replace_first=True):
+            pass
+        return self._pieces.popleft()
+
+    def _cut(self, piece: Piece, *, replace_first: bool = False) -> bool:
+        parts = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MOST_PARTS)
+        choice = piece.choose_cut(self._operator, parts)
+        if choice is None:
+            return False
+        if replace_first:
+            self._pieces.popleft()
+        self._pieces.extendleft(reversed(list(piece.split(*choice))))
+        return True
+
+    async def _run_piece(self, piece: Piece, slots: trio.Semaphore) -> None:
+        result = await self._submit(self._dispatcher.admit(self._operator, piece.inputs))
+        if isinstance(result.error, TooLargeError):
+            self._piece_bytes = min(self._piece_bytes, piece.nbytes // 2)
+            if not self._cut(piece):
+                raise InvalidJobError(
+                    f"{self._refusal or self._operator.label}; even its smallest piece, {result.error}"
+                )
+        elif result.error:
+            raise result.error
+        else:
+            self._device = result.device
+            await trio.to_thread.run_sync(piece.fill, result.outputs)
+        slots.release()
+
+    async def _submit(self, job: Admitted) -> Result:
+        return await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow, counted=False)
+
+
+def _share(inputs: Sequence[Input], cut: Cut) -> list[Input]:
+    """Small inputs that every piece needs whole become constants, so that they are uploaded once."""
+    return [
+        constant(value)
+        if axis is None and (isinstance(value, Constant) or value.nbytes <= _HUGE_BYTES)
+        else value
+        for value, axis in zip(inputs, cut.inputs, strict=True)
+    ]

@@ -1,0 +1,211 @@
+"""A stream of jobs and results, with its back-pressure: the core of `map` and of channels."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import trio
+
+from clspool.engine.admission import Admitted
+from clspool.engine.dispatcher import Dispatcher, Submission
+from clspool.engine.jobs import Options
+from clspool.engine.results import Result
+from clspool.engine.splitting import is_huge, run_in_pieces
+from clspool.kernels.errors import FormatError
+from clspool.kernels.model.dtypes import Array
+from clspool.schedules.credit import Credit
+from clspool.workers.backend import TooLargeError
+
+T = TypeVar("T")
+
+_PACKED_IN_PLACE = 256 << 10  # more bytes than this are packed on a thread
+
+
+class Stream:
+    """Credit is taken when a job is accepted and returns when its result is received."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, nursery: trio.Nursery, credit: Credit, *, ordered: bool, packed: bool
+    ) -> None:
+        self.dispatcher = dispatcher
+        self.nursery = nursery
+        self.credit = credit
+        self.packed = packed
+        self.accepted = 0
+        self.reading = True
+        self.sending = True
+        self.source_error: Exception | None = None
+        # Runs of results, each reversed, and the bytes that each job of a run was charged.
+        self.ready: deque[tuple[list[Any], int]] = deque()
+        self.readers = trio.lowlevel.ParkingLot()
+        self.senders = trio.lowlevel.ParkingLot()
+        self.refillers = trio.lowlevel.ParkingLot()
+        self._ordered = ordered
+        self._early: dict[int, tuple[list[Any], int]] = {}
+        self._ended = 0
+        self._finishing = trio.lowlevel.ParkingLot()
+
+    @property
+    def is_exhausted(self) -> bool:
+        return not self.sending and self._ended == self.accepted
+
+    def accept(
+        self, first: Admitted, columns: Sequence[Sequence[Array]], ids: Sequence[Any], options: Options
+    ) -> None:
+        submission = Submission(
+            first, columns, ids, options, options.deadline(), self._receive, self.accepted
+        )
+        self.accepted += len(ids)
+        self.credit.take(len(ids), first.shape.group.job_bytes)
+        if is_huge(first):
+            for index in range(len(ids)):
+                self.nursery.start_soon(self._split, submission, index, None)
+        else:
+            self.dispatcher.submit(submission, self)
+
+    def reject(self, job_id: Any, error: Exception) -> None:
+        """An invalid job takes its turn among the results."""
+        self.accepted += 1
+        self.credit.take(1, 0)
+        self.dispatcher.jobs_failed += 1
+        result = Result(job_id, error=error)
+        self._put(self.accepted - 1, [_pack(result) if self.packed else result], 0)
+
+    def give_back(self, jobs: int, job_bytes: int) -> None:
+        self.credit.give_back(jobs, job_bytes)
+        if self.refillers and self.credit.has_ample_room:
+            self.refillers.unpark_all()
+        if self.senders and self.credit.has_room:
+            self.senders.unpark()
+
+    def stop_sending(self, error: Exception | None = None) -> None:
+        """`error` is raised to the reader after the last result."""
+        self.sending = False
+        self.source_error = self.source_error or error
+        self._wake_all()
+
+    def stop_reading(self) -> None:
+        """Cancels the jobs that have not ended."""
+        if self.reading:
+            self.reading = False
+            self.ready.clear()
+            self._early.clear()
+            self.dispatcher.cancel_flow(self)
+            self._wake_all()
+
+    async def finish(self) -> None:
+        """Wait until every accepted job has ended, received or not."""
+        while self.reading and self._ended < self.accepted:
+            await self._finishing.park()
+
+    def _wake_all(self) -> None:
+        for lot in (self.readers, self.senders, self.refillers, self._finishing):
+            lot.unpark_all()
+
+    def _receive(self, submission: Submission, start: int, results: list[Result]) -> None:
+        if isinstance(error := results[0].error, TooLargeError):
+            for index in range(start, start + len(results)):
+                self.nursery.start_soon(self._split, submission, index, error)
+        else:
+            self._conclude(submission, start, results)
+
+    async def _split(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
+        job = submission.first._replace(arrays=[column[index] for column in submission.columns])
+        result = await run_in_pieces(
+            self.dispatcher, job, submission.options, submission.deadline, refusal, flow=self
+        )
+        result.id = submission.ids[index]
+        self._conclude(submission, index, [result])
+
+    def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
+        position, job_bytes = submission.position + start, submission.first.shape.group.job_bytes
+        if not self.packed:
+            self._put(position, results, job_bytes)
+        elif len(results) * job_bytes <= _PACKED_IN_PLACE:
+            self._put(position, _pack_all(results), job_bytes)
+        else:
+            self.nursery.start_soon(self._put_packed, position, results, job_bytes)
+
+    async def _put_packed(self, position: int, results: list[Result], job_bytes: int) -> None:
+        self._put(
+            position, await trio.to_thread.run_sync(_pack_all, results, abandon_on_cancel=True), job_bytes
+        )
+
+    def _put(self, position: int, results: list[Any], job_bytes: int) -> None:
+        if not self.reading:
+            return
+        results.reverse()
+        if self._ordered:
+            self._early[position] = results, job_bytes
+            while run := self._early.pop(self._ended, None):
+                self._ended += len(run[0])
+                self.ready.append(run)
+        else:
+            self._ended += len(results)
+            self.ready.append((results, job_bytes))
+        if self.ready and self.readers:
+            self.readers.unpark_all()
+        if self._finishing and self._ended == self.accepted:
+            self._finishing.unpark_all()
+
+
+class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
+    """Results as they become ready. Closing it cancels the jobs that have not ended."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    @trio.lowlevel.enable_ki_protection
+    async def receive(self) -> T:
+        stream = self._stream
+        if stream.ready:
+            await trio.lowlevel.checkpoint()
+        if not stream.ready:
+            await self._wait()
+        results, job_bytes = stream.ready[0]
+        result: T = results.pop()
+        if not results:
+            stream.ready.popleft()
+        stream.give_back(1, job_bytes)
+        return result
+
+    @trio.lowlevel.enable_ki_protection
+    async def receive_many(self) -> list[T]:
+        """All the results that are ready, at least one, for the price of one checkpoint."""
+        stream = self._stream
+        if stream.ready:
+            await trio.lowlevel.checkpoint()
+        if not stream.ready:
+            await self._wait()
+        received: list[T] = []
+        while stream.ready:
+            results, job_bytes = stream.ready.popleft()
+            received += reversed(results)
+            stream.give_back(len(results), job_bytes)
+        return received
+
+    async def aclose(self) -> None:
+        self._stream.stop_reading()
+        await trio.lowlevel.checkpoint()
+
+    async def _wait(self) -> None:
+        stream = self._stream
+        while not stream.ready:
+            if not stream.reading:
+                raise trio.ClosedResourceError("the results channel is closed")
+            if stream.is_exhausted:
+                await trio.lowlevel.checkpoint()
+                error, stream.source_error = stream.source_error, None
+                raise error or trio.EndOfChannel
+            await stream.readers.park()
+
+
+def _pack_all(results: list[Result]) -> list[bytes]:
+    return [_pack(result) for result in results]
+
+
+def _pack(result: Result) -> bytes:
+    try:
+        return result.pack()
+    except FormatError as error:  # an output beyond msgpack's limit
+        return Result(result.id, error=error, device=result.device).pack()

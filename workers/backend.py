@@ -1,0 +1,100 @@
+"""What a worker needs from a device. `Executor` provides it in this process, and `RemoteExecutor` in another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from clspool.kernels.errors import DeviceError, InvalidJobError
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.plan import Plan
+from clspool.kernels.model.target import Target
+from clspool.workers.host_memory import Block
+
+
+class TooLargeError(InvalidJobError):
+    """The batch does not fit in the device's memory."""
+
+
+class WorkerKilledError(DeviceError):
+    """The worker's process was killed from outside, so its jobs are not under suspicion."""
+
+
+class Capacity(NamedTuple):
+    """Bytes on the device: in all, and in one buffer."""
+
+    total: int
+    largest: int
+
+
+class Upload(NamedTuple):
+    """`nbytes` from `start` in a host block, to `offset` in the batch's input."""
+
+    block: Block
+    start: int
+    nbytes: int
+    offset: int
+
+
+class Task(NamedTuple):
+    """One batch for a backend. `staging` is the host block that mirrors the batch's input."""
+
+    compiled: Any
+    constants: Sequence[Constant]
+    staging: Block
+    uploads: Sequence[Upload]
+    output: Block
+
+
+class Interval(NamedTuple):
+    """A command's time on the device, in nanoseconds of the host's monotonic clock."""
+
+    queue: str
+    name: str
+    start: int
+    end: int
+
+
+@dataclass(slots=True)
+class Report:
+    """What a batch cost. `warm_up` says that its time included a compile or an allocation."""
+
+    launches: int = 0
+    uploads: int = 0
+    downloads: int = 0
+    bytes_uploaded: int = 0
+    bytes_downloaded: int = 0
+    warm_up: bool = False
+    intervals: list[Interval] = field(default_factory=list)
+
+    def add(self, other: "Report") -> None:
+        """Take in the counts of another report."""
+        self.launches += other.launches
+        self.uploads += other.uploads
+        self.downloads += other.downloads
+        self.bytes_uploaded += other.bytes_uploaded
+        self.bytes_downloaded += other.bytes_downloaded
+        self.warm_up |= other.warm_up
+
+
+class Backend(Protocol):
+    """Safe from several threads. `DeviceError` from any method means that it must be replaced."""
+
+    target: Target
+    capacity: Capacity
+    pid: int
+
+    def compile(self, plan: Plan) -> Any:
+        """Build the plan's programs. The result goes in a `Task`."""
+
+    def execute(self, task: Task) -> Report:
+        """Upload, launch and download. Returns when the device has finished with the task's memory."""
+
+    def forget_block(self, key: int) -> None: ...
+
+    def forget_constant(self, key: str) -> None: ...
+
+    def interrupt(self) -> None:
+        """Stop running tasks, if that is possible at all. Never blocks."""
+
+    def close(self) -> None:
+        """Free everything. No other call may be under way."""

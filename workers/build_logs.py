@@ -1,0 +1,48 @@
+"""Turns what a compiler printed into the message of a `BuildError`."""
+
+import re
+
+from clspool.kernels.model.plan import Program
+from clspool.kernels.simple.cells import WRITTEN_AS_EXPRESSION
+
+_ERRORS_SHOWN = 10
+_LOG = re.compile(r"Build on <.*?>:\n(.*?)(\(options: |\Z)", re.DOTALL)
+_NOISE = re.compile(
+    r" <Spelling=[^>]*>|<unknown>:0:0: \d+ instructions in function|Device .* failed to build.*"
+)
+_PLACE = r"(?P<file>\S+?):(?P<line>\d+):(?P<column>\d+):"
+# Clang's own form, and PoCL's.
+_ERRORS = [
+    re.compile(rf"^{_PLACE} (?:fatal )?error: (?P<text>.*)", re.MULTILINE),
+    re.compile(rf"^error: {_PLACE} (?P<text>.*)", re.MULTILINE),
+]
+# What drivers call the source that they were given, as opposed to a file that it includes.
+_MAIN_FILE = re.compile(r".*tempfile[^/]*\.cl|<kernel>|<source>|input\.cl|program_source|.*CompileSource|\d+")
+
+
+def explain_failure(program: Program, message: str) -> str:
+    """The compiler's errors in one form for all drivers, or its whole log if that form is not found."""
+    found = _LOG.search(message)
+    log = _NOISE.sub("", found[1] if found else "").strip() or message
+    errors = [error for pattern in _ERRORS for error in pattern.finditer(log)]
+    if not errors:
+        return f"{program.name} did not compile:\n{log}"
+    if WRITTEN_AS_EXPRESSION in program.source:
+        # The name shows the expression. It is expanded many times, on lines that its author never saw.
+        return f"{program.name} did not compile: {errors[0]['text']}"
+    lines = re.split(r"\r\n|\r|\n", program.source)
+    shown = list(dict.fromkeys(_show(error, lines) for error in errors))
+    if len(shown) > _ERRORS_SHOWN:
+        shown[_ERRORS_SHOWN:] = [f"and {len(shown) - _ERRORS_SHOWN} more"]
+    return "\n".join([f"{program.name} did not compile:", *shown])
+
+
+def _show(error: re.Match[str], lines: list[str]) -> str:
+    line, column = int(error["line"]), int(error["column"])
+    if not _MAIN_FILE.fullmatch(error["file"]):
+        return f"{error['file']}:{line}:{column}: {error['text']}"
+    heading = f"line {line}:{column}: {error['text']}"
+    if not 1 <= line <= len(lines):
+        return heading
+    indent = re.sub(r"[^\t]", " ", lines[line - 1][: column - 1])
+    return f"{heading}\n    {lines[line - 1]}\n    {indent}^"

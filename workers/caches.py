@@ -1,0 +1,73 @@
+"""The user's cache folder, and keeping PoCL's part of it from bringing the process down."""
+
+import atexit
+import contextlib
+import functools
+import os
+import shutil
+import struct
+import tempfile
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("clspool")
+
+
+@functools.cache
+def prepare_pocl_cache() -> None:
+    """Call before the first driver call.
+
+    PoCL lists no device if it cannot write to its cache, and crashes on a file there that is cut short.
+    """
+    folder = Path(os.environ.get("POCL_CACHE_DIR") or cache_folder() / "pocl")
+    if _is_writable(folder):
+        _remove_cut_files(folder)
+    else:
+        folder = Path(tempfile.mkdtemp(prefix="clspool-pocl-"))
+        atexit.register(_remove_if_owner, folder, os.getpid())
+    os.environ["POCL_CACHE_DIR"] = str(folder)
+
+
+def _remove_if_owner(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return True
+    except OSError:
+        return False
+
+
+def _remove_cut_files(folder: Path) -> None:
+    """Only the two kinds of file that PoCL loads, at the depths where it puts them."""
+    for pattern, is_whole in (("??/*/program.bc", _is_whole_bitcode), ("??/*/*/*/*.so", _is_whole_library)):
+        for path in folder.glob(pattern):
+            with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
+                if not is_whole(file, os.fstat(file.fileno()).st_size):
+                    path.unlink()
+
+
+def _is_whole_bitcode(file: BinaryIO, size: int) -> bool:
+    """After four bytes of magic, LLVM bitcode is a series of blocks that each state their length."""
+    position = 4
+    while position + 8 <= size:
+        file.seek(position + 4)
+        position += 8 + 4 * int.from_bytes(file.read(4), "little")
+    return 4 < position == size
+
+
+def _is_whole_library(file: BinaryIO, size: int) -> bool:
+    """A 64-bit ELF file ends with its table of sections."""
+    header = file.read(64)
+    if len(header) < 64 or not header.startswith(b"\x7fELF\x02"):
+        return len(header) == 64 and any(header)  # another format, which we cannot judge
+    table, entry_size, entries = struct.unpack_from("=Q10xHH", header, 40)
+    return bool(table + entry_size * entries <= size)

@@ -1,0 +1,168 @@
+"""All of a device's buffers, kept under one limit: those in use, an idle pool, and resident constants."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import pyopencl as cl
+
+from clspool.workers.backend import Capacity, TooLargeError
+from clspool.workers.host_memory import size_class
+
+_MAX_IDLE_BUFFERS = 32
+_MAX_IDLE_BYTES = 2 << 30
+
+# A derived plan's digest, or "", and then the keys of the constants that the content depends on.
+ResidentKey: TypeAlias = tuple[str, ...]
+
+
+@dataclass(eq=False, slots=True)
+class _Resident:
+    buffer: cl.Buffer
+    users: int = 0
+    forgotten: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    """The memory that one batch holds. With `exact`, the limit is too near to round sizes up."""
+
+    exact: bool
+    buffers: list[cl.Buffer] = field(default_factory=list)
+    residents: list[_Resident] = field(default_factory=list)
+    host_bytes: int = 0
+    allocated: bool = False
+
+
+class DeviceMemory:
+    def __init__(self, context: cl.Context, capacity: Capacity, *, in_host_memory: bool) -> None:
+        self._context = context
+        self._capacity = capacity
+        # Without the flag, PoCL allocates at first use and crashes if it cannot.
+        self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if in_host_memory else 0)
+        self._changed = threading.Condition()
+        self._turn = threading.Lock()
+        self._idle: list[cl.Buffer] = []
+        self._residents: OrderedDict[ResidentKey, _Resident] = OrderedDict()
+        self._running: set[Claim] = set()
+        self.used = 0
+        self.peak = 0
+
+    @contextmanager
+    def acquiring(self, claim: Claim) -> Iterator[None]:
+        """One batch acquires at a time, so it only ever waits for batches that need nothing more."""
+        with self._turn:
+            yield
+            with self._changed:
+                self._running.add(claim)
+
+    def take(self, claim: Claim, nbytes: int) -> cl.Buffer:
+        """A buffer of at least `nbytes`, until the claim is released."""
+        wanted = nbytes if claim.exact else max(min(size_class(nbytes), self._capacity.largest), nbytes)
+        most = wanted if claim.exact else 2 * wanted
+        with self._changed:
+            fitting = [buffer for buffer in self._idle if wanted <= buffer.size <= most]
+            if fitting:
+                buffer = min(fitting, key=lambda buffer: buffer.size)
+                self._idle = [other for other in self._idle if other is not buffer]
+            else:
+                buffer, claim.allocated = self._allocate(wanted), True
+            claim.buffers.append(buffer)
+            return buffer
+
+    def count(self, claim: Claim, nbytes: int) -> None:
+        """Count host memory that the device works in directly."""
+        with self._changed:
+            self._reserve(nbytes)
+            claim.host_bytes += nbytes
+
+    def resident(
+        self, claim: Claim, key: ResidentKey, nbytes: int, fill: Callable[[cl.Buffer], None]
+    ) -> cl.Buffer:
+        """The buffer for `key`, filled if it is not on the device. It stays there at least as long as the claim."""
+        with self._changed:
+            if entry := self._residents.get(key):
+                self._residents.move_to_end(key)
+                return self._use(claim, entry)
+            buffer, claim.allocated = self._allocate(max(nbytes, 1)), True
+        try:
+            fill(buffer)
+        except BaseException:
+            with self._changed:
+                self.used -= buffer.size
+            raise
+        with self._changed:
+            self._residents[key] = _Resident(buffer)
+            return self._use(claim, self._residents[key])
+
+    def release(self, claim: Claim) -> None:
+        with self._changed:
+            self._running.discard(claim)
+            self._idle += claim.buffers
+            self.used -= claim.host_bytes
+            for entry in claim.residents:
+                entry.users -= 1
+            if any(entry.forgotten for entry in claim.residents):
+                self._drop_residents(lambda entry: entry.forgotten)
+            while len(self._idle) > _MAX_IDLE_BUFFERS or self._idle_surplus() > 0:
+                self.used -= self._idle.pop(0).size
+            self._changed.notify_all()
+
+    def forget_constant(self, key: str) -> None:
+        """Free the constant and all that was derived from it, as soon as no batch reads them."""
+        with self._changed:
+            for resident_key, entry in self._residents.items():
+                entry.forgotten |= key in resident_key[1:]
+            self._drop_residents(lambda entry: entry.forgotten)
+
+    def trim(self) -> None:
+        """Free all that no batch is using."""
+        with self._changed:
+            while self._evict():
+                pass
+
+    def _use(self, claim: Claim, entry: _Resident) -> cl.Buffer:
+        entry.users += 1
+        claim.residents.append(entry)
+        return entry.buffer
+
+    def _idle_surplus(self) -> int:
+        """The latest buffers stay whatever their size, so that a stream of huge jobs reuses them."""
+        return sum(buffer.size for buffer in self._idle[:-3]) - _MAX_IDLE_BYTES
+
+    def _allocate(self, nbytes: int) -> cl.Buffer:
+        self._reserve(nbytes)
+        try:
+            return cl.Buffer(self._context, self._flags, nbytes)
+        except BaseException:
+            self.used -= nbytes
+            raise
+
+    def _reserve(self, nbytes: int) -> None:
+        while self.used + nbytes > self._capacity.total:
+            # Waiting for a batch is cheaper than evicting a constant that the next one uploads again.
+            if self._idle or not self._running:
+                if not self._evict():
+                    raise TooLargeError(
+                        f"needs {self.used + nbytes:,} bytes or more on a device limited to {self._capacity.total:,}"
+                    )
+            else:
+                self._changed.wait()
+        self.used += nbytes
+        self.peak = max(self.peak, self.used)
+
+    def _evict(self) -> bool:
+        if self._idle:
+            self.used -= self._idle.pop(0).size
+            return True
+        unused = next((entry for entry in self._residents.values() if not entry.users), None)
+        self._drop_residents(lambda entry: entry is unused)
+        return unused is not None
+
+    def _drop_residents(self, should_drop: Callable[[_Resident], bool]) -> None:
+        for key, entry in list(self._residents.items()):
+            if should_drop(entry) and not entry.users:
+                self.used -= self._residents.pop(key).buffer.size

@@ -1,0 +1,1 @@
+"""A backend in a process of its own, which can crash or be killed without harm."""

@@ -1,0 +1,116 @@
+"""The worker process: an `Executor` that takes its tasks from a socket."""
+
+import functools
+import mmap
+import os
+import resource
+import select
+import socket
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn
+
+import numpy as np
+import pyopencl as cl
+
+from clspool.kernels.errors import DeviceError, Error
+from clspool.kernels.model.constant import Constant
+from clspool.workers.backend import Task, Upload
+from clspool.workers.executor import Compiled, Executor
+from clspool.workers.host_memory import Block
+from clspool.workers.process.link import Link, decode
+
+_THREADS = 8
+_PLANS_KEPT = 512
+
+
+class _Server:
+    """Blocks and constants are looked up as a call arrives, so a later message cannot take them from it."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._threads = ThreadPoolExecutor(_THREADS)
+        self._blocks: dict[int, Block] = {}
+        self._constants: dict[str, Constant] = {}
+        self._compiled = functools.lru_cache(_PLANS_KEPT)(self._compile)
+
+    def start(self, call: int, platform: int, index: int, memory_limit: int | None, profile: bool) -> None:
+        def open_device() -> object:
+            device = cl.get_platforms()[platform].get_devices()[index]
+            self._executor = Executor(device, memory_limit=memory_limit, profile=profile)
+            return self._executor.target, self._executor.capacity
+
+        self._answer(call, open_device)
+
+    def compile(self, call: int, plan: bytes) -> None:
+        self._answer(call, lambda: self._compiled(plan).nbytes)
+
+    def execute(
+        self, call: int, plan: bytes, keys: list[str], staging: int, uploads: list[Any], output: int
+    ) -> None:
+        constants = [self._constants[key] for key in keys]
+        transfers = [Upload(self._blocks[key], *place) for key, *place in uploads]
+        task = Task(None, constants, self._blocks[staging], transfers, self._blocks[output])
+        self._answer(call, lambda: self._executor.execute(task._replace(compiled=self._compiled(plan))))
+
+    def add_block(self, key: int, *, memory: mmap.mmap) -> None:
+        self._blocks[key] = Block(memory)
+
+    def add_constant(self, key: str, nbytes: int, *, memory: mmap.mmap) -> None:
+        self._constants[key] = Constant(np.frombuffer(memory, np.uint8, nbytes), key)
+
+    def forget_block(self, key: int) -> None:
+        self._executor.forget_block(self._blocks.pop(key).key)
+
+    def forget_constant(self, key: str) -> None:
+        self._executor.forget_constant(self._constants.pop(key).key)
+
+    def _compile(self, plan: bytes) -> Compiled:
+        return self._executor.compile(decode(plan))
+
+    def _answer(self, call: int, function: Callable[[], object]) -> None:
+        def answer() -> None:
+            try:
+                self._link.send(call, function())
+            except Error as error:
+                self._link.send(call, error)
+            except Exception as error:
+                self._link.send(call, DeviceError(f"{type(error).__name__}: {error}"))
+
+        self._threads.submit(answer)
+
+
+def main() -> NoReturn:
+    descriptor, parent = map(int, sys.argv[1:])
+    os.set_inheritable(descriptor, False)
+    resource.setrlimit(
+        resource.RLIMIT_CORE, (0, 0)
+    )  # a crash is routine here, and a dump would hold every block
+    link = Link(socket.socket(fileno=descriptor))
+    server = _Server(link)
+    incoming = select.poll()
+    incoming.register(descriptor, select.POLLIN)
+    try:
+        # The socket closes when the parent dies, unless a fork of the parent still holds it.
+        while os.getppid() == parent:
+            if incoming.poll(1000):
+                (method, *arguments), fd = link.receive()
+                getattr(server, method)(*arguments, **({} if fd is None else {"memory": _map(fd)}))
+    except EOFError:
+        pass
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+    os._exit(0)  # without waiting for kernels, which may never end
+
+
+def _map(fd: int) -> mmap.mmap:
+    try:
+        return mmap.mmap(fd, 0)
+    finally:
+        os.close(fd)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Messages between the engine and a worker process: msgpack on a Unix socket, with memory passed as descriptors."""
+
+import dataclasses
+import os
+import socket
+import struct
+import threading
+from typing import Any
+
+import msgpack
+
+from clspool.kernels.errors import BuildError, DeviceError, InvalidJobError
+from clspool.kernels.model import plan
+from clspool.kernels.model.target import Target
+from clspool.workers.backend import Capacity, Interval, Report, TooLargeError
+
+_HEADER = struct.Struct("<Q")
+
+# Only these cross, each as an extension type that holds its fields. Nothing is pickled.
+_TUPLES: tuple[Any, ...] = (
+    plan.Plan,
+    plan.Slot,
+    plan.Uploaded,
+    plan.Derived,
+    plan.Launch,
+    plan.Program,
+    plan.TensorArgument,
+    plan.PointerArgument,
+    plan.ScalarArgument,
+    plan.LocalMemory,
+    Capacity,
+    Interval,
+)
+_ERRORS = (TooLargeError, InvalidJobError, BuildError, DeviceError)
+_TYPES: tuple[Any, ...] = (*_TUPLES, *_ERRORS, Report, Target, frozenset)
+
+
+def encode(value: object) -> bytes:
+    return msgpack.packb(value, default=_to_msgpack, strict_types=True)
+
+
+def decode(data: bytes) -> Any:
+    return msgpack.unpackb(data, ext_hook=_from_msgpack, use_list=False)
+
+
+def _to_msgpack(value: Any) -> object:
+    if type(value) is tuple:
+        return list(value)
+    if isinstance(value, Exception):
+        fields = [str(value)]
+    elif isinstance(value, Report | Target):
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, tuple | frozenset):
+        fields = list(value)
+    else:
+        return int(value)  # a NumPy integer or an IntEnum in a plan
+    return msgpack.ExtType(_TYPES.index(type(value)), encode(fields))
+
+
+def _from_msgpack(code: int, data: bytes) -> object:
+    kind, fields = _TYPES[code], decode(data)
+    if kind is Target:
+        return Target(
+            **{field.name: value for field, value in zip(dataclasses.fields(Target), fields, strict=True)}
+        )
+    return frozenset(fields) if kind is frozenset else kind(*fields)
+
+
+class Link:
+    """One end of the socket. Any thread may send, and one receives."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.sending = threading.RLock()
+
+    def send(self, *message: object, fd: int | None = None) -> None:
+        body = encode(message)
+        header = _HEADER.pack(len(body))
+        with self.sending:
+            if fd is None:
+                self.socket.sendall(header + body, socket.MSG_NOSIGNAL)
+            else:
+                socket.send_fds(self.socket, [header], [fd])
+                self.socket.sendall(body, socket.MSG_NOSIGNAL)
+
+    def receive(self) -> tuple[Any, int | None]:
+        """A message and its descriptor, if any. Raises `EOFError` once the other end has gone."""
+        try:
+            header, fds, _, _ = socket.recv_fds(self.socket, _HEADER.size, 1)
+            (size,) = _HEADER.unpack(header + self._read(_HEADER.size - len(header)))
+            message = decode(self._read(size))
+        except OSError:
+            raise EOFError from None
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        return message, fds[0] if fds else None
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (part := self.socket.recv(size - len(data), socket.MSG_WAITALL)):
+                raise EOFError
+            data += part
+        return data

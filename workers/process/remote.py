@@ -1,0 +1,161 @@
+"""The engine's side of a worker process."""
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import IO, Any
+
+import numpy as np
+
+from clspool.kernels.errors import DeviceError
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.plan import Plan
+from clspool.kernels.model.target import Target
+from clspool.workers.backend import Capacity, Report, Task, TooLargeError, WorkerKilledError
+from clspool.workers.host_memory import Block
+from clspool.workers.process.link import Link, encode
+
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def python_command(module: str) -> tuple[list[str], dict[str, str]]:
+    """A command and environment that run `module` with our import path, and never the user's `__main__`."""
+    path = os.pathsep.join(entry or os.curdir for entry in sys.path)
+    return [sys.executable, "-P", "-m", module], {**os.environ, "PYTHONPATH": path}
+
+
+class RemoteExecutor:
+    """The `Backend` in a process of its own. `on_exit` hears of its death, unless we caused it."""
+
+    target: Target
+    capacity: Capacity
+
+    def __init__(self, *, on_exit: Callable[[DeviceError], None], stderr: IO[bytes] | None = None) -> None:
+        ours, theirs = socket.socketpair()
+        command, environment = python_command("clspool.workers.process.child")
+        with theirs:
+            self._process = subprocess.Popen(
+                [*command, str(theirs.fileno()), str(os.getpid())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stderr=stderr,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        self.pid = self._process.pid
+        self._link = Link(ours)
+        self._on_exit = on_exit
+        self._calls: dict[int, Future[Any]] = {}
+        self._call_ids = itertools.count()
+        self._sent: set[int | str] = set()
+        self._interrupted = False
+        self._death: DeviceError | None = None
+        self._reader = threading.Thread(target=self._read, name="clspool-link", daemon=True)
+        self._reader.start()
+
+    def start(self, platform: int, index: int, *, memory_limit: int | None, profile: bool) -> None:
+        """Open the device at this position in pyopencl's lists."""
+        self.target, self.capacity = self._call("start", platform, index, memory_limit, profile).result()
+
+    def compile(self, plan: Plan) -> bytes:
+        encoded = encode(plan)
+        self._call("compile", encoded).result()
+        return encoded
+
+    def execute(self, task: Task) -> Report:
+        keys = [constant.key for constant in task.constants]
+        uploads = [(upload.block.key, *upload[1:]) for upload in task.uploads]
+        with self._link.sending:
+            for block in (task.staging, task.output, *(upload.block for upload in task.uploads)):
+                if block.key not in self._sent:
+                    self._share("add_block", block.key, block)
+            for constant in task.constants:
+                if constant.key not in self._sent:
+                    self._share("add_constant", constant.key, _shared_copy(constant), constant.array.nbytes)
+            call = self._call("execute", task.compiled, keys, task.staging.key, uploads, task.output.key)
+        report: Report = call.result()
+        return report
+
+    def forget_block(self, key: int) -> None:
+        self._forget("forget_block", key)
+
+    def forget_constant(self, key: str) -> None:
+        self._forget("forget_constant", key)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self._process.kill()
+
+    def close(self) -> None:
+        self.interrupt()
+        self._reader.join()
+        self._link.socket.close()
+
+    def _share(self, method: str, key: int | str, block: Block, *arguments: object) -> None:
+        self._send(method, key, *arguments, fd=block.fd)
+        self._sent.add(key)
+
+    def _forget(self, method: str, key: int | str) -> None:
+        with self._link.sending:
+            if key in self._sent:
+                self._sent.remove(key)
+                self._send(method, key)
+
+    def _call(self, method: str, *arguments: object) -> Future[Any]:
+        call: Future[Any] = Future()
+        with self._link.sending:
+            if self._death:
+                raise type(self._death)(*self._death.args)
+            call_id = next(self._call_ids)
+            self._calls[call_id] = call
+            self._send(method, call_id, *arguments)
+        return call
+
+    def _send(self, *message: object, fd: int | None = None) -> None:
+        try:
+            self._link.send(*message, fd=fd)
+        except OSError:
+            # The reader then fails every call, with the cause.
+            self._process.kill()
+
+    def _read(self) -> None:
+        with contextlib.suppress(EOFError):
+            while True:
+                (call_id, answer), _ = self._link.receive()
+                call = self._calls.pop(call_id)
+                call.set_exception(answer) if isinstance(answer, Exception) else call.set_result(answer)
+                del call, answer
+        death = _cause_of_death(self._process.wait())
+        with self._link.sending:
+            self._death = death
+        while self._calls:
+            self._calls.popitem()[1].set_exception(type(death)(*death.args))
+        if not self._interrupted:
+            self._on_exit(death)
+
+
+def _shared_copy(constant: Constant) -> Block:
+    try:
+        block = Block.allocate(max(constant.array.nbytes, 1), shared=True)
+    except OSError as error:
+        raise TooLargeError(f"the host cannot share a constant with the worker process ({error})") from None
+    np.ndarray(constant.shape, constant.dtype, block.array)[...] = constant.array
+    return block
+
+
+def _cause_of_death(status: int) -> DeviceError:
+    if status >= 0:
+        return DeviceError(f"the worker process exited with status {status}")
+    description = f"signal {-status} ({signal.strsignal(-status)})"
+    if -status in _KILLS:
+        return WorkerKilledError(
+            f"the worker process was killed by {description}; the host may be out of memory"
+        )
+    return DeviceError(f"the worker process crashed with {description}; a kernel may have left its buffers")

@@ -1,0 +1,81 @@
+"""A device's command queues, and waiting for their events."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from clspool.kernels.errors import DeviceError
+from clspool.workers.backend import Interval
+
+_SPIN_SECONDS = 40e-6
+_LONGEST_NAP = 2e-3
+
+
+class Queues:
+    """One queue each for uploads, kernels and downloads, since NVIDIA overlaps nothing within one.
+
+    Events alone order the commands, so the same code is right on in-order queues. Hold `lock` from a
+    batch's first command to its last: kernel arguments are shared, and queues must agree on the order.
+    """
+
+    def __init__(
+        self, context: cl.Context, device: cl.Device, *, profile: bool, in_order: bool = False
+    ) -> None:
+        flags = cl.command_queue_properties
+        properties: Any = 0 if in_order else device.queue_properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        properties |= flags.PROFILING_ENABLE if profile else 0
+        self.upload, self.compute, self.download = (
+            cl.CommandQueue(context, device, properties) for _ in range(3)
+        )
+        self.mapping = cl.CommandQueue(context, device)  # so that pinning waits for no transfer
+        self.lock = threading.Lock()
+        self.profile = profile
+        self._polls = not device.type & cl.device_type.CPU
+        self._clock_offset: int | None = None
+
+    def wait(self, events: Sequence[cl.Event]) -> None:
+        """Wait for all of `events`. A failed kernel can be followed by a successful download, so check each."""
+        for event in reversed(events):
+            status: int = event.command_execution_status
+            if status > 0:
+                status = self._poll(event) if self._polls else self._block(event)
+            if status < 0:
+                raise DeviceError(f"a command failed on the device: OpenCL error {status}")
+
+    def settle(self, events: Sequence[cl.Event]) -> None:
+        """After an error: let what was enqueued end, so that its memory can be reused."""
+        for queue in (self.upload, self.compute, self.download):
+            with contextlib.suppress(cl.Error):
+                queue.flush()
+        for event in events:
+            with contextlib.suppress(cl.Error, DeviceError):
+                self.wait([event])
+
+    def finish(self) -> None:
+        with contextlib.suppress(cl.Error):
+            self.mapping.finish()
+
+    def interval(self, queue: str, name: str, event: cl.Event, enqueued_ns: int) -> Interval:
+        """The event's times on the host's clock. `enqueued_ns` is the host's time just before its batch."""
+        if self._clock_offset is None:
+            self._clock_offset = enqueued_ns - event.profile.queued
+        return Interval(
+            queue, name, event.profile.start + self._clock_offset, event.profile.end + self._clock_offset
+        )
+
+    def _block(self, event: cl.Event) -> int:
+        event.wait()
+        return event.command_execution_status
+
+    def _poll(self, event: cl.Event) -> int:
+        # A GPU driver's own wait spins a core. Naps that grow with the wait add a few percent to it.
+        start = time.perf_counter()
+        while (status := event.command_execution_status) > 0:
+            waited = time.perf_counter() - start
+            if waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 16, _LONGEST_NAP))
+        return status

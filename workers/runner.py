@@ -1,0 +1,181 @@
+"""Takes a batch of arrays through a backend: plan, stage, execute, collect."""
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from clspool.kernels.model.caches import PerOperator, RecentlyUsed
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.operator import Operator
+from clspool.kernels.model.plan import Plan
+from clspool.kernels.model.recorder import Recording, record_plan
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.workers.backend import Backend, Report, Task, TooLargeError
+from clspool.workers.host_memory import HostPool
+from clspool.workers.staging import Column, Stager
+from clspool.workers.timeline import Track
+from clspool.workers.variants import Variants
+
+_PLANS_FOR_AN_OPERATOR = 256
+
+
+class Signature(NamedTuple):
+    """A job without its data. `constants` are positions in `inputs`."""
+
+    inputs: tuple[TensorInfo, ...]
+    constants: tuple[int, ...]
+    outputs: tuple[TensorInfo, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Work:
+    """A batch, with a column for each input that is not constant. Set `withdrawn` to skip it if it is not too late."""
+
+    operator: Operator
+    signature: Signature
+    constants: tuple[Constant, ...]
+    columns: Sequence[Column]
+    jobs: int
+    withdrawn: bool = False
+
+
+class WithdrawnError(Exception):
+    pass
+
+
+class _Prepared(NamedTuple):
+    plan: Plan
+    captured: tuple[Constant, ...]
+    compiled: Any
+    staged_inputs: list[TensorInfo]
+
+
+class Runner:
+    """Safe from several threads. `on_unused` gets the key of a constant whose last reference has gone."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        pool: HostPool,
+        variants: Variants,
+        track: Track | None,
+        on_unused: Callable[[str], None],
+    ) -> None:
+        self._backend = backend
+        self._pool = pool
+        self._stager = Stager(pool)
+        self._variants = variants
+        self._track = track
+        self._on_unused = on_unused
+        self._lock = threading.Lock()
+        self._plans: PerOperator[RecentlyUsed[Hashable, _Prepared]] = PerOperator(
+            lambda: RecentlyUsed(_PLANS_FOR_AN_OPERATOR)
+        )
+        self._watched: weakref.WeakKeyDictionary[Constant, weakref.finalize[..., Constant]] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    def run(self, work: Work, report: Report) -> list[Column]:
+        """The output columns. A batch that does not fit runs in halves."""
+        return self._run(work, 0, work.jobs, report)
+
+    def close(self) -> None:
+        self._stager.close()
+        for finalizer in list(self._watched.values()):
+            finalizer.detach()
+
+    def _run(self, work: Work, start: int, stop: int, report: Report, *, retry: bool = True) -> list[Column]:
+        try:
+            prepared = self._prepare(work, stop - start)
+            return self._execute(work, prepared, start, stop, report)
+        except TooLargeError as error:
+            if stop - start == 1 and not retry:
+                inputs = ", ".join(map(str, work.signature.inputs))
+                raise TooLargeError(f"{work.operator.label} on {inputs}: {error}") from None
+        if stop - start == 1:  # the failure emptied the pools, which may be enough
+            return self._run(work, start, stop, report, retry=False)
+        middle = (start + stop) // 2
+        halves = self._run(work, start, middle, report), self._run(work, middle, stop, report)
+        return [[*first, *second] for first, second in zip(*halves, strict=True)]
+
+    def _prepare(self, work: Work, jobs: int) -> _Prepared:
+        key = work.signature, jobs
+        with self._lock:
+            prepared = self._plans[work.operator].get(key)
+        if prepared is None:
+            recording = self._record(work, jobs, self._variants.target)
+            while not self._variants.accept(recording, self._build, self._run_on):
+                recording = self._record(work, jobs, self._variants.target)
+            prepared = self._compile(work, recording)
+            with self._lock:
+                self._plans[work.operator].put(key, prepared)
+        return prepared
+
+    def _record(self, work: Work, jobs: int, target: Target) -> Recording:
+        signature = work.signature
+        recording = record_plan(
+            work.operator, target, signature.inputs, constants=signature.constants, jobs=jobs
+        )
+        plan, capacity = recording.plan, self._backend.capacity
+        if plan.nbytes > capacity.total:
+            raise TooLargeError(f"needs {plan.nbytes:,} bytes on a device limited to {capacity.total:,}")
+        if plan.largest_buffer > capacity.largest:
+            raise TooLargeError(
+                f"needs a buffer of {plan.largest_buffer:,} bytes on a device whose largest is {capacity.largest:,}"
+            )
+        return recording
+
+    def _build(self, recording: Recording) -> None:
+        self._backend.compile(recording.plan)
+
+    def _compile(self, work: Work, recording: Recording) -> _Prepared:
+        signature = work.signature
+        staged = [
+            info for position, info in enumerate(signature.inputs) if position not in signature.constants
+        ]
+        return _Prepared(recording.plan, recording.captured, self._backend.compile(recording.plan), staged)
+
+    def _run_on(self, target: Target, operator: Operator, arrays: Column) -> Column:
+        """One job, outside the statistics, the trace and the memory limit's planning."""
+        inputs = tuple(TensorInfo(array.shape, array.dtype) for array in arrays)
+        work = Work(operator, Signature(inputs, (), operator.validate(*inputs)), (), [[a] for a in arrays], 1)
+        prepared = self._compile(work, record_plan(operator, target, inputs))
+        return [column[0] for column in self._execute(work, prepared, 0, 1, None)]
+
+    def _execute(
+        self, work: Work, prepared: _Prepared, start: int, stop: int, report: Report | None
+    ) -> list[Column]:
+        plan = prepared.plan
+        constants = (*work.constants, *prepared.captured)
+        self._watch(constants)
+        try:
+            staging, output = self._pool.take(plan.input_bytes), self._pool.take(plan.output_bytes)
+        except (OSError, MemoryError) as error:
+            raise TooLargeError(f"the host is out of memory ({error})") from None
+        try:
+            if plan.output_bytes:
+                columns = [column[start:stop] for column in work.columns]
+                uploads = self._stager.stage(plan, prepared.staged_inputs, columns, staging)
+                if work.withdrawn:
+                    raise WithdrawnError
+                done = self._backend.execute(Task(prepared.compiled, constants, staging, uploads, output))
+                if report:
+                    report.add(done)
+                    if self._track:
+                        self._track.write(done.intervals, work.operator.label, stop - start)
+        except BaseException:
+            self._pool.give_back(output)
+            raise
+        finally:
+            self._pool.give_back(staging)
+        return self._stager.collect(plan, work.signature.outputs, stop - start, output)
+
+    def _watch(self, constants: Sequence[Constant]) -> None:
+        for constant in constants:
+            if constant not in self._watched:
+                finalizer = weakref.finalize(constant, self._on_unused, constant.key)
+                finalizer.atexit = False
+                self._watched[constant] = finalizer

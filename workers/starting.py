@@ -1,0 +1,95 @@
+"""Makes a device's worker, and makes it again after a fault."""
+
+from collections.abc import Callable
+
+from clspool.kernels.errors import DeviceError
+from clspool.workers.backend import Backend
+from clspool.workers.device import Device
+from clspool.workers.executor import Executor
+from clspool.workers.process.remote import RemoteExecutor
+from clspool.workers.selftest import check_worker
+from clspool.workers.timeline import Track
+from clspool.workers.variants import Variants
+from clspool.workers.worker import Worker
+
+
+class Starter:
+    """Holds what outlives any one worker of a device. `start` blocks; `cancel` ends it from another thread."""
+
+    def __init__(
+        self,
+        device: Device,
+        *,
+        lanes: int,
+        host_budget: int,
+        memory_limit: int | None = None,
+        isolate: bool = False,
+        track: Track | None = None,
+    ) -> None:
+        if isolate and device.position is None:
+            raise DeviceError(
+                f"{device.id} is a sub-device, which another process cannot open; use isolate=False"
+            )
+        self.device = device
+        self._lanes = lanes
+        self._host_budget = host_budget
+        self._memory_limit = memory_limit
+        self._isolate = isolate
+        self._track = track
+        self._variants = Variants()
+        self._process: RemoteExecutor | None = None
+        self._worker: Worker | None = None
+        self._cancelled = False
+
+    def start(self, on_exit: Callable[[DeviceError], None], *, check: bool = False) -> Worker:
+        """`on_exit` hears of a worker process that dies, also while idle. `check` runs a job on it first."""
+        worker = self._worker = Worker(
+            self._backend(on_exit),
+            lanes=self._lanes,
+            host_budget=self._host_budget,
+            shared=self._isolate,
+            variants=self._variants,
+            track=self._track,
+        )
+        try:
+            self._raise_if_cancelled()
+            if check:
+                check_worker(worker)
+        except BaseException:
+            worker.close()
+            raise
+        return worker
+
+    def cancel(self) -> None:
+        """Close the latest worker, whether it is running or still starting, and start no other."""
+        self._cancelled = True
+        if self._process:
+            self._process.interrupt()
+        if self._worker:
+            self._worker.close()
+
+    def join(self, timeout: float) -> None:
+        """After `cancel`: wait for the process to be gone, and up to `timeout` for the rest."""
+        if self._process:
+            self._process.close()
+        if self._worker:
+            self._worker.join(timeout)
+
+    def _backend(self, on_exit: Callable[[DeviceError], None]) -> Backend:
+        profile = self._track is not None
+        if not self._isolate or self.device.position is None:
+            return Executor(self.device.opencl, memory_limit=self._memory_limit, profile=profile)
+        if self._process:
+            self._process.close()
+        process = self._process = RemoteExecutor(on_exit=on_exit)
+        try:
+            self._raise_if_cancelled()
+            process.start(*self.device.position, memory_limit=self._memory_limit, profile=profile)
+        except BaseException:
+            process.close()
+            raise
+        return process
+
+    def _raise_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise DeviceError("the engine was closed while a worker started")

@@ -1,0 +1,116 @@
+"""A worker takes batches and reports their ends, on threads of its own."""
+
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from clspool.kernels.errors import DeviceError, Error
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.workers import exits
+from clspool.workers.backend import Backend, Report
+from clspool.workers.host_memory import HostPool
+from clspool.workers.runner import Runner, WithdrawnError, Work
+from clspool.workers.staging import SMALLEST_DIRECT_UPLOAD, Column
+from clspool.workers.timeline import Track
+from clspool.workers.variants import Variants
+
+
+class Outcome(NamedTuple):
+    """How a batch ended: with `outputs`, or an `error`, or neither if it was withdrawn in time.
+
+    After a `DeviceError` the worker must be replaced. Any other error concerns the batch alone.
+    """
+
+    report: Report
+    outputs: list[Column] | None = None
+    error: Exception | None = None
+
+
+_Chore: TypeAlias = Callable[[], None]
+
+
+class Worker:
+    """Each of `lanes` threads takes one batch from staging to results, so that many overlap in plain code."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        lanes: int,
+        host_budget: int,
+        shared: bool = False,
+        variants: Variants | None = None,
+        track: Track | None = None,
+    ) -> None:
+        self.backend = backend
+        self._shared = shared
+        self._chores: queue.SimpleQueue[_Chore | None] = queue.SimpleQueue()
+        self._pool = HostPool(host_budget, shared=shared, on_drop=self._later(backend.forget_block))
+        variants = variants or Variants()
+        variants.attach(backend.target)
+        self._runner = Runner(backend, self._pool, variants, track, self._later(backend.forget_constant))
+        self._lanes = lanes
+        self._last_lane = threading.Barrier(lanes, action=self._free)
+        self._closed = threading.Event()
+        exits.watch(self)
+        for _ in range(lanes):
+            threading.Thread(target=self._serve, name="clspool-lane", daemon=True).start()
+
+    def submit(self, work: Work, on_end: Callable[[Outcome], None]) -> None:
+        """`on_end` is called once, on another thread."""
+        self._chores.put(lambda: on_end(self._run(work)))
+
+    def empty(self, info: TensorInfo) -> Array:
+        """An array that this worker uploads without staging. The driver pins it at its first upload."""
+        # Shared blocks take file descriptors, so only they are limited.
+        if info.nbytes < SMALLEST_DIRECT_UPLOAD or (self._shared and not self._pool.can_lease):
+            return np.empty(info.shape, info.dtype)
+        return np.ndarray(info.shape, info.dtype, self._pool.lease(self._pool.take(info.nbytes)))
+
+    def close(self) -> None:
+        """Returns at once. Batches that cannot be stopped keep their memory until they end."""
+        self.backend.interrupt()
+        for _ in range(self._lanes):
+            self._chores.put(None)
+
+    def join(self, timeout: float | None = None) -> bool:
+        """After `close`: whether everything was freed in time."""
+        return self._closed.wait(timeout)
+
+    def _later(self, forget: Callable[..., None]) -> Callable[[object], None]:
+        """Finalizers run anywhere, so they leave the driver calls to a lane."""
+        chores = self._chores
+        return lambda key: chores.put(functools.partial(forget, key))
+
+    def _serve(self) -> None:
+        while chore := self._chores.get():
+            chore()
+            del chore  # an idle lane must not keep its last batch's arrays
+        self._last_lane.wait()
+
+    def _run(self, work: Work) -> Outcome:
+        report = Report()
+        try:
+            return Outcome(report, None if work.withdrawn else self._runner.run(work, report))
+        except WithdrawnError:
+            return Outcome(report)
+        except Error as error:
+            # Its frames would keep the batch's memory for as long as the user keeps the result.
+            error.__context__ = None
+            return Outcome(report, error=error.with_traceback(None))
+        except Exception as error:  # from a user's operator, who needs the traceback
+            return Outcome(report, error=error)
+
+    def _free(self) -> None:
+        self._pool.close()
+        self._runner.close()
+        with contextlib.suppress(DeviceError):
+            self.backend.close()
+        exits.unwatch(self)
+        self._closed.set()
