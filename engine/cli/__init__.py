@@ -5,6 +5,7 @@ import sys
 import typer
 
 from clspool.engine.cli.devices import devices
+from clspool.engine.cli.run import run
 from clspool.kernels.errors import Error
 
 app = typer.Typer(
@@ -16,6 +17,7 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 app.command()(devices)
+app.command()(run)
 
 
 def main() -> None:
