@@ -1,4 +1,4 @@
-// The length and direction of LANES vectors (gx, gy) of type T for each work-item.
+// The length and direction of STEP vectors (gx, gy) of type T for each work-item, LANES at a time.
 
 typedef VECTOR(T, LANES) Cells;
 typedef VECTOR(float, LANES) Floats;
@@ -12,6 +12,7 @@ DEFINE_STORE_PART(store_cells, T, LANES)
 DEFINE_STORE_PART(store_bytes, uchar, LANES)
 
 INLINE Floats absolute(Floats value) { return AS(float, AS(int, value) & INT_MAX); }
+INLINE Floats times_sign(Floats value, Floats of) { return AS(float, AS(int, value) ^ (AS(int, of) & INT_MIN)); }
 
 // The quick forms serve integers, whose results are corrected afterwards or rounded far more coarsely.
 #if defined TARGET_CPU && defined __AVX__ && LANES == 8
@@ -29,16 +30,25 @@ INLINE Floats absolute(Floats value) { return AS(float, AS(int, value) & INT_MAX
 
 #ifdef FLOATING
 
+#define EXPONENT_BITS 0x7f800000
+
 INLINE Cells l1(Cells x, Cells y) { return absolute(x) + absolute(y); }
 
 // Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
 INLINE Cells l2(Cells x, Cells y) {
-    const Floats larger = MAX(absolute(x), absolute(y));
-    const Floats scale = larger > 0x1p60f ? (Floats)0x1p-70f : larger < 0x1p-60f ? (Floats)0x1p90f : (Floats)1;
-    const Floats unscale = larger > 0x1p60f ? (Floats)0x1p70f : larger < 0x1p-60f ? (Floats)0x1p-90f : (Floats)1;
-    x *= scale;
-    y *= scale;
-    return larger == INFINITY ? larger : SQRT(x * x + y * y) * unscale;
+    const Ints larger = MAX(AS(int, x) & EXPONENT_BITS, AS(int, y) & EXPONENT_BITS);
+    const Ints power = MIN(MAX(larger, (Ints)as_int(0x1p-100f)), (Ints)as_int(0x1p100f));
+    const Floats inverse = AS(float, 2 * as_int(1.0f) - power);
+    x *= inverse;
+    y *= inverse;
+    return SQRT(x * x + y * y) * AS(float, power);
+}
+
+// (y - x) / (y + x), by way of a ratio that neither overflow nor infinity can spoil.
+INLINE Floats tangent_from_diagonal(Floats x, Floats y) {
+    const Floats ratio = x == y ? (y == 0 ? (Floats)0 : (Floats)1) : MIN(x, y) / MAX(x, y);
+    const Floats tangent = (1 - ratio) / (1 + ratio);
+    return y > x ? tangent : -tangent;
 }
 
 #else
@@ -57,43 +67,60 @@ INLINE Cells l1(Cells x, Cells y) { return narrow(distance_from_zero(x) + distan
 INLINE Cells l2(Cells x, Cells y) {
     const Wide wide_x = TO(WIDE_T, x), wide_y = TO(WIDE_T, y), sum = wide_x * wide_x + wide_y * wide_y;
     const Floats fx = TO(float, x), fy = TO(float, y), estimate = SQRT(fx * fx + fy * fy);
-    Wide root = TO(WIDE_T, TO(SIGNED_WIDE_T, estimate + 0.5f));
+    Wide root = AS(WIDE_T, TO(SIGNED_WIDE_T, estimate));
 #if LARGEST > 32767
     // A float holds only 24 bits of the root; a Newton step finds the rest.
     const Floats residue = TO(float, AS(long, sum - root * root));
-    root += AS(ulong, TO(long, rint(residue / MAX(2 * estimate, (Floats)1))));
+    root += AS(ulong, TO(long, floor(DIVIDE(residue, MAX(2 * estimate, (Floats)1)))));
 #endif
-    // The nearest root r has r² - r < sum <= r² + r. A true comparison is -1.
-    const VECTOR(SIGNED_WIDE_T, LANES) r = AS(SIGNED_WIDE_T, root), excess = AS(SIGNED_WIDE_T, sum - root * root);
-    return narrow(AS(WIDE_T, r - (excess > r) + ((excess <= -r) & (r > 0))));
+    // The nearest root is this r or the next, which it is if r² + r - sum has its sign bit set.
+    return narrow(root + ((root * (root + 1) - sum) >> (WIDE_T)(8 * sizeof(WIDE_T) - 1)));
+}
+
+// (y - x) / (y + x). The nudge is lost in any other integer, and turns (0, 0) along the x axis.
+INLINE Floats tangent_from_diagonal(Floats x, Floats y) {
+    x += 0x1p-40f;
+    return DIVIDE(y - x, y + x);
 }
 
 #endif
 
-// atan2(|y|, x) in eighths of a turn, from 0 to 4: exact on the axes and diagonals.
+// atan2(|y|, x) in eighths of a turn, from 0 to 4. Measured from the diagonal, a quadrant is one case.
 INLINE Floats octants(Floats x, Floats y) {
-    const Floats ax = absolute(x), ay = absolute(y);
-    const Ints steep = ay > ax;
-    const Floats low = steep ? ax : ay, high = steep ? ay : ax;
-    const Floats t = DIVIDE(low, high);
-    // An odd polynomial for atan(t) / (π/4) on [0, 1], good to 2e-5.
-    const Floats t2 = t * t;
-    Floats angle = t * (1.2730689f + t2 * (-0.4205504f + t2 * (0.2293626f + t2 * (-0.1084202f + t2 * 0.0265391f))));
-    angle = low == high ? (Floats)1 : angle;
-    angle = high == 0 ? (Floats)0 : angle;
-    angle = steep ? 2 - angle : angle;
-    return AS(int, x) < 0 ? 4 - angle : angle;
+    const Floats t = tangent_from_diagonal(absolute(x), absolute(y)), t2 = t * t;
+    // An odd polynomial for atan(t) / (π/4) on [-1, 1], good to 2e-5 and right at the ends.
+    const Floats slope = 1.2730689f + t2 * (-0.4205504f + t2 * (0.2293626f + t2 * (-0.1084202f + t2 * 0.0265391f)));
+    return 2 - times_sign(1 - t * slope, x);
 }
 
-INLINE Ints signed_phase(Floats x, Floats y) {
-    const Floats angle = octants(x, y);
-    return TO(int, (AS(int, y) < 0 ? 8 - angle : angle) * 32 + 0.5f) & 255;
-}
+// Adding 1.5 * 2^23 rounds a float to an integer, and leaves that in its low bits.
+INLINE Ints signed_phase(Floats x, Floats y) { return AS(int, times_sign(octants(x, y), y) * 32 + 0x1.8p23f) & 255; }
 
 INLINE Ints unsigned_phase(Floats x, Floats y) {
     const Floats angle = octants(x, y);
-    const Ints negative = (AS(int, y) < 0) & ((y != 0) | (angle != 0));
-    return TO(int, (negative ? 4 - angle : angle) * 45);
+    const Ints negative = (y < 0) | ((AS(int, y) & AS(int, x)) < 0);
+    // The margin keeps a rounding error from truncating 90 to 89.
+    return TO(int, (negative ? 4 - angle : angle) * 45 + 1e-4f);
+}
+
+typedef struct {
+    global const T *gx, *gy;
+    global T *magnitude;
+    global uchar *phase;
+} Arrays;
+
+INLINE void to_polar(Arrays arrays, int at, int count) {
+    const Cells x = load_cells(arrays.gx + at, count), y = load_cells(arrays.gy + at, count);
+#ifdef MAGNITUDE
+    store_cells(arrays.magnitude + at, MAGNITUDE(x, y), count);
+#endif
+#ifdef PHASE
+    Ints direction = PHASE(TO(float, x), TO(float, y));
+#ifdef FLOATING
+    direction = (x == x) & (y == y) ? direction : (Ints)0;  // NaN has no direction
+#endif
+    store_bytes(arrays.phase + at, TO(uchar, direction), count);
+#endif
 }
 
 kernel void magnitude_phase(WINDOW, TENSOR(const T, gx), TENSOR(const T, gy),
@@ -106,16 +133,15 @@ kernel void magnitude_phase(WINDOW, TENSOR(const T, gx), TENSOR(const T, gy),
                             const long size) {
     const Cell cell = locate(window);
     if (cell.outside) return;
-    const long left = size - cell.x;
-    const Cells x = load_cells(DATA(gx, cell.job) + cell.x, left), y = load_cells(DATA(gy, cell.job) + cell.x, left);
+    Arrays arrays = {DATA(gx, cell.job) + cell.x, DATA(gy, cell.job) + cell.x};
 #ifdef MAGNITUDE
-    store_cells(DATA(magnitude, cell.job) + cell.x, MAGNITUDE(x, y), left);
+    arrays.magnitude = DATA(magnitude, cell.job) + cell.x;
 #endif
 #ifdef PHASE
-    Ints direction = PHASE(TO(float, x), TO(float, y));
-#ifdef FLOATING
-    direction &= (x == x) & (y == y);  // NaN has no direction
+    arrays.phase = DATA(phase, cell.job) + cell.x;
 #endif
-    store_bytes(DATA(phase, cell.job) + cell.x, TO(uchar, direction), left);
-#endif
+    const int count = MIN(size - cell.x, STEP);
+    int done = 0;
+    for (; done + LANES <= count; done += LANES) to_polar(arrays, done, LANES);
+    if (done < count) to_polar(arrays, done, count - done);
 }

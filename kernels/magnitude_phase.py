@@ -13,13 +13,15 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
+from clspool.kernels.simple.grain import grain_for
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _TYPES: dict[str, dict[str, str | int]] = {
-    "int16": {"T": "short", "WIDE_T": "uint", "SIGNED_WIDE_T": "int", "LARGEST": 2**15 - 1, "LANES": 8},
-    "int32": {"T": "int", "WIDE_T": "ulong", "SIGNED_WIDE_T": "long", "LARGEST": 2**31 - 1, "LANES": 4},
-    "float32": {"T": "float", "FLOATING": True, "LANES": 8},
+    "int16": {"T": "short", "WIDE_T": "uint", "SIGNED_WIDE_T": "int", "LARGEST": 2**15 - 1},
+    "int32": {"T": "int", "WIDE_T": "ulong", "SIGNED_WIDE_T": "long", "LARGEST": 2**31 - 1},
+    "float32": {"T": "float", "FLOATING": True},
 }
+_WORKING = {"int16": "int32", "int32": "int64", "float32": "float32"}
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,15 @@ class MagnitudePhase(Operator):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         gx = inputs[0]
-        types = _TYPES[gx.dtype.name]
-        lanes = int(types["LANES"]) if target.is_cpu else 16 // gx.dtype.itemsize
+        # A CPU is bound by arithmetic, which is done in 32 bits or more. A GPU is bound by its accesses.
+        grain = grain_for(target, np.dtype(_WORKING[gx.dtype.name]) if target.is_cpu else gx.dtype)
         modes = {"MAGNITUDE": self.magnitude, "PHASE": self.phase and f"{self.phase}_phase"}
         return Configuration(
             config_id=f"{self.label}/{gx.dtype}/{size_class(gx.size)}",
-            window=Window.over((gx.size,), (lanes,)),
+            window=Window.over((gx.size,), (grain.step,)),
+            local_size=grain.local_size,
             program=load_program(
-                target, _SOURCE, name=self.label, defines={**types, **modes, "LANES": lanes}
+                target, _SOURCE, name=self.label, defines={**_TYPES[gx.dtype.name], **modes, **grain.defines}
             ),
         )
 

@@ -15,7 +15,11 @@ INLINE Image open_image(global const IN_T *planes, long plane, long8 geometry, I
     Image image;
     image.height = geometry.s0;
     image.width = geometry.s1;
+#ifdef CHANNELS_LAST
     image.channels = geometry.s2;
+#else
+    image.channels = 1;
+#endif
     image.crop = geometry.s3;
     image.mode = geometry.s4;
     image.out_height = image.height - 2 * image.crop;

@@ -10,6 +10,11 @@ INLINE VALUE_T decode(IN_T cell) {
 }
 
 #if defined OUT_HALF
+#ifdef IN_DOUBLE
+#define HALF_SOURCE_T double  // going through float would round twice
+#else
+#define HALF_SOURCE_T float
+#endif
 INLINE ushort half_bits(HALF_SOURCE_T value) {
     ushort bits;
     vstore_half_rte(value, 0, (half *)&bits);

@@ -1,32 +1,45 @@
-"""The types that cells.cl needs."""
+"""The types in which kernels handle cells."""
 
 from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
 
 from clspool.kernels.model.dtypes import C_TYPES, DType
 
+Defines: TypeAlias = dict[str, str | int | None]
+
 CELLS_SOURCE = Path(__file__).with_suffix(".cl")
 
+# Marks a program whose line numbers mean nothing to the user, who wrote only an expression in it.
+WRITTEN_AS_EXPRESSION = "// Made from an expression."
 
-def cell_defines(source: DType, result: DType) -> dict[str, str | int | None]:
+
+def cell_defines(source: DType, result: DType) -> Defines:
+    """What cells.cl needs."""
     return {
         "IN_T": _stored_type(source),
-        "VALUE_T": _value_type(source),
+        "VALUE_T": C_TYPES[value_dtype(source)],
         "OUT_T": _stored_type(result),
         "IN_HALF": source.name == "float16",
+        "IN_DOUBLE": source.name == "float64",
         "OUT_HALF": result.name == "float16",
-        # Going from float64 through float32 would round twice.
-        "HALF_SOURCE_T": "double" if source.name == "float64" else "float",
         "OUT_BOOL": result.kind == "b",
         "OUT_FLOATING": result.kind == "f",
     }
 
 
-def _stored_type(dtype: DType) -> str:
-    return "ushort" if dtype.name == "float16" else C_TYPES[dtype]
-
-
-def _value_type(dtype: DType) -> str:
+def value_dtype(dtype: DType) -> DType:
     """C promotes small integers in arithmetic anyway; doing it first lets `max(x, 3)` compile too."""
     if dtype.itemsize >= 4:
-        return C_TYPES[dtype]
-    return "float" if dtype.kind == "f" else "int"
+        return dtype
+    return np.dtype(np.float32 if dtype.kind == "f" else np.int32)
+
+
+def bits_type(dtype: DType) -> str:
+    """The unsigned type that moves a cell unchanged."""
+    return C_TYPES[np.dtype(f"u{dtype.itemsize}")]
+
+
+def _stored_type(dtype: DType) -> str:
+    return bits_type(dtype) if dtype.name == "float16" else C_TYPES[dtype]

@@ -49,11 +49,7 @@ kernel void neighbourhood(WINDOW, TENSOR(const IN_T, source), TENSOR(OUT_T, resu
     const Cell cell = locate(window);
     if (cell.outside) return;
     const Image image = open_image(DATA(source, cell.job), cell.z, geometry, fill);
-#ifdef CHANNELS_LAST
     const long channels = image.channels;
-#else
-    const long channels = 1;
-#endif
     const long y = cell.y + image.crop, x = cell.x + image.crop * channels, reach = RADIUS * channels;
     global OUT_T *to = DATA(result, cell.job) + (cell.z * image.out_height + cell.y) * image.out_width + cell.x;
 

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass
+from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import DTypeLike
 
+from clspool.kernels.custom_source import COMMENT
 from clspool.kernels.model.checks import (
     check_choice,
     check_dtype,
@@ -23,12 +24,12 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import CELLS_SOURCE, cell_defines
+from clspool.kernels.simple.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, Defines, cell_defines
+from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
+from clspool.kernels.simple.grain import grain_for
 from clspool.kernels.simple.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
 
-_ELEMENTWISE = Path(__file__).with_name("elementwise.cl")
 _NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")
-_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _LITERAL_AT = re.compile(r"\bat\s*\(\s*([-+]?\d+)\s*,\s*([-+]?\d+)\s*\)")
 _MAX_BORDER = 1024
 
@@ -66,20 +67,25 @@ class SimpleKernel(Stencil):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (source,), (result,) = inputs, self.validate(*inputs)
-        widest = max(source.dtype.itemsize, result.dtype.itemsize)
-        lanes = min((32 if target.is_cpu else 16) // widest, 16)
-        defines = cell_defines(source.dtype, result.dtype) | {"LANES": lanes, "EXPRESSION": self._code()}
-        if self._radius:
-            defines |= {"RADIUS": self._radius, "CHANNELS_LAST": bool(self.channels_last)}
-            sources, window = [BORDER_SOURCE, _NEIGHBOURHOOD], self._window(source, 1, lanes)
-        else:
-            defines["EXPRESSION"] = _LITERAL_AT.sub("x", self._code())
-            sources, window = [_ELEMENTWISE], Window.over((source.size,), (lanes,))
         name = f"SimpleKernel({self.expression!r})"
+        if not self._radius:
+            code = _LITERAL_AT.sub("x", self._code())
+            return configure_elementwise(
+                target, source, result.dtype, WRITTEN_AS_EXPRESSION, {"EXPRESSION": code}, name=name
+            )
+        lanes = grain_for(target, source.dtype, result.dtype).lanes
+        defines: Defines = {
+            **cell_defines(source.dtype, result.dtype),
+            "LANES": lanes,
+            "EXPRESSION": self._code(),
+            "RADIUS": self._radius,
+            "CHANNELS_LAST": bool(self.channels_last),
+        }
+        sources = WRITTEN_AS_EXPRESSION, CELLS_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
         return Configuration(
-            config_id=f"{self.label}/{sources[-1].stem}/{source.dtype}/{size_class(source.size)}",
-            window=window,
-            program=load_program(target, CELLS_SOURCE, *sources, name=name, defines=defines),
+            config_id=f"{self.label}/{source.dtype}/{size_class(source.size)}",
+            window=self._window(source, 1, lanes),
+            program=load_program(target, *sources, name=name, defines=defines),
             border=Border(*[self._radius] * 4),
         )
 
@@ -87,19 +93,22 @@ class SimpleKernel(Stencil):
         if self._radius:
             self._launch("neighbourhood", window, queue)
         else:
-            size = np.int64(queue.inputs[0].size)
-            queue.launch("elementwise", window, reads=queue.inputs, writes=queue.outputs, scalars=[size])
+            launch_elementwise(window, queue)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return super().cuts(*inputs) if self._radius else elementwise_cuts(inputs[0].ndim, 1, 1)
 
     def _code(self) -> str:
         """The expression on one line, as a macro needs it."""
-        return " ".join(_COMMENT.sub(" ", self.expression).split())
+        return " ".join(COMMENT.sub(" ", self.expression).split())
 
     def _check_expression(self) -> None:
         if not isinstance(self.expression, str) or not self._code():
             raise self.refusal(f'expression is {self.expression!r}; it must be OpenCL C, such as "x + 1"')
+        # The compiler would blame the macros around the expression.
+        depths = list(accumulate((char == "(") - (char == ")") for char in re.sub("'.'", "0", self._code())))
+        if depths[-1] or min(depths) < 0:
+            raise self.refusal(f"the parentheses in {self.expression!r} do not match")
         for match in _LITERAL_AT.finditer(self._code()):
             reach = max(abs(int(offset)) for offset in match.groups())
             if reach > self._radius:

@@ -1,4 +1,4 @@
-// 3x3 stencils. A work-item slides down ROWS rows of LANES cells, so it loads each row once.
+// 3x3 stencils. A work-item covers ROWS rows of STEP cells, in vectors of LANES.
 // IN_T is the input's type, SUM_T holds a weighted sum of nine cells, and OUT_T is the output's.
 
 typedef VECTOR(SUM_T, LANES) Sum;
@@ -44,9 +44,10 @@ INLINE IN_T read_column(Image image, long row, long column) {
     return column < 0 ? image.fill : image.cells[row * image.width + column];
 }
 
+INLINE Sum load_vector(global const IN_T *cells) { return CONVERT(VECTOR(SUM_T, LANES), LOAD(IN_T, LANES, cells)); }
+
 INLINE Sum load_cells(Image image, long row, long x) {
-    if (x >= 0 && x + LANES <= image.width)
-        return CONVERT(VECTOR(SUM_T, LANES), LOAD(IN_T, LANES, image.cells + row * image.width + x));
+    if (x >= 0 && x + LANES <= image.width) return load_vector(image.cells + row * image.width + x);
     LANES_OF(SUM_T, LANES) cells;
 #pragma unroll 1
     for (int i = 0; i < LANES; i++) cells.each[i] = read_column(image, row, fold_near(image, x + i));
@@ -102,6 +103,80 @@ INLINE Sum median(Row a, Row b, Row c) {
                   lower(lower(highest(a), highest(b)), highest(c)));
 }
 
+// Where a row of each output goes.
+typedef struct {
+    global OUT_T *first, *second;
+} Outputs;
+
+INLINE void store_outputs(Outputs to, long at, Row above, Row here, Row below, long columns) {
+    store_cells(to.first + at, NARROW(FIRST(above, here, below)), columns);
+#ifdef SECOND
+    store_cells(to.second + at, NARROW(SECOND(above, here, below)), columns);
+#endif
+}
+
+#ifdef TARGET_CPU
+
+INLINE Row load_inner_row(global const IN_T *cells, long channels) {
+    return (Row){load_vector(cells - channels), load_vector(cells), load_vector(cells + channels)};
+}
+
+// Goes along the rows, as caches like it. Between the edges, each neighbour is a plain unaligned load.
+INLINE void filter_block(Image image, long top, long left, int rows, int columns, Outputs to) {
+    const long width = image.width, channels = image.channels;
+    const long inner_end = MIN(columns, width - channels - left) - LANES;
+    for (int i = 0; i < rows; i++) {
+        const long y = top + i, out = i * image.out_width;
+        const long up = fold_once(y - 1, image.height, image.mode), down = fold_once(y + 1, image.height, image.mode);
+        for (long x = 0; x < columns; x += LANES) {
+            if (up >= 0 && down >= 0 && left + x >= channels) {
+                global const IN_T *cells = image.cells + left;
+                for (; x <= inner_end; x += LANES)
+                    store_outputs(to, out + x, load_inner_row(cells + up * width + x, channels),
+                                  load_inner_row(cells + y * width + x, channels),
+                                  load_inner_row(cells + down * width + x, channels), LANES);
+                if (x == columns) break;
+            }
+            Row near[3];
+#pragma unroll 1
+            for (int j = 0; j < 3; j++) near[j] = load_row(image, y + j - 1, left + x);
+            store_outputs(to, out + x, near[0], near[1], near[2], columns - x);
+        }
+    }
+}
+
+#else
+
+// Slides one vector down the rows, and so loads each row once.
+INLINE void filter_block(Image image, long top, long left, int rows, int columns, Outputs to) {
+#ifndef CHANNELS_LAST
+    // Away from the edges nothing branches, so all the loads are under way before the first is needed.
+    if (INNER && top >= 1 && top + ROWS < image.height && columns == LANES && image.mode != CONSTANT &&
+        image.width % LANES == 0 && IS_ALIGNED(IN_T, LANES, image.cells + left)) {
+        const long before = fold_near(image, left - 1) - left, after = fold_near(image, left + LANES) - left;
+        Row near[ROWS + 2];
+#pragma unroll
+        for (int i = 0; i < ROWS + 2; i++) {
+            global const IN_T *cells = image.cells + (top + i - 1) * image.width + left;
+            const Sum centre = CONVERT(VECTOR(SUM_T, LANES), *(global const VECTOR(IN_T, LANES) *)cells);
+            near[i] = (Row){AFTER((SUM_T)cells[before], centre), centre, BEFORE(centre, (SUM_T)cells[after])};
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) store_outputs(to, i * image.out_width, near[i], near[i + 1], near[i + 2], LANES);
+        return;
+    }
+#endif
+    Row above = {0}, here = {0};
+    for (int i = -2; i < rows; i++) {
+        const Row below = load_row(image, top + i + 1, left);
+        if (i >= 0) store_outputs(to, i * image.out_width, above, here, below, columns);
+        above = here;
+        here = below;
+    }
+}
+
+#endif
+
 kernel void stencil3x3(WINDOW, TENSOR(const IN_T, source), TENSOR(OUT_T, first),
 #ifdef SECOND
                        TENSOR(OUT_T, second),
@@ -110,22 +185,11 @@ kernel void stencil3x3(WINDOW, TENSOR(const IN_T, source), TENSOR(OUT_T, first),
     const Cell cell = locate(window);
     if (cell.outside) return;
     const Image image = open_image(DATA(source, cell.job), cell.z, geometry, fill);
-    const long y = cell.y + image.crop, x = cell.x + image.crop * image.channels;
-    const long columns = image.out_width - cell.x;
-    const int rows = MIN(image.out_height - cell.y, ROWS);
-    long out = (cell.z * image.out_height + cell.y) * image.out_width + cell.x;
-
-    Row above = {0}, here = {0};
-    for (int i = -2; i < rows; i++) {
-        const Row below = load_row(image, y + i + 1, x);
-        if (i >= 0) {
-            store_cells(DATA(first, cell.job) + out, NARROW(FIRST(above, here, below)), columns);
+    const long out = (cell.z * image.out_height + cell.y) * image.out_width + cell.x;
+    Outputs to = {DATA(first, cell.job) + out};
 #ifdef SECOND
-            store_cells(DATA(second, cell.job) + out, NARROW(SECOND(above, here, below)), columns);
+    to.second = DATA(second, cell.job) + out;
 #endif
-            out += image.out_width;
-        }
-        above = here;
-        here = below;
-    }
+    filter_block(image, cell.y + image.crop, cell.x + image.crop * image.channels,
+                 MIN(image.out_height - cell.y, ROWS), MIN(image.out_width - cell.x, STEP), to);
 }

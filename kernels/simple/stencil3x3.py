@@ -14,9 +14,13 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
+from clspool.kernels.simple.cells import Defines
+from clspool.kernels.simple.grain import grain_for
 from clspool.kernels.simple.stencil import BORDER_SOURCE, Stencil
 
 _SOURCE = Path(__file__).with_suffix(".cl")
+_ROWS = 8
+_INNER = 1
 _WIDER = {"uint8": "uint16", "uint16": "uint32", "float32": "float32"}
 _SIGNED = {"uint8": "int16", "uint16": "int32", "float32": "float32"}
 
@@ -46,22 +50,22 @@ class Stencil3x3(Stencil):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (image,) = inputs
         sums, output = self._sum_dtype(image.dtype), self._output_dtype(image.dtype)
-        # A CPU's registers hold 32 bytes of sums; a GPU's widest store is 16 bytes.
-        lanes = 32 // sums.itemsize if target.is_cpu else 16 // sums.itemsize
-        rows = 8
-        defines = {
+        grain = grain_for(target, sums)
+        defines: Defines = {
             "IN_T": C_TYPES[image.dtype],
             "SUM_T": C_TYPES[sums],
             "OUT_T": C_TYPES[output],
             "FLOATING": image.dtype.kind == "f",
             "CHANNELS_LAST": bool(self.channels_last),
-            "LANES": lanes,
-            "ROWS": rows,
+            "ROWS": _ROWS,
+            "INNER": _INNER,
+            **grain.defines,
             **dict(zip(("FIRST", "SECOND"), self._functions, strict=False)),
         }
         return Configuration(
             config_id=f"{self.label}/{image.dtype}/{size_class(image.size)}",
-            window=self._window(image, rows, lanes),
+            window=self._window(image, _ROWS, grain.step),
+            local_size=grain.local_size,
             program=load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines),
             border=Border(1, 1, 1, 1),
         )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from clspool import kernels as k
 from clspool.kernels.errors import InvalidJobError
-from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run
+from tests.kernels.harness import assert_gathers_and_splits, assert_same, halves, random_array, run
 
 DTYPES = ["int16", "int32", "float32"]
 MODES = [("l2", "signed"), ("l1", "unsigned")]
@@ -73,6 +73,18 @@ def test_roots_next_to_a_half_round_correctly(dtype):
     assert_magnitude(run(k.MagnitudePhase(), gx, gy)[0], gx, gy, "l2")
 
 
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize("dtype", ["int16", "int32"])
+def test_many_vectors_of_every_length(dtype, kind):
+    rng = np.random.default_rng(0)
+    gx, gy = random_array(rng, (2, 100_003), dtype)
+    shifts = rng.integers(0, 8 * gx.itemsize, gx.size).astype(dtype)
+    gx, gy = gx >> shifts, gy >> shifts
+    magnitude, phase = run(k.MagnitudePhase(), gx, gy, kind=kind, split=halves)
+    assert_magnitude(magnitude, gx, gy, "l2")
+    assert_phase(phase, gx, gy, "signed")
+
+
 def test_int32_does_not_wrap():
     magnitude, _ = run(k.MagnitudePhase(), np.int32([65536, -(2**31)]), np.int32([0, -(2**31)]))
     assert magnitude.tolist() == [65536, 2**31 - 1]
@@ -110,7 +122,7 @@ def test_agrees_with_opencv_on_photographs(photographs):
 def test_gathers_and_splits():
     rng = np.random.default_rng(0)
     assert_gathers_and_splits(
-        k.MagnitudePhase(), [tuple(random_array(rng, (2, 5, 9), "int16")) for _ in range(3)]
+        k.MagnitudePhase(), [tuple(random_array(rng, (2, 5, 999), "int16")) for _ in range(3)]
     )
 
 

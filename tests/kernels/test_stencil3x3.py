@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from clspool import kernels as k
 from clspool.kernels.errors import InvalidJobError
-from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, run
+from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, halves, random_array, run
 from tests.kernels.neighbourhoods import BORDERS, neighbourhoods
 
 DTYPES = ["uint8", "uint16", "float32"]
@@ -76,6 +76,14 @@ def test_channels_last(stencil, dtype, shape, border):
 def test_the_gpu_form_on_any_device(dtype, shape, border):
     image = random_array(np.random.default_rng(shape), shape, dtype)
     assert_matches_reference(k.Sobel3x3(border=border, constant=9), image, kind="gpu")
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize("shape", [(27, 64), (10, 4096 + 16), (3, 4096 + 19)])
+def test_aligned_rows_and_rows_longer_than_a_step(shape, kind, border):
+    image = random_array(np.random.default_rng(shape), shape, "uint8")
+    assert_matches_reference(k.Sobel3x3(border=border, constant=9), image, kind=kind, split=halves)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])

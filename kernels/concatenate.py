@@ -1,0 +1,143 @@
+"""Joins tensors along an axis."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clspool.kernels.model.checks import check_dtype, check_integer, size_class
+from clspool.kernels.model.dtypes import REAL_DTYPES, Array, DType
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window, round_up
+from clspool.kernels.quantization import Quantization, check_quantization
+from clspool.kernels.simple.cells import Defines, bits_type
+from clspool.kernels.simple.grain import grain_for
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_PARTS_PER_LAUNCH = 4
+
+
+@dataclass(frozen=True)
+class Concatenate(Operator):
+    """As `numpy.concatenate`, for inputs of one dtype.
+
+    With a `quantization` for each input and an `output_quantization`, uint8 and int8 are requantised.
+    """
+
+    axis: int = -1
+    _: KW_ONLY
+    quantization: Sequence[Quantization] | None = None
+    output_quantization: Quantization | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.quantization, list):
+            object.__setattr__(self, "quantization", tuple(self.quantization))
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        if not inputs:
+            raise self.refusal("takes at least 1 input but got 0")
+        first = inputs[0]
+        check_dtype(self, "input 0", first.dtype, REAL_DTYPES)
+        if not first.ndim:
+            raise self.refusal("input 0 has no axes; reshape it to (1,)")
+        check_integer(self, "axis", self.axis, -first.ndim, first.ndim - 1)
+        axis = self.axis % first.ndim
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for position, info in enumerate(inputs):
+            same_sizes = info.ndim == first.ndim and (info.shape[:axis], info.shape[axis + 1 :]) == (
+                before,
+                after,
+            )
+            if info.dtype != first.dtype or not same_sizes:
+                raise self.refusal(
+                    f"input 0 is {first} and input {position} is {info}; "
+                    f"they may differ only in the size of axis {self.axis}"
+                )
+        if self.quantization is not None or self.output_quantization is not None:
+            self._check_quantization(len(inputs), first.dtype)
+        return (TensorInfo((*before, sum(info.shape[axis] for info in inputs), *after), first.dtype),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        (result,) = self.validate(*inputs)
+        grain = grain_for(target, result.dtype)
+        defines: Defines = {"T": bits_type(result.dtype), "REQUANTISED": self._requantises, **grain.defines}
+        largest = max(
+            (sum(inputs[position].size for position in group) for group in _groups(inputs)), default=0
+        )
+        return Configuration(
+            config_id=f"{self.label}/{result.dtype}/{size_class(result.size)}",
+            window=Window.over((largest,), (grain.step,)),
+            local_size=grain.local_size,
+            program=load_program(target, _SOURCE, name=self.label, defines=defines),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        (result,) = queue.outputs
+        rows = math.prod(result.shape[: self.axis])
+        start, end, step = window[0]
+        first = 0
+        for group in _groups([tensor.info for tensor in queue.inputs]):
+            # A launch always takes four parts, so the last stands in again, with no width.
+            padded = (group + group[-1:] * _PARTS_PER_LAUNCH)[:_PARTS_PER_LAUNCH]
+            widths = [queue.inputs[position].size // rows for position in group]
+            ends = list(accumulate(widths + [0] * (_PARTS_PER_LAUNCH - len(group))))
+            reads = [queue.inputs[position] for position in padded]
+            if self._requantises:
+                reads.append(queue.constant(self._tables(padded, result.dtype)))
+            stop = max(start, min(end, round_up(rows * ends[-1], step)))
+            scalars = [np.array(ends, np.int64), *np.array([rows, first, result.size // rows], np.int64)]
+            queue.launch(
+                "concatenate", Window((start, stop, step)), reads=reads, writes=[result], scalars=scalars
+            )
+            first += ends[-1]
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        ndim = inputs[0].ndim
+        return tuple(Cut((axis,) * len(inputs), (axis,)) for axis in range(ndim) if axis != self.axis % ndim)
+
+    @property
+    def _requantises(self) -> bool:
+        return self.quantization is not None
+
+    def _check_quantization(self, inputs: int, dtype: DType) -> None:
+        check_dtype(self, "a quantised input", dtype, ("uint8", "int8"))
+        if not isinstance(self.quantization, tuple) or len(self.quantization) != inputs:
+            raise self.refusal(
+                f"quantization is {self.quantization!r}; "
+                f"it must hold a Quantization for each of the {inputs} inputs"
+            )
+        named = {f"quantization[{position}]": each for position, each in enumerate(self.quantization)}
+        for name, each in {**named, "output_quantization": self.output_quantization}.items():
+            check_quantization(self, name, each, dtype)
+            if not 0 < _as_float32(each) < math.inf:
+                raise self.refusal(f"{name} is {each!r}, whose scale float32 cannot hold")
+
+    def _tables(self, positions: Sequence[int], dtype: DType) -> Array:
+        """What each byte of each part becomes. Made here because a device may divide inexactly."""
+        assert self.quantization and self.output_quantization
+        sources, output = [self.quantization[position] for position in positions], self.output_quantization
+        cells = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+        with np.errstate(over="ignore", under="ignore"):
+            real = np.stack([(cells - each.zero_point) * _as_float32(each) for each in sources])
+            rounded = np.rint(real / _as_float32(output) + output.zero_point)
+        tables: Array = rounded.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        return tables
+
+
+def _groups(inputs: Sequence[TensorInfo]) -> list[list[int]]:
+    """The positions of each launch's parts. Empty ones are skipped."""
+    filled = [position for position, info in enumerate(inputs) if info.size]
+    return [filled[at : at + _PARTS_PER_LAUNCH] for at in range(0, len(filled), _PARTS_PER_LAUNCH)]
+
+
+def _as_float32(quantization: Any) -> np.float32:
+    with np.errstate(over="ignore", under="ignore"):
+        return np.float32(quantization.scale)

@@ -1,0 +1,170 @@
+"""The built-in operators that compute each cell from the same cell of the input."""
+
+import math
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from clspool.kernels.model.checks import (
+    check_choice,
+    check_dtype,
+    check_fits,
+    check_inputs,
+    elementwise_cuts,
+    normalise_dtype,
+)
+from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES, DType
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.simple.cells import Defines, value_dtype
+from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+_FLOATS = ("float16", "float32", "float64")
+_THRESHOLD_DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
+_THRESHOLD_MODES = ("binary", "binary_inv", "trunc", "tozero", "tozero_inv")
+_ACTIVATIONS = ("relu", "bounded_relu", "logistic", "tanh")
+
+
+class _Formula(NamedTuple):
+    """An expression of pointwise.cl. Its parameters are arguments, so new values compile nothing."""
+
+    expression: str
+    parameters: tuple[np.generic, ...] = ()
+    rounded: DType | None = None  # the float type of its `nearest`
+
+
+class Pointwise(Operator):
+    @abstractmethod
+    def _formula(self, dtype: DType) -> _Formula: ...
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        (source,), (result,) = inputs, self.validate(*inputs)
+        expression, parameters, rounded = self._formula(source.dtype)
+        parameter_type = C_TYPES[parameters[0].dtype] if parameters else None
+        if parameter_type == "double" and "fp64" not in target.features:
+            raise self.refusal(f"{source.dtype} to {result.dtype} needs float64, which this device lacks")
+        defines: Defines = {
+            "EXPRESSION": expression,
+            "PARAMETER_T": parameter_type,
+            "ROUNDED_T": None if rounded is None else C_TYPES[rounded],
+        }
+        return configure_elementwise(target, source, result.dtype, _SOURCE, defines, name=self.label)
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        launch_elementwise(window, queue, *self._formula(queue.inputs[0].dtype).parameters)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return elementwise_cuts(inputs[0].ndim, 1, 1)
+
+    def _check_number(self, name: str, value: float, dtype: DTypeLike) -> None:
+        check_fits(self, name, value, np.dtype(dtype))
+        if math.isnan(value):
+            raise self.refusal(f"{name} is nan; it must be a number")
+
+
+@dataclass(frozen=True)
+class Threshold(Pointwise):
+    """As `cv2.threshold`. By `mode`, a cell above `threshold` and one that is not become:
+
+    "binary": `value`, 0. "binary_inv": 0, `value`. "trunc": `threshold`, itself. "tozero": itself, 0.
+    "tozero_inv": 0, itself. `value` is by default the largest integer of the dtype, or 1.0.
+    """
+
+    threshold: float
+    value: float | None = None
+    mode: Literal["binary", "binary_inv", "trunc", "tozero", "tozero_inv"] = "binary"
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "x")
+        dtype = inputs[0].dtype
+        check_dtype(self, "the input", dtype, _THRESHOLD_DTYPES)
+        check_choice(self, "mode", self.mode, _THRESHOLD_MODES)
+        self._check_number("threshold", self.threshold, dtype if dtype.kind == "f" else np.float64)
+        if self.value is not None:
+            check_fits(self, "value", self.value, dtype)
+        return inputs
+
+    def _formula(self, dtype: DType) -> _Formula:
+        expression = f"THRESHOLD_{self.mode.upper()}"
+        if dtype.kind == "f":
+            value = 1 if self.value is None else self.value
+            return _Formula(expression, (dtype.type(self.threshold), dtype.type(value)))
+        # A wider type holds a threshold that lies below every cell.
+        limits, wider = np.iinfo(dtype), np.int32 if dtype.itemsize < 4 else np.int64
+        threshold = math.floor(min(max(float(self.threshold), limits.min - 1), limits.max))
+        return _Formula(
+            expression, (wider(threshold), wider(limits.max if self.value is None else self.value))
+        )
+
+
+@dataclass(frozen=True)
+class Convert(Pointwise):
+    """`x * scale + offset` as `dtype`. Integers round half to even and saturate, and NaN gives 0."""
+
+    dtype: DTypeLike
+    _: KW_ONLY
+    scale: float = 1
+    offset: float = 0
+
+    def __post_init__(self) -> None:
+        normalise_dtype(self, "dtype")
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "x")
+        (source,) = inputs
+        check_dtype(self, "the input", source.dtype, REAL_DTYPES)
+        check_dtype(self, "dtype", self.dtype, REAL_DTYPES)
+        self._check_number("scale", self.scale, self._working_dtype(source.dtype))
+        self._check_number("offset", self.offset, self._working_dtype(source.dtype))
+        return (TensorInfo(source.shape, self.dtype),)
+
+    def _formula(self, dtype: DType) -> _Formula:
+        if self.scale == 1 and self.offset == 0:
+            formula, working = _Formula("x"), value_dtype(dtype)
+        else:
+            working = self._working_dtype(dtype)
+            formula = _Formula("SCALED", (working.type(self.scale), working.type(self.offset)))
+        result = np.dtype(self.dtype)
+        if working.kind != "f" or result.kind not in "iu":
+            return formula
+        nearest = "nearest_small" if result.itemsize <= 2 else "nearest"
+        return _Formula(f"{nearest}({formula.expression})", formula.parameters, working)
+
+    def _working_dtype(self, dtype: DType) -> DType:
+        """float32 where it holds every value of both dtypes, else float64."""
+        return np.result_type(dtype, np.dtype(self.dtype), np.float32)
+
+
+@dataclass(frozen=True)
+class Activation(Pointwise):
+    """max(x, 0) for "relu", also at most `limit` for "bounded_relu", 1 / (1 + e^-x), or tanh(x)."""
+
+    function: Literal["relu", "bounded_relu", "logistic", "tanh"] = "relu"
+    limit: float = 6
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "x")
+        dtype = inputs[0].dtype
+        check_choice(self, "function", self.function, _ACTIVATIONS)
+        numbers = [name for name in REAL_DTYPES if name != "bool"]
+        allowed = numbers if self.function in ("relu", "bounded_relu") else _FLOATS
+        check_dtype(self, f"the input of {self.function}", dtype, allowed)
+        if self.function == "bounded_relu":
+            self._check_number("limit", self.limit, dtype)
+            if self.limit < 0:
+                raise self.refusal(f"limit is {self.limit!r}; it must be at least 0")
+        return inputs
+
+    def _formula(self, dtype: DType) -> _Formula:
+        expression = f"ACTIVATION_{self.function.upper()}"
+        if self.function != "bounded_relu":
+            return _Formula(expression)
+        return _Formula(expression, (value_dtype(dtype).type(self.limit),) * 2)

@@ -1,0 +1,72 @@
+"""Any function of an 8- or 16-bit cell, given as a table."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.dtypes import REAL_DTYPES, native
+from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import load_program
+from clspool.kernels.model.recorder import Recorder
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import Window
+from clspool.kernels.simple.cells import bits_type
+from clspool.kernels.simple.grain import grain_for
+
+_SOURCE = Path(__file__).with_suffix(".cl")
+
+
+@dataclass(frozen=True, init=False)
+class TableLookup(Operator):
+    """`table[x]`, in the table's dtype. A negative cell counts from the end, as in NumPy."""
+
+    _info: TensorInfo | None
+    _entries: bytes = field(repr=False)
+
+    def __init__(self, table: ArrayLike | Constant) -> None:
+        info, entries = None, b""
+        with contextlib.suppress(TypeError, ValueError):
+            array = np.asarray(table.array if isinstance(table, Constant) else table)
+            info, entries = TensorInfo(array.shape, array.dtype), array.astype(native(array.dtype)).tobytes()
+        object.__setattr__(self, "_info", info)
+        object.__setattr__(self, "_entries", entries)
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        check_inputs(self, inputs, "x")
+        (source,) = inputs
+        check_dtype(self, "the input", source.dtype, ("uint8", "int8", "uint16", "int16"))
+        size = 256**source.dtype.itemsize
+        if self._info is None or self._info.shape != (size,):
+            raise self.refusal(
+                f"table is {self._info or 'no array'}; it must have shape ({size},), "
+                f"with an entry for every {source.dtype}"
+            )
+        check_dtype(self, "table", self._info.dtype, REAL_DTYPES)
+        return (TensorInfo(source.shape, self._info.dtype),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        (source,), (result,) = inputs, self.validate(*inputs)
+        grain = grain_for(target, source.dtype, result.dtype)
+        types = {"IN_T": bits_type(source.dtype), "OUT_T": bits_type(result.dtype)}
+        return Configuration(
+            config_id=f"{self.label}/{source.dtype}/{result.dtype}/{size_class(source.size)}",
+            window=Window.over((source.size,), (grain.step,)),
+            local_size=grain.local_size,
+            program=load_program(target, _SOURCE, name=self.label, defines={**types, **grain.defines}),
+        )
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        (source,), (result,) = queue.inputs, queue.outputs
+        table = queue.constant(np.frombuffer(self._entries, result.dtype))
+        queue.launch(
+            "table_lookup", window, reads=[source, table], writes=[result], scalars=[np.int64(source.size)]
+        )
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return elementwise_cuts(inputs[0].ndim, 1, 1)
