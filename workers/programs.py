@@ -1,17 +1,18 @@
 """Builds programs, and keeps their kernels."""
 
-import re
 import threading
 import warnings
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
 
 from clspool.kernels.errors import BuildError
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
-from clspool.workers.signatures import check_signature
+from clspool.workers.build_logs import explain_failure
+from clspool.workers.signatures import Converter, Signature
 
 _PROGRAMS_KEPT = 512
 _LAYOUT = np.dtype("V64")
@@ -25,7 +26,20 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     built: cl.Program | None = None
     failure: str | None = None
+    signatures: dict[str, Signature] = field(default_factory=dict)
     kernels: dict[object, cl.Kernel] = field(default_factory=dict)
+
+
+class _ConvertingKernel(cl.Kernel):
+    """A kernel that gives scalars their declared types as they are set."""
+
+    converters: dict[int, Converter]
+
+    def set_args(self, *values: Any) -> None:
+        converted = list(values)
+        for position, convert in self.converters.items():
+            converted[position] = convert(values[position])
+        super().set_args(*converted)
 
 
 class ProgramCache:
@@ -40,10 +54,11 @@ class ProgramCache:
     def kernel(self, launch: Launch) -> cl.Kernel:
         """The launch's kernel, checked against its arguments. Callers take turns to set those."""
         entry = self._entry(launch.program)
-        key = (launch.kernel, launch.local_size, *map(_signature, launch.arguments))
+        key = (launch.kernel, *map(_kind, launch.arguments))
         with entry.lock:
             if key not in entry.kernels:
-                entry.kernels[key] = self._create(self._built(entry, launch.program), launch)
+                entry.kernels[key] = self._create(entry, launch)
+            entry.signatures[launch.kernel].check_values(launch)
             return entry.kernels[key]
 
     def _entry(self, program: Program) -> _Entry:
@@ -63,30 +78,40 @@ class ProgramCache:
             except cl.Error as error:
                 if error.code not in _BUILD_FAILURES:
                     raise
-                entry.failure = f"{program.name} did not compile:\n{_compiler_log(str(error))}"
+                entry.failure = explain_failure(program, str(error))
         if entry.built is None:
             raise BuildError(entry.failure)
         return entry.built
 
     def _build(self, program: Program) -> cl.Program:
         options = [*program.options, "-cl-kernel-arg-info"]
-        built = cl.Program(self._context, program.source).build(options)
-        if not program.patches:
-            return built
-        binary = bytes(built.get_info(cl.program_info.BINARIES)[0])  # type: ignore[index]
-        for old, new in program.patches:
-            binary = binary.replace(old.encode(), new.encode())
-        return cl.Program(self._context, self._context.devices, [binary]).build(list(program.options))
+        built = cl.Program(self._context, program.source)
+        built.build(options)
+        if program.patches:
+            binary = bytes(cast(list[bytes], built.get_info(cl.program_info.BINARIES))[0])
+            for old, new in program.patches:
+                binary = binary.replace(old.encode(), new.encode())
+            built = cl.Program(self._context, self._context.devices, [binary])
+            built.build(list(program.options))
+        return built
 
-    def _create(self, built: cl.Program, launch: Launch) -> cl.Kernel:
+    def _create(self, entry: _Entry, launch: Launch) -> cl.Kernel:
+        built = self._built(entry, launch.program)
         names = str(built.get_info(cl.program_info.KERNEL_NAMES)).split(";")
         if launch.kernel not in names:
             found = ", ".join(filter(None, names)) or "none"
             raise BuildError(f"{launch.program.name} has no kernel named {launch.kernel!r}; it has {found}")
         kernel = cl.Kernel(built, launch.kernel)
-        check_signature(kernel, launch)
+        if launch.kernel not in entry.signatures:
+            entry.signatures[launch.kernel] = Signature(kernel, launch)
+        signature = entry.signatures[launch.kernel]
+        signature.check_types(launch)
+        dtypes = [dtype for argument in launch.arguments for dtype in _dtypes(argument)]
+        if converters := signature.converters(launch):
+            kernel = _ConvertingKernel(built, launch.kernel)
+            kernel.converters = converters
         # Untyped, each scalar costs pyopencl 12 µs to recognise.
-        kernel.set_scalar_arg_dtypes([dtype for argument in launch.arguments for dtype in _dtypes(argument)])
+        kernel.set_scalar_arg_dtypes(dtypes)
         return kernel
 
 
@@ -97,20 +122,14 @@ _BUILD_FAILURES = (
 )
 
 
-def _signature(argument: Argument) -> object:
-    size = len(argument.data) if isinstance(argument, ScalarArgument) else None
-    return type(argument), getattr(argument, "dtype", None), size
+def _kind(argument: Argument) -> object:
+    """All that `Signature.check_types` looks at."""
+    if isinstance(argument, ScalarArgument):
+        return argument.dtype, len(argument.data)
+    return type(argument), getattr(argument, "dtype", None), getattr(argument, "written", None)
 
 
 def _dtypes(argument: Argument) -> list[np.dtype[np.void] | None]:
     if isinstance(argument, TensorArgument):
         return [None, _LAYOUT]
     return [np.dtype((np.void, len(argument.data))) if isinstance(argument, ScalarArgument) else None]
-
-
-def _compiler_log(message: str) -> str:
-    """The compiler's words, without pyopencl's wrapping and the names of temporary files."""
-    log = re.search(r"Build on <.*?>:\n(.*?)(\(options: |\Z)", message, re.DOTALL)
-    text = log[1].strip() if log and log[1].strip() else message
-    text = re.sub(r" <Spelling=[^>]*>", "", text)
-    return re.sub(r"(\S*tempfile\S*\.cl|<kernel>|input\.cl):(\d+):(\d+)", r"line \2:\3", text)

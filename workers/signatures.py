@@ -1,14 +1,264 @@
 """Checks a launch against the kernel that the compiler made, since a mismatch gives silent garbage."""
 
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
 import pyopencl as cl
 
+from clspool.kernels.custom_values import untyped_numbers
 from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.plan import Launch, TensorArgument
+from clspool.kernels.model.dtypes import C_TYPES, DType
+from clspool.kernels.model.plan import (
+    Argument,
+    Launch,
+    LocalMemory,
+    PointerArgument,
+    ScalarArgument,
+    TensorArgument,
+)
+from clspool.workers.parameters import CType, Parameter, read_parameters, resolve_typedefs
+
+Converter: TypeAlias = Callable[[bytes], bytes]
+
+_LAYOUT = ScalarArgument("int64", bytes(64))
+_NVIDIA_REPORTED_GROUP = 256
 
 
-def check_signature(kernel: cl.Kernel, launch: Launch) -> None:
-    given = sum(2 if isinstance(argument, TensorArgument) else 1 for argument in launch.arguments)
-    if kernel.num_args != given:
-        raise InvalidJobError(
-            f"{launch.program.name}: the kernel {launch.kernel} takes {kernel.num_args} arguments but got {given}"
-        )
+class Signature:
+    """What a kernel takes. Make it before any argument is set, which changes what the driver reports.
+
+    A kernel with bare pointers is a user's, and is checked in full. One with `TENSOR`s may treat a cell
+    as its bits, and may go beyond the limits that its driver reports, so only its sizes must agree.
+    """
+
+    def __init__(self, kernel: cl.Kernel, launch: Launch) -> None:
+        self._name = f"{launch.program.name}: the kernel {launch.kernel}"
+        self._count = kernel.num_args
+        self._is_plain = not any(isinstance(argument, TensorArgument) for argument in launch.arguments)
+        self._parameters = read_parameters(kernel)
+        if self._parameters and self._is_plain:
+            self._parameters = resolve_typedefs(self._parameters, kernel.context, launch.program)
+
+        device, info = kernel.context.devices[0], cl.kernel_work_group_info
+        self._required_group = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))
+        self._largest_group = kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)
+        self._largest_sides = tuple(device.max_work_item_sizes)
+        self._own_local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)
+        self._local_memory = device.local_mem_size
+        self._constant_memory = device.max_constant_buffer_size
+        if "NVIDIA" in device.platform.name:
+            # This driver reports 256 for every kernel, and refuses too much static memory when it builds.
+            if self._largest_group == _NVIDIA_REPORTED_GROUP:
+                self._largest_group = device.max_work_group_size
+            self._local_memory = max(self._local_memory, self._own_local_memory)
+
+    def check_types(self, launch: Launch) -> None:
+        """The checks that depend only on the kinds and dtypes of the arguments."""
+        arguments = _flattened(launch)
+        if len(arguments) != self._count:
+            declared = f" ({', '.join(map(str, self._parameters))})" if self._parameters else ""
+            raise InvalidJobError(
+                f"{self._name} takes {self._count} arguments{declared} but got {len(arguments)}: "
+                f"{_census(launch)}, in that order"
+            )
+        for parameter, argument in zip(self._parameters or (), arguments, strict=False):
+            if reason := _wrong_space(parameter, argument) or self._wrong_type(parameter, argument):
+                raise self._refusal(parameter, reason)
+
+    def check_values(self, launch: Launch) -> None:
+        """The checks that depend on sizes and values. The launch has passed `check_types`."""
+        if not self._is_plain:
+            return
+        self._check_local_size(launch)
+        local = self._own_local_memory + sum(a.nbytes for a in launch.arguments if isinstance(a, LocalMemory))
+        if local > self._local_memory:
+            raise InvalidJobError(
+                f"{self._name} needs {local} bytes of local memory, but this device has {self._local_memory}"
+            )
+        for parameter, argument in zip(self._parameters or (), launch.arguments, strict=False):
+            if isinstance(argument, PointerArgument):
+                self._check_extent(parameter, argument, launch)
+            elif isinstance(argument, ScalarArgument) and untyped_numbers(argument) is not None:
+                self._convert(parameter, argument)
+
+    def converters(self, launch: Launch) -> dict[int, Converter]:
+        """By position, what turns the data of a scalar into the bytes of its parameter, where they differ."""
+        converters = {}
+        for position, argument in enumerate(_flattened(launch)):
+            if not isinstance(argument, ScalarArgument):
+                continue
+            if self._parameters is None:
+                if untyped_numbers(argument) is not None:
+                    raise InvalidJobError(
+                        f"{self._name} got a Python number, but this driver does not tell its type; "
+                        "pass a NumPy scalar, such as np.int32(1)"
+                    )
+            elif untyped_numbers(argument) is not None or self._parameters[position].type.lanes == 3:
+                converters[position] = self._converter(self._parameters[position], argument)
+        return converters
+
+    def _converter(self, parameter: Parameter, like: ScalarArgument) -> Converter:
+        return lambda data: self._convert(parameter, like._replace(data=data))
+
+    def _convert(self, parameter: Parameter, argument: ScalarArgument) -> bytes:
+        base, lanes, nbytes = parameter.type
+        data = argument.data
+        if (numbers := untyped_numbers(argument)) is not None:
+            given = repr(numbers[0] if len(numbers) == 1 else tuple(numbers))
+            if base is None:
+                raise self._refusal(parameter, f"got {given}; pass a NumPy scalar that is laid out like it")
+            if len(numbers) != lanes:
+                raise self._refusal(parameter, f"got {given}; it needs {_counted(lanes, 'number')}")
+            if not all(_fits(number, base) for number in numbers):
+                raise self._refusal(parameter, f"got {given}, which {base} cannot hold")
+            data = np.array(numbers, base).tobytes()
+        return data.ljust(nbytes or 0, b"\0")  # a vector of three takes the room of four
+
+    def _wrong_type(self, parameter: Parameter, argument: Argument) -> str | None:
+        base = parameter.type.base
+        if isinstance(argument, ScalarArgument):
+            return _wrong_scalar(parameter.type, argument, exactly=self._is_plain)
+        if isinstance(argument, LocalMemory) or base is None:
+            return None
+        dtype = np.dtype(argument.dtype)
+        if isinstance(argument, TensorArgument):
+            agrees = parameter.type.nbytes == argument.itemsize
+        else:
+            agrees = base in _views(dtype)
+        if agrees:
+            return None
+        return f"got an array of {dtype}; make that {base}, or declare the pointer as {C_TYPES[dtype]} *"
+
+    def _check_local_size(self, launch: Launch) -> None:
+        group = launch.local_size
+        if any(self._required_group) and (*(group or (0,)), 1, 1)[:3] != self._required_group:
+            needed = self._required_group[: len(launch.global_size)]
+            raise InvalidJobError(f"{self._name} has a reqd_work_group_size; pass local_size={needed}")
+        if group is None:
+            return
+        sizes = launch.global_size
+        if len(group) != len(sizes) or any(size % side for size, side in zip(sizes, group, strict=True)):
+            raise InvalidJobError(
+                f"{self._name} got the local size {group}, which does not divide the global size {sizes}"
+            )
+        too_long = any(side > largest for side, largest in zip(group, self._largest_sides, strict=False))
+        if too_long or math.prod(group) > self._largest_group:
+            raise InvalidJobError(
+                f"{self._name} got the local size {group}; on this device it takes at most "
+                f"{self._largest_group} work-items in a group, with sides up to {self._largest_sides}"
+            )
+
+    def _check_extent(self, parameter: Parameter, argument: PointerArgument, launch: Launch) -> None:
+        if parameter.space == "constant" and argument.nbytes > self._constant_memory:
+            raise self._refusal(
+                parameter,
+                f"got {argument.nbytes} bytes, where this device takes {self._constant_memory}; "
+                "declare it as global const",
+            )
+        size = parameter.type.nbytes or 1
+        cells = argument.nbytes // np.dtype(argument.dtype).itemsize
+        if argument.nbytes % size:
+            raise self._refusal(
+                parameter,
+                f"got {cells} cells of {argument.dtype}, which is no whole number of {parameter.type_name} "
+                f"({size} bytes each)",
+            )
+        if (
+            parameter.type.lanes > 1
+            and argument.nbytes // size < cells
+            and _is_default_grid(launch, argument)
+        ):
+            raise self._refusal(
+                parameter,
+                f"has room for {argument.nbytes // size} {parameter.type_name}, but the global size is "
+                f"{cells} and no scalar says where to stop; pass a global_size that counts vectors",
+            )
+
+    def _refusal(self, parameter: Parameter, reason: str) -> InvalidJobError:
+        return InvalidJobError(f"{self._name}: `{parameter}` {reason}")
+
+
+def _flattened(launch: Launch) -> list[Argument]:
+    """One for each parameter."""
+    return [
+        each
+        for argument in launch.arguments
+        for each in ((argument, _LAYOUT) if isinstance(argument, TensorArgument) else (argument,))
+    ]
+
+
+def _is_default_grid(launch: Launch, argument: PointerArgument) -> bool:
+    """Whether this is the first output, with a work-item for each cell and no scalar to bound them."""
+    outputs = [each for each in launch.arguments if isinstance(each, PointerArgument) and each.written]
+    has_scalars = any(isinstance(each, ScalarArgument) for each in launch.arguments)
+    cells = argument.nbytes // np.dtype(argument.dtype).itemsize
+    return outputs[:1] == [argument] and not has_scalars and launch.global_size == (cells,)
+
+
+def _census(launch: Launch) -> str:
+    tensors = sum(isinstance(argument, TensorArgument) for argument in launch.arguments)
+    written = [argument.written for argument in launch.arguments if isinstance(argument, PointerArgument)]
+    if tensors:
+        return "the WINDOW if the grid is one, two for each TENSOR, and the scalars"
+    inputs, outputs = _counted(written.count(False), "input"), _counted(written.count(True), "output")
+    return f"{inputs}, {outputs} and {_counted(len(launch.arguments) - len(written), 'scalar')}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _wrong_space(parameter: Parameter, argument: Argument) -> str | None:
+    order = "the arguments are the inputs, then the outputs, then the scalars"
+    if parameter.is_opaque:
+        return "cannot be given: kernels get arrays as global pointers, never images or samplers"
+    if parameter.space == "local":
+        return None if isinstance(argument, LocalMemory) else f"needs a LocalMemory(nbytes); {order}"
+    if isinstance(argument, LocalMemory):
+        return "got a LocalMemory, which only a local pointer takes"
+    if isinstance(argument, ScalarArgument):
+        return None if parameter.space == "private" else f"got a scalar; {order}"
+    if parameter.space == "private":
+        return f"got an array; {order}"
+    is_output = isinstance(argument, PointerArgument) and argument.written
+    if is_output and (parameter.is_const or parameter.space == "constant"):
+        return f"is read-only but got an output; {order}"
+    return None
+
+
+def _wrong_scalar(wanted: CType, argument: ScalarArgument, *, exactly: bool) -> str | None:
+    if untyped_numbers(argument) is not None or wanted.nbytes is None:
+        return None
+    size = len(argument.data)
+    if wanted.base is None or argument.dtype.startswith("void"):
+        return None if size == wanted.nbytes else f"takes {wanted.nbytes} bytes but got {size}"
+    dtype = np.dtype(argument.dtype)
+    like = wanted.base in _views(dtype) or (not exactly and _stored_as_integer(dtype, wanted.base))
+    if like and size in (wanted.nbytes, wanted.lanes * wanted.base.itemsize):
+        return None
+    given = f"np.{dtype}" if size == dtype.itemsize else f"{size // dtype.itemsize} of {dtype}"
+    if wanted.lanes > 1:
+        return f"got {given}; pass {wanted.lanes} of {wanted.base}"
+    return f"got {given}; pass np.{wanted.base}{' or a Python number' if exactly else ''}"
+
+
+def _views(dtype: DType) -> tuple[DType, ...]:
+    """The base types that read an array of `dtype` correctly."""
+    if dtype.kind == "b":
+        return dtype, np.dtype(np.uint8), np.dtype(np.int8)
+    return (np.finfo(dtype).dtype,) if dtype.kind == "c" else (dtype,)
+
+
+def _stored_as_integer(dtype: DType, base: DType) -> bool:
+    return base.kind in "iu" and (dtype.kind in "iu" or dtype == np.float16)
+
+
+def _fits(number: float, dtype: DType) -> bool:
+    """Exactly, for an integer type. A float type may round, but neither to infinity nor to zero."""
+    if dtype.kind != "f":
+        return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number))
+    limits = np.finfo(dtype)
+    size = abs(number)
+    return not (float(limits.max) < size < math.inf or 0 < size < float(limits.smallest_subnormal))

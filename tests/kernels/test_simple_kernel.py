@@ -79,6 +79,8 @@ def test_equal_arguments_make_equal_operators():
             r"at\(0, 2\) lies beyond border_size=1; pass border_size=2",
         ),
         (k.SimpleKernel("at(0, 2 - 1)"), "needs a border_size"),
+        (k.SimpleKernel("(x + 1"), "parentheses"),
+        (k.SimpleKernel("x) + (1"), "parentheses"),
         (k.SimpleKernel(" "), "expression is ' '"),
         (k.SimpleKernel("x", dtype="nonsense"), "dtype is nonsense"),
         (k.SimpleKernel("x", border_size=-1), "border_size is -1"),
@@ -96,6 +98,14 @@ def test_refusals(op, message):
 def test_what_only_the_compiler_can_refuse(expression, message):
     with pytest.raises(BuildError, match=message):
         run(k.SimpleKernel(expression, border_size=1), np.zeros((4, 4), np.uint8))
+
+
+@pytest.mark.parametrize("border_size", [0, 1])
+def test_a_build_error_shows_the_expression_and_the_complaint_once(border_size):
+    with pytest.raises(BuildError) as caught:
+        run(k.SimpleKernel("x + misspelt", border_size=border_size), np.zeros((4, 4), np.uint8))
+    expected = "SimpleKernel('x + misspelt') did not compile: use of undeclared identifier 'misspelt'"
+    assert str(caught.value) == expected
 
 
 def test_a_dtype_that_the_device_lacks_is_refused():

@@ -15,7 +15,9 @@ typedef struct { int count; float weight; } Item;
 kernel void scale(global const float *x, global float *y, float factor) {
     y[get_global_id(0)] = x[get_global_id(0)] * factor;
 }
-kernel void scale4(global const float4 *x, global float4 *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }
+kernel void scale4(global const float4 *x, global float4 *y) {
+    y[get_global_id(0)] = 2 * x[get_global_id(0)];
+}
 kernel void named(global const real *x, global real_too *y, real factor, pair add) {
     y[get_global_id(0)] = x[get_global_id(0)] * factor + add.x - add.y;
 }
