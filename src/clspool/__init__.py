@@ -1,6 +1,7 @@
 """Push streams of arrays through OpenCL devices as fast as the hardware allows."""
 
 from clspool import kernels
+from clspool.engine.blocking import BlockingEngine, open_blocking
 from clspool.engine.engine import Engine, devices, open_engine
 from clspool.engine.frames import pack, unpack
 from clspool.engine.jobs import Job
@@ -20,6 +21,7 @@ from clspool.kernels.model.constant import Constant, constant
 from clspool.workers.device import Device
 
 __all__ = [
+    "BlockingEngine",
     "BuildError",
     "Constant",
     "Device",
@@ -38,6 +40,7 @@ __all__ = [
     "constant",
     "devices",
     "kernels",
+    "open_blocking",
     "open_engine",
     "pack",
     "unpack",

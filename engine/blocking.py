@@ -1,0 +1,249 @@
+"""The engine for code without trio: scripts, notebooks, threads and asyncio."""
+
+import functools
+import math
+import os
+import time
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import trio
+from numpy.typing import DTypeLike
+
+from clspool.engine.admission import check_operator
+from clspool.engine.engine import DeviceChoice, Engine, open_engine
+from clspool.engine.engine_thread import EngineThread
+from clspool.engine.jobs import Input, Options
+from clspool.engine.results import Result
+from clspool.engine.sources import Feeder, Item
+from clspool.engine.statistics import Statistics
+from clspool.engine.streams import ResultChannel, Stream
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+
+T = TypeVar("T")
+
+_TURN_SECONDS = 0.001  # the longest that items already read wait while more are read
+
+
+class BlockingEngine:
+    """An engine on a thread of its own. Any number of threads may share it, and their jobs gather."""
+
+    def __init__(self, thread: EngineThread) -> None:
+        self._thread = thread
+        weakref.finalize(self, thread.abandon)
+
+    def run(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Array | tuple[Array, ...] | None = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Any:
+        """The output array, or a tuple if the operator has several. Raises the job's error.
+
+        `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
+        """
+        self._thread.check_may_wait()
+        return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
+
+    def submit(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Array | tuple[Array, ...] | None = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Future[Any]:
+        """`run` without the wait. Cancelling the future cancels the job, also while it runs.
+
+        The future's callbacks run on the engine's thread, so keep them short.
+        """
+        if copy:
+            inputs = copy_of(inputs)
+        return self._thread.call(
+            lambda: self._thread.engine.run(op, *inputs, out=out, priority=priority, timeout=timeout),
+            finish=True,
+        )
+
+    def map(
+        self,
+        op: Operator,
+        items: Iterable[Item],
+        *,
+        ordered: bool = True,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Generator[Result, None, None]:
+        """A `Result` for each item, an array or a tuple of inputs, whose `id` is the item's index.
+
+        Items are read on the thread that takes the results, and only so far ahead of them. Closing or
+        dropping the iterator cancels what is left.
+        """
+        self._thread.check_open()
+        options = Options(priority, timeout)
+        options.check()
+        check_operator(op)
+        relay = _Relay(self._thread.engine, op, options, ordered)
+        return self._results(relay, map(copy_of, items) if copy else iter(items))
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
+        """A pinned array to decode into, which the first device uploads with no staging copy."""
+        self._thread.check_open()
+        return self._thread.engine.empty(shape, dtype)
+
+    def statistics(self) -> Statistics:
+        """A snapshot of what the engine has done."""
+        self._thread.check_process()
+        return self._thread.engine.statistics()
+
+    def close(self) -> None:
+        """Finish the jobs of `run` and `submit`, cancel those of unfinished maps, and free the devices."""
+        self._thread.close(finish=True)
+
+    def __enter__(self) -> Self:
+        self._thread.check_open()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._thread.close(finish=kind is None)
+
+    def _results(self, relay: "_Relay", items: Iterator[Item]) -> Generator[Result, None, None]:
+        thread, reader = self._thread, _Reader(items)
+        thread.check_may_wait()
+        holder = thread.call(relay.hold, finish=False)
+        pending, room = 0, 1
+        try:
+            while (turn := reader.read(room)) or pending:
+                pending += len(turn)
+                results, room = wait_for(thread.call(functools.partial(relay.exchange, turn), finish=False))
+                pending -= len(results)
+                # Results lease pinned memory, so keep none that the caller has had.
+                results.reverse()
+                while results:
+                    yield results.pop()
+        finally:
+            holder.cancel()
+        if reader.error is not None:
+            raise reader.error
+
+
+def open_blocking(
+    devices: DeviceChoice = "auto",
+    *,
+    memory_limit: int | None = None,
+    isolate: bool = False,
+    trace: str | os.PathLike[str] | None = None,
+    max_pending_jobs: int | None = None,
+    max_pending_bytes: int | None = None,
+) -> BlockingEngine:
+    """Open an engine, with `open_engine`'s arguments. Use it in a `with` block, or `close` it.
+
+    A normal exit finishes submitted jobs; an error or Ctrl-C abandons them.
+    """
+    opener = open_engine(
+        devices,
+        memory_limit=memory_limit,
+        isolate=isolate,
+        trace=trace,
+        max_pending_jobs=max_pending_jobs,
+        max_pending_bytes=max_pending_bytes,
+    )
+    return BlockingEngine(EngineThread(opener))
+
+
+def wait_for(future: Future[T]) -> T:
+    """The future's result. Ctrl-C cancels it."""
+    try:
+        return future.result()
+    except BaseException:
+        future.cancel()
+        raise
+
+
+def copy_of(item: T) -> T:
+    """An input, or a tuple of them, with its arrays copied. Admission judges anything else."""
+    copy: Any = item
+    if isinstance(item, tuple):
+        copy = tuple(map(copy_of, item))
+    elif isinstance(item, np.ndarray):
+        copy = item.copy()
+    return copy  # type: ignore[no-any-return]
+
+
+class _Reader:
+    """The caller's side of a map. An exception from the items waits until earlier results are out."""
+
+    def __init__(self, items: Iterator[Item]) -> None:
+        self._items = items
+        self.error: Exception | None = None
+
+    def read(self, room: int) -> list[Item]:
+        turn: list[Item] = []
+        clock = time.perf_counter
+        turn_ends = clock() + _TURN_SECONDS
+        try:
+            for item in islice(self._items, room):
+                turn.append(item)
+                if clock() > turn_ends:
+                    break
+        except Exception as error:
+            self.error, self._items = error, iter(())
+        return turn
+
+
+class _Relay:
+    """The trio side of a map. Threads are changed once for each turn of reading, not for each job."""
+
+    def __init__(self, engine: Engine, op: Operator, options: Options, ordered: bool) -> None:
+        self._opener = engine._open_stream(ordered=ordered, packed=False)
+        self._make_backlog = functools.partial(_Backlog, operator=op, options=options)
+        self._opened = trio.Event()
+
+    async def hold(self) -> None:
+        """Keeps the stream open until it is cancelled."""
+        async with self._opener as self._stream:
+            self._backlog = self._make_backlog(self._stream)
+            self._opened.set()
+            await trio.sleep_forever()
+
+    async def exchange(self, items: list[Item]) -> tuple[list[Result], int]:
+        """The results that are ready, and how many items may come next. Waits if it is given none."""
+        if not self._opened.is_set():
+            await self._opened.wait()
+        self._backlog.offer(items)
+        results = (
+            await ResultChannel[Result](self._stream).receive_many()
+            if self._stream.ready or not items
+            else []
+        )
+        return results, self._backlog.offer([])
+
+
+class _Backlog(Feeder):
+    """Holds the items that turned out larger than the room which the caller was told of."""
+
+    def __init__(self, stream: Stream, operator: Operator, options: Options) -> None:
+        super().__init__(stream, operator, options)
+        self._held: list[Item] = []
+        self._job_bytes = 0
+
+    def offer(self, items: list[Item]) -> int:
+        """Accept what the credit allows. Returns the room that is left for jobs like the last one."""
+        stream, held = self._stream, self._held
+        held += items
+        while held and self._may_read():
+            accepted = stream.accepted
+            if job := self._admit(held[0]):
+                self._accept_run(job, held[0], islice(held, 1, None), math.inf)
+                self._job_bytes = job.shape.group.job_bytes
+            del held[: stream.accepted - accepted]
+        return stream.credit.room_for(self._job_bytes)

@@ -1,0 +1,363 @@
+import asyncio
+import gc
+import itertools
+import json
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trio
+
+import clspool
+from clspool import kernels as k
+from tests.engine.front_kernels import add, ints, scale, spin
+
+double = scale(2)
+SLOW = ints(2000)
+
+PRELUDE = """
+import itertools, os, sys, time
+import clspool
+from tests.engine.front_kernels import ints, scale, spin
+ENDLESS = ints(2**31 - 1)
+"""
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with clspool.open_blocking("cpu", max_pending_jobs=256) as engine:
+        engine.run(double, ints(1))
+        engine.run(spin, ints(1))
+        yield engine
+
+
+def start_script(body):
+    return subprocess.Popen(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(body)],
+        cwd=Path(__file__).parents[2],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def outcome(script):
+    with script:
+        try:
+            output, errors = script.communicate(timeout=60)
+        finally:
+            script.kill()
+    return script.returncode, output, errors
+
+
+def engine_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "clspool-engine"}
+
+
+def test_run_gives_the_output_or_fills_out(engine):
+    assert engine.run(double, ints(1, 2)).tolist() == [2, 4]
+    out = ints(0, 0)
+    assert engine.run(double, ints(3, 4), out=out) is out
+    assert out.tolist() == [6, 8]
+
+
+def test_run_raises_the_jobs_error(engine):
+    with pytest.raises(clspool.InvalidJobError, match="not a NumPy array"):
+        engine.run(double, [1, 2])
+
+
+def test_a_pipelines_exit_reaches_its_caller_alone(engine):
+    with pytest.raises(SystemExit):
+        engine.run(k.pipeline(lambda x: sys.exit()), ints(1))
+    assert engine.run(double, ints(1)) == 2
+
+
+def test_empty_gives_an_input(engine):
+    array = engine.empty(1 << 18, "int32")
+    array[:] = 4
+    assert (engine.run(double, array) == 8).all()
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_map_gives_each_item_its_own_result(engine, ordered):
+    offset = clspool.constant(ints(7))
+    items = [(np.full(1 + i // 100 % 3, i, np.int32), offset) for i in range(1000)]
+    items[500] = ("no array", offset)
+    results = list(engine.map(add, items, ordered=ordered))
+    if not ordered:
+        results.sort(key=lambda result: result.id)
+    assert [result.id for result in results] == list(range(1000))
+    assert isinstance(results.pop(500).error, clspool.InvalidJobError)
+    assert all(np.array_equal(result.unwrap(), items[result.id][0] + 7) for result in results)
+
+
+def test_map_gathers(engine):
+    before = engine.statistics().launches
+    assert len(list(engine.map(double, [ints(1)] * 2000))) == 2000
+    assert engine.statistics().launches - before < 500
+
+
+def test_map_of_nothing(engine):
+    assert list(engine.map(double, [])) == []
+
+
+def test_map_refuses_bad_arguments_when_called(engine):
+    with pytest.raises(clspool.InvalidJobError, match="priority"):
+        engine.map(double, [], priority="high")
+    with pytest.raises(clspool.InvalidJobError, match="not a clspool operator"):
+        engine.map(print, [])
+    with pytest.raises(TypeError, match="not iterable"):
+        engine.map(double, 3)
+
+
+def test_map_reads_on_the_callers_thread_and_not_far_ahead(engine):
+    readers = []
+
+    def endless():
+        for i in itertools.count():
+            readers.append(threading.current_thread())
+            yield ints(i)
+
+    results = engine.map(double, endless())
+    assert not readers
+    for taken, result in enumerate(itertools.islice(results, 2000)):
+        assert result.unwrap() == 2 * taken
+        assert len(readers) <= taken + 2 * 256
+    assert set(readers) == {threading.current_thread()}
+
+
+def test_items_that_grow_are_held_to_the_byte_limit():
+    items = [ints(1)] * 10 + [np.ones(1024, np.int32)] * 100
+    with clspool.open_blocking("cpu", max_pending_bytes=4 * 8192) as engine:
+        for result in engine.map(double, items):
+            assert np.array_equal(result.unwrap(), 2 * items[result.id])
+            assert engine.statistics().jobs_done <= max(result.id, 10) + 2 * 5
+
+
+def test_a_stuck_generator_stalls_no_other_caller(engine):
+    stuck, released = threading.Event(), threading.Event()
+
+    def items():
+        yield ints(1)
+        stuck.set()
+        released.wait()
+        yield ints(2)
+
+    with ThreadPoolExecutor(1) as pool:
+        mapped = pool.submit(lambda: [result.unwrap() for result in engine.map(double, items())])
+        stuck.wait()
+        try:
+            assert engine.submit(double, ints(5)).result(30) == 10
+        finally:
+            released.set()
+    assert mapped.result() == [2, 4]
+
+
+def test_the_items_exception_follows_the_earlier_results(engine):
+    def items():
+        yield from [ints(1), ints(2)]
+        raise KeyError("mine")
+
+    results = engine.map(double, items())
+    assert [next(results).unwrap(), next(results).unwrap()] == [2, 4]
+    with pytest.raises(KeyError, match="mine"):
+        next(results)
+
+
+def test_dropping_a_map_cancels_the_rest(engine):
+    before = engine.statistics().jobs_done
+    for _ in engine.map(spin, [ints(100)] * 200):
+        break
+    engine.run(spin, ints(1), priority=-1)
+    assert engine.statistics().jobs_done - before < 200
+
+
+def test_copy_snapshots_before_the_call_returns(engine):
+    buffer = ints(0)
+
+    def refilled():
+        for buffer[0] in range(300):
+            yield buffer
+
+    assert [each.unwrap()[0] for each in engine.map(double, refilled(), copy=True)] == list(range(0, 600, 2))
+    futures = [engine.submit(double, item, copy=True) for item in refilled()]
+    assert [future.result()[0] for future in futures] == list(range(0, 600, 2))
+
+
+def test_eight_threads_with_different_scalars_get_their_own_answers(engine):
+    def work(factor):
+        ran = [engine.run(scale(factor), ints(i))[0] for i in range(5)]
+        return ran + [each.unwrap()[0] for each in engine.map(scale(factor), map(ints, range(5, 300)))]
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(work, range(8)))
+    assert answers == [[factor * i for i in range(300)] for factor in range(8)]
+
+
+def test_concurrent_callers_gather(engine):
+    before = engine.statistics().launches
+    blockers = [engine.submit(spin, SLOW) for _ in range(2)]
+    with ThreadPoolExecutor(32) as pool:
+        assert list(pool.map(lambda i: engine.run(double, ints(i))[0], range(32))) == list(range(0, 64, 2))
+    wait(blockers)
+    assert engine.statistics().launches - before < 16
+
+
+def test_cancel_ends_a_running_job_and_a_queued_one_never_starts(engine):
+    before = engine.statistics()
+    running = engine.submit(spin, SLOW)
+    time.sleep(0.05)
+    futures = [running, *(engine.submit(spin, SLOW) for _ in range(20))]
+    assert all(future.cancel() for future in futures)
+    assert wait(futures, 30).done == set(futures)
+    with pytest.raises(CancelledError):
+        running.result()
+    assert engine.run(double, ints(4)) == 8
+    assert engine.statistics().jobs_done == before.jobs_done + 1
+    assert engine.statistics().launches - before.launches < 10
+
+
+def test_a_timeout_fails_the_job(engine):
+    with pytest.raises(clspool.JobTimeoutError):
+        engine.run(spin, SLOW, timeout=0.01)
+
+
+def test_beside_running_event_loops(engine):
+    async def in_asyncio():
+        with clspool.open_blocking("cpu") as inner:  # as in a notebook's cell
+            assert inner.run(double, ints(1)) == 2
+        slow = engine.submit(spin, SLOW)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(slow), 0.01)
+        await asyncio.sleep(0)
+        assert slow.cancelled()
+        return await asyncio.gather(*(asyncio.wrap_future(engine.submit(double, ints(i))) for i in range(3)))
+
+    async def in_trio():
+        return engine.run(double, ints(3))
+
+    assert asyncio.run(in_asyncio()) == [0, 2, 4]
+    assert trio.run(in_trio) == 6
+
+
+def test_a_callback_that_would_deadlock_gets_an_error(engine):
+    refused = threading.Event()
+
+    def callback(_):
+        with pytest.raises(clspool.Error, match="use submit"):
+            engine.run(double, ints(1))
+        refused.set()
+
+    engine.submit(spin, SLOW).add_done_callback(callback)
+    assert refused.wait(30)
+
+
+def test_a_normal_exit_finishes_submitted_jobs_and_ends_maps(tmp_path):
+    with clspool.open_blocking("cpu", trace=tmp_path / "trace.json") as engine:
+        results = engine.map(double, itertools.repeat(ints(1)))
+        next(results)
+        futures = [engine.submit(double, ints(i)) for i in range(50)]
+    assert [future.result(0)[0] for future in futures] == list(range(0, 100, 2))
+    assert json.loads((tmp_path / "trace.json").read_text())
+    assert engine.statistics().jobs_done > 50
+    for use in (lambda: list(results), lambda: engine.run(double, ints(1)), lambda: engine.empty(1, "u1")):
+        with pytest.raises(clspool.Error, match="closed"):
+            use()
+    engine.close()
+
+
+def test_an_error_abandons_jobs_and_leaves_as_itself():
+    with pytest.raises(KeyError), clspool.open_blocking("cpu") as engine:
+        futures = [engine.submit(spin, SLOW) for _ in range(20)]
+        raise KeyError
+    with pytest.raises(clspool.Error, match="closed"):
+        futures[-1].result(0)
+
+
+def test_a_failure_to_open_is_raised_as_itself():
+    with pytest.raises(clspool.DeviceError, match="no device 'gpu:99'"):
+        clspool.open_blocking("gpu:99")
+    with pytest.raises(ValueError, match="memory_limit"):
+        clspool.open_blocking(memory_limit=-1)
+
+
+def test_a_dropped_engine_finishes_its_jobs_and_closes():
+    before = engine_threads()
+    future = clspool.open_blocking("cpu").submit(spin, ints(200))
+    (thread,) = engine_threads() - before
+    assert future.result() == 200
+    for _ in range(100):
+        gc.collect()
+        thread.join(0.1)
+        if not thread.is_alive():
+            break
+    assert not thread.is_alive()
+
+
+def test_importing_loads_no_driver_and_no_dask():
+    assert (
+        outcome(start_script("print({'pyopencl', 'dask', 'distributed'} & set(sys.modules))"))[1] == "set()\n"
+    )
+
+
+def test_exiting_with_work_in_flight_is_clean():
+    script = start_script("""
+        engine = clspool.open_blocking("cpu")
+        results = engine.map(spin, itertools.repeat(ints(1)))
+        next(results)
+        engine.submit(spin, ENDLESS)
+        time.sleep(0.1)
+        sys.exit(3)
+    """)
+    assert outcome(script) == (3, "", "")
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    ["engine.run(spin, ENDLESS)", "list(engine.map(spin, [ENDLESS]))", "engine.submit(spin, ENDLESS)"],
+)
+def test_ctrl_c_ends_a_wait(waiting):
+    script = start_script(f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with clspool.open_blocking("cpu") as engine:
+                engine.run(spin, ints(1))
+                print(flush=True)
+                {waiting}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """)
+    script.stdout.readline()
+    time.sleep(0.2)
+    script.send_signal(signal.SIGINT)
+    assert outcome(script) == (0, "interrupted\n", "")
+
+
+def test_use_after_fork_is_an_error_that_names_spawn():
+    script = start_script("""
+        with clspool.open_blocking("cpu") as engine:
+            if os.fork() == 0:
+                for use in (
+                    lambda: engine.run(spin, ints(1)),
+                    lambda: engine.submit(spin, ints(1)),
+                    lambda: engine.map(spin, []),
+                    lambda: engine.empty(1, "u1"),
+                    engine.statistics,
+                    clspool.open_blocking,
+                ):
+                    try:
+                        use()
+                    except clspool.DeviceError as error:
+                        print("spawn" in str(error))
+                sys.exit()
+            print(os.wait()[1], engine.run(spin, ints(1)))
+    """)
+    assert outcome(script)[:2] == (0, "True\n" * 6 + "0 [1]\n")
