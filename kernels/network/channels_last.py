@@ -30,16 +30,15 @@ class ChannelsLast(Operator):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         batches, channels, height, width, _ = self._result(inputs[0])
-        lanes = 8 if target.is_cpu else 4
-        # A warp spans both pixels and channels, so that it reads and writes whole sectors.
-        across = 1 if channels <= lanes and not target.is_cpu else 4
+        pixels, lanes = (16, 8) if target.is_cpu else (1, 4)
+        # A work-group spans 16 channels, so that it writes whole cache lines, and reads along the pixels.
+        across, down = (2, 16) if target.is_cpu else (4, 32) if channels > lanes else (1, 128)
+        defines = {"PIXELS": pixels, "LANES": lanes}
         return Configuration(
             config_id=f"{self.label}/{self.layout}/{across}",
-            window=Window.over((batches * height * width, channels), (1, lanes)),
-            program=load_program(target, IMAGES_SOURCE, _SOURCE, name=self.label, defines={"LANES": lanes}),
-            local_size=(across, min(128, target.max_local_size) // across)
-            if target.max_local_size > 4
-            else None,
+            window=Window.over((batches * height * width, channels), (pixels, lanes)),
+            program=load_program(target, IMAGES_SOURCE, _SOURCE, name=self.label, defines=defines),
+            local_size=(across, down) if across * down <= target.max_local_size else None,
         )
 
     def run(self, window: Window, queue: Recorder) -> None:

@@ -26,7 +26,7 @@ from clspool.kernels.network.winograd import (
 _TILES = {"winograd2": 2, "winograd4": 4}
 
 # Rounding grows with the root of the channels, and 4 x 4 tiles magnify it. Up to here it stays under 2e-5.
-_MOST_CHANNELS = {(4, 3): 4096, (4, 5): 2048}
+_MOST_CHANNELS = {(4, 3): 4096, (4, 5): 1024}
 
 
 @dataclass(frozen=True)
@@ -156,12 +156,19 @@ class Conv2d(Operator):
     ) -> None:
         """One product, whose rows are the windows of the padded images, read in place."""
         _, channels, height, width = weights.shape
-        stride = self.stride
-        if self.layout != "NHWC" or self.padding != 0:
+        stride, layout = self.stride, self.layout
+        is_pointwise = height == width == 1
+        # A GPU reads neighbouring pixels together, so to it the planes of NCHW serve as runs of one cell.
+        reads_planes = is_pointwise and not queue.target.is_cpu
+        if self.padding != 0 or (layout == "NCHW" and not reads_planes):
             # 1 x 1 filters never see the cells that they stride over.
-            skipped, stride = (stride, 1) if height == width == 1 else (1, stride)
-            (source,) = queue.record(ChannelsLast(self.layout, self.padding, skipped), source)
-        from_image, _, from_row, from_column = Images.of(source.info, "NHWC").strides
+            skipped, stride = (stride, 1) if is_pointwise else (1, stride)
+            (source,) = queue.record(ChannelsLast(layout, self.padding, skipped), source)
+            layout = "NHWC"
+        from_image, from_channel, from_row, from_column = Images.of(source.info, layout).strides
+        runs, run_length, run_stride = (
+            (height, width * channels, from_row) if layout == "NHWC" else (channels, 1, from_channel)
+        )
         out = Images.of(result.info, self.layout)
         to_image, to_channel, to_row, to_column = out.strides
         down, across = pair(stride)
@@ -174,9 +181,9 @@ class Conv2d(Operator):
             ),
             columns=out.channels,
             column_stride=to_channel,
-            runs=height,
-            run_length=width * channels,
-            run_stride=from_row,
+            runs=runs,
+            run_length=run_length,
+            run_stride=run_stride,
             prepare=ChannelsLast("NCHW"),
             transposed=True,
             relu=self.relu,

@@ -1,12 +1,14 @@
 // Images in either layout, read and written LANES channels at a time.
 
 typedef struct {
+    long batches;
     int channels, height, width;
     long image_stride, channel_stride, row_stride, column_stride;
 } Images;
 
 INLINE Images images_of(const long8 argument) {
-    const Images images = {argument.s1, argument.s2, argument.s3, argument.s4, argument.s5, argument.s6, argument.s7};
+    const Images images = {argument.s0, argument.s1, argument.s2, argument.s3,
+                           argument.s4, argument.s5, argument.s6, argument.s7};
     return images;
 }
 
@@ -23,13 +25,13 @@ INLINE long offset_of(const Images images, long image, long channel, int y, int 
 #if LANES == 1
 typedef float Channels;
 
-INLINE Channels load_channels(global const float *from, long stride, long count) { return *from; }
+INLINE Channels load_channels(global const float *from, long stride, int count) { return *from; }
 
-INLINE void store_channels(global float *to, long stride, long count, Channels value) { *to = value; }
+INLINE void store_channels(global float *to, long stride, int count, Channels value) { *to = value; }
 #else
 typedef VECTOR(float, LANES) Channels;
 
-INLINE Channels load_channels(global const float *from, long stride, long count) {
+INLINE Channels load_channels(global const float *from, long stride, int count) {
     if (count >= LANES && stride == 1) return LOAD(float, LANES, from);
     LANES_OF(float, LANES) lanes;
     if (count >= LANES) {
@@ -42,7 +44,7 @@ INLINE Channels load_channels(global const float *from, long stride, long count)
     return lanes.all;
 }
 
-INLINE void store_channels(global float *to, long stride, long count, Channels value) {
+INLINE void store_channels(global float *to, long stride, int count, Channels value) {
     if (count >= LANES && stride == 1) {
         STORE(float, LANES, to, value);
         return;

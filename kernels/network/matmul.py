@@ -32,8 +32,8 @@ class MatMul(Operator):
             raise self.refusal(f"{shapes}; a's columns must equal b's rows")
         if b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
             raise self.refusal(f"{shapes}; b must be one matrix, or have the same leading axes as a")
-        if a.shape[-1] > LARGEST_DEPTH:
-            raise self.refusal(f"{shapes}; K must be at most {LARGEST_DEPTH}")
+        if max(b.shape[-2:]) > LARGEST_DEPTH:
+            raise self.refusal(f"{shapes}; K and N must be at most {LARGEST_DEPTH}")
         check_bias(self, bias, b.shape[-1], "column of b")
         return (TensorInfo((*a.shape[:-1], b.shape[-1]), a.dtype),)
 

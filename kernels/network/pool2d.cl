@@ -1,4 +1,4 @@
-// Pools LANES channels of one window of NHWC images.
+// Pools LANES channels of one window.
 // `sliding` is the size, the stride and the padding, each as (y, x), then whether padding counts.
 
 #ifdef AVERAGE
@@ -10,16 +10,26 @@ INLINE Channels combine(Channels one, Channels other) { return one + other; }
 INLINE Channels combine(Channels one, Channels other) { return other != other ? other : MAX(one, other); }
 #endif
 
+// Splits the innermost axis off a flat index.
+INLINE int take_axis(long *index, int size) {
+    const long outer = *index / size, inner = *index - outer * size;
+    *index = outer;
+    return inner;
+}
+
 kernel void pool(WINDOW, TENSOR(const float, source), TENSOR(float, result), const long8 source_images,
                  const long8 result_images, const int8 sliding) {
     const Cell cell = locate(window);
     if (cell.outside) return;
     const Images in = images_of(source_images), out = images_of(result_images);
-    const long vectors = (in.channels + LANES - 1) / LANES;
-    const long pixel = LANES == 1 ? cell.x : cell.x / vectors, channel = (cell.x - pixel * vectors) * LANES;
-    const long row = pixel / out.width, image = row / out.height, left = in.channels - channel;
-    const int top = (row - image * out.height) * sliding.s2 - sliding.s4;
-    const int first = (pixel - row * out.width) * sliding.s3 - sliding.s5;
+    const int vectors = (in.channels + LANES - 1) / LANES;
+    long image = cell.x;
+    int channel = CHANNELS_LAST ? take_axis(&image, vectors) * LANES : 0;
+    const int column = take_axis(&image, out.width), row = take_axis(&image, out.height);
+    if (!CHANNELS_LAST) channel = take_axis(&image, vectors) * LANES;
+
+    const int left = in.channels - channel;
+    const int top = row * sliding.s2 - sliding.s4, first = column * sliding.s3 - sliding.s5;
     const int2 start = (int2)(MAX(top, 0), MAX(first, 0));
     const int2 end = (int2)(MIN(top + sliding.s0, in.height), MIN(first + sliding.s1, in.width));
     global const float *from = DATA(source, cell.job) + offset_of(in, image, channel, 0, 0);
@@ -31,12 +41,13 @@ kernel void pool(WINDOW, TENSOR(const float, source), TENSOR(float, result), con
         Channels line = NOTHING;
 #pragma unroll 1
         for (int x = start.s1; x < end.s1; x++)
-            line = combine(line, load_channels(from + offset_of(in, 0, 0, y, x), 1, left));
+            line = combine(line, load_channels(from + offset_of(in, 0, 0, y, x), in.channel_stride, left));
         pooled = combine(pooled, line);
     }
 #ifdef AVERAGE
     const int2 counted = sliding.s6 ? sliding.s01 : end - start;
     pooled /= (float)counted.s0 * counted.s1;
 #endif
-    store_channels(DATA(result, cell.job) + pixel * out.channels + channel, 1, left, pooled);
+    global float *to = DATA(result, cell.job) + offset_of(out, image, channel, row, column);
+    store_channels(to, out.channel_stride, left, pooled);
 }

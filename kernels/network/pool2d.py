@@ -69,10 +69,11 @@ class Pool2d(Operator):
         config_id = f"{self.label}/{self.mode}/{self.layout}/{size_class(inputs[0].size)}"
         if self._takes_two_passes(Images.of(inputs[0], self.layout)):
             return Configuration(config_id=config_id)
-        result = self._interleaved(*self.validate(*inputs))
-        lanes = 1 if self.layout == "NCHW" else 8 if target.is_cpu else 4
+        result = Images.of(self.validate(*inputs)[0], self.layout)
+        channels_last = self.layout == "NHWC"
+        lanes = 8 if target.is_cpu else 4 if channels_last else 1
         vectors = result.batches * result.height * result.width * ceil_div(result.channels, lanes)
-        defines = {"LANES": lanes, "AVERAGE": self.mode == "average"}
+        defines = {"LANES": lanes, "AVERAGE": self.mode == "average", "CHANNELS_LAST": int(channels_last)}
         return Configuration(
             config_id=config_id,
             window=Window.over((vectors,)),
@@ -81,14 +82,14 @@ class Pool2d(Operator):
 
     def run(self, window: Window, queue: Recorder) -> None:
         (source,), (result,) = queue.inputs, queue.outputs
-        images = self._interleaved(source.info)
+        images = Images.of(source.info, self.layout)
         if self._takes_two_passes(images):
             (rows,) = queue.record(replace(self, size=(1, images.width)), source)
             queue.record(replace(self, size=(images.height, 1)), rows, outputs=[result])
             return
         size, stride = self._size_and_stride(images)
         sliding = np.array([*size, *stride, *pair(self.padding), self.count_padding, 0], np.int32)
-        scalars = [images.argument, self._interleaved(result.info).argument, sliding]
+        scalars = [images.argument, Images.of(result.info, self.layout).argument, sliding]
         queue.launch("pool", window, reads=[source], writes=[result], scalars=scalars)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
@@ -101,10 +102,3 @@ class Pool2d(Operator):
     def _takes_two_passes(self, images: Images) -> bool:
         """One work-item for each large image would leave the device idle."""
         return self.size == "global" and images.height * images.width > _MOST_CELLS_IN_ONE_PASS
-
-    def _interleaved(self, info: TensorInfo) -> Images:
-        """The same memory as NHWC, in which each plane of NCHW is an image of one channel."""
-        images = Images.of(info, self.layout)
-        if self.layout == "NHWC":
-            return images
-        return Images(images.batches * images.channels, 1, images.height, images.width, "NHWC")

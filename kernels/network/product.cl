@@ -82,13 +82,15 @@ INLINE void load_rows(const Block block, global const float **rows, const int co
     }
 }
 
-// Adds the bias to the sums of LANES columns of one row, and stores those that exist.
+// Read this before storing anything: the compiler does not move a load past a store, and each would wait.
+INLINE Channels load_bias(const Block block, int column) {
+    return column < block.columns ? load_channels(block.bias + column, 1, block.columns - column) : 0;
+}
+
+// Stores LANES columns of one row, or as many as exist.
 INLINE void store_sums(const Block block, long row_start, int column, Channels sums, float lowest) {
-    const int left = block.columns - column;
-    if (left <= 0) return;
-    sums += load_channels(block.bias + column, 1, left);
     global float *to = block.out + row_start + column * block.column_stride;
-    store_channels(to, block.column_stride, left, MAX(sums, (Channels)lowest));
+    store_channels(to, block.column_stride, block.columns - column, MAX(sums, (Channels)lowest));
 }
 
 #if PARTS == 1

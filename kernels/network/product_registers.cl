@@ -34,13 +34,14 @@ kernel void multiply(PRODUCT_ARGUMENTS) {
     for (int row = 0; row < ROWS; row++) starts[row] = ROW_START(block, row);
 
     for (int column = 0; column < block.columns; column += PANEL) {
+        const float8 left_bias = load_bias(block, column), right_bias = load_bias(block, column + 8);
         for (int row = 0; row < block.rows; row += TILE_ROWS) {
             float8 tile[TILE_ROWS][2];
             multiply_tile(block, starts + row, block.b + column / PANEL * block.panel_stride, tile);
 #pragma unroll 1
             for (int i = 0; i < MIN(block.rows - row, TILE_ROWS); i++) {
-                store_sums(block, starts[row + i].out, column, tile[i][0], lowest);
-                store_sums(block, starts[row + i].out, column + 8, tile[i][1], lowest);
+                store_sums(block, starts[row + i].out, column, tile[i][0] + left_bias, lowest);
+                store_sums(block, starts[row + i].out, column + 8, tile[i][1] + right_bias, lowest);
             }
         }
     }

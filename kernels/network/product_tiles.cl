@@ -58,11 +58,12 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
         }
     }
 
+    const float4 left_bias = load_bias(block, 4 * across), right_bias = load_bias(block, 4 * across + 32);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         const int row = 4 * down + i % 4 + i / 4 * 64;
         if (row >= block.rows) break;
-        store_sums(block, starts[row].out, 4 * across, sums[i][0], lowest);
-        store_sums(block, starts[row].out, 4 * across + 32, sums[i][1], lowest);
+        store_sums(block, starts[row].out, 4 * across, sums[i][0] + left_bias, lowest);
+        store_sums(block, starts[row].out, 4 * across + 32, sums[i][1] + right_bias, lowest);
     }
 }

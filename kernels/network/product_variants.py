@@ -40,7 +40,20 @@ class Variant(NamedTuple):
         return load_program(target, *sources, name="Product", defines=defines)._replace(patches=self.patches)
 
 
+# NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma.
+_RETARGET = (("//LATER ", ""), (".target sm_90", ".target sm_90a"))
+
 VARIANTS = {
+    "float_wgmma": Variant(
+        "product_wgmma.cl",
+        work_items=256,
+        rows=128,
+        columns=64,
+        panel=64,
+        step=32,
+        parts=2,
+        patches=_RETARGET,
+    ),
     "float_tiles": Variant("product_tiles.cl", work_items=128, rows=128, columns=64, panel=64, step=16),
     "float_registers": Variant("product_registers.cl", work_items=1, rows=48, columns=64, panel=16, step=1),
 }
@@ -50,6 +63,7 @@ def variants_for(target: Target) -> tuple[str, ...]:
     """The fastest first."""
     has_work_groups = not target.is_cpu and target.max_local_size >= 128 and target.local_memory >= 32 * 1024
     usable = {
+        "float_wgmma": "ptx" in target.features and target.architecture == "sm_90",
         "float_tiles": has_work_groups,
         "float_registers": True,
     }

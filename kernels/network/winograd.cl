@@ -76,7 +76,8 @@ INLINE void output_cells(global const float *from, long point_stride, global con
                          float lowest, Channels *cells) {
     Channels line[ALPHA], halfway[TILE * ALPHA];
     EACH_LINE for (int x = 0; x < ALPHA; x++) {
-        EACH_LINE for (int y = 0; y < ALPHA; y++) line[y] = load_channels(from + (y * ALPHA + x) * point_stride, 1, left);
+        EACH_LINE for (int y = 0; y < ALPHA; y++)
+            line[y] = load_channels(from + (y * ALPHA + x) * point_stride, 1, left);
         apply_at(line, halfway + x, ALPHA);
     }
     const Channels added = load_channels(bias, 1, left);

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clspool.kernels.network import (
+from clspool.kernels import (
     Add,
     Conv2d,
     MatMul,

@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from clspool.kernels import TensorInfo
+from clspool.kernels import Add, TensorInfo
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
-from clspool.kernels.network import Add
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run
 from tests.kernels.network.references import normal
 

@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clspool.kernels import TensorInfo
+from clspool.kernels import Conv2d, TensorInfo
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
 from clspool.kernels.model.plan import Derived
-from clspool.kernels.network import Conv2d
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
 from tests.kernels.network.references import (
     LAYOUTS,
@@ -58,6 +57,14 @@ def test_direct_takes_any_size_and_stride(
 
 
 @for_each_product
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), (2, 0), ((3, 2), (1, 2))])
+def test_pointwise_filters(options, layout, stride, padding):
+    inputs = normal(0, (3, 37, 12, 9), (70, 37, 1, 1), 70)
+    check(Conv2d(stride, padding, layout), *inputs, **options)
+
+
+@for_each_product
 @given(
     form=st.sampled_from([*ALGORITHMS[:3], ("auto", 3), ("auto", 5)]),
     layout=st.sampled_from(LAYOUTS),
@@ -92,7 +99,7 @@ def test_tiny_images_are_right_or_refused(algorithm, size):
 @for_each_product
 @pytest.mark.parametrize(
     ("algorithm", "size", "channels"),
-    [*((*each, 256) for each in ALGORITHMS), ("winograd4", 3, 4096), ("winograd4", 5, 2048)],
+    [*((*each, 256) for each in ALGORITHMS), ("winograd4", 3, 4096), ("winograd4", 5, 1024)],
 )
 def test_error_stays_under_the_bound(options, algorithm, size, channels):
     images, weights = normal(0, (1, channels, 12, 12), (16, channels, size, size))
@@ -165,7 +172,7 @@ IMAGES, WEIGHTS = (1, 3, 8, 8), (4, 3, 3, 3)
         (Conv2d(relu="yes"), [IMAGES, WEIGHTS], "relu is 'yes'"),
         (Conv2d(2, algorithm="winograd4"), [IMAGES, WEIGHTS], "needs a stride of 1, not 2"),
         (Conv2d(algorithm="winograd2"), [IMAGES, (4, 3, 5, 5)], "no form for 5 x 5 filters"),
-        (Conv2d(algorithm="winograd4"), [(1, 3000, 8, 8), (4, 3000, 5, 5)], "beyond 2048 input channels"),
+        (Conv2d(algorithm="winograd4"), [(1, 3000, 8, 8), (4, 3000, 5, 5)], "beyond 1024 input channels"),
         (Conv2d(), [IMAGES[1:], WEIGHTS], r"pass image\[None\]"),
         (Conv2d(layout="NHWC"), [IMAGES, WEIGHTS], "for 3 input channels, but images .* have 8"),
         (Conv2d(), [IMAGES, (4, 3, 3)], r"weights has shape \(4, 3, 3\)"),

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clspool.kernels import TensorInfo
+from clspool.kernels import MatMul, Target, TensorInfo
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
-from clspool.kernels.network import MatMul
+from clspool.kernels.model.recorder import record_plan
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
 from tests.kernels.network.references import assert_close, for_each_product, normal
 
@@ -63,6 +63,22 @@ def test_gathers_and_splits(options, constants, b_shape):
     assert_gathers_and_splits(MatMul(), jobs, **options)
 
 
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        (Target(kind="gpu", architecture="sm_90", features=frozenset({"ptx"})), "float_wgmma"),
+        (Target(kind="gpu", architecture="sm_86", features=frozenset({"ptx"})), "float_tiles"),
+        (Target(kind="gpu", max_local_size=64), "float_registers"),
+        (Target(kind="cpu"), "float_registers"),
+    ],
+)
+def test_each_device_gets_a_variant_that_it_can_run(target, expected):
+    recording = record_plan(MatMul(), target, [TensorInfo((8, 8), "float32")] * 2)
+    (product,) = (each for each in recording.configurations if each.variant != "general")
+    assert product.variant == expected
+    assert (product.trial is not None) == (expected == "float_wgmma")
+
+
 def test_jobs_with_a_constant_b_are_one_product_of_stacked_rows():
     a, b = normal(0, (1, 32), (32, 16))
     (alone,), (gathered,) = (record(MatMul(), a, constant(b), jobs=jobs).plan.launches for jobs in (1, 40))
@@ -76,7 +92,7 @@ def test_jobs_with_a_constant_b_are_one_product_of_stacked_rows():
         ([(8,), (8, 3)], r"a has shape \(8,\)"),
         ([(2, 4, 8), (3, 8, 3)], "same leading axes"),
         ([(4, 8), (8, 3), (4,)], r"bias has shape \(4,\); it must be \(3,\)"),
-        ([(1, 2**31), (2**31, 1)], "K must be at most"),
+        ([(1, 2**31), (2**31, 1)], "K and N must be at most"),
         ([(4, 8)], "takes 2 or 3 inputs"),
     ],
 )

@@ -5,16 +5,18 @@ import os
 import numpy as np
 import pytest
 
-from clspool.kernels import TensorInfo, pipeline
-from clspool.kernels.network import (
+from clspool.kernels import (
     Add,
     Conv2d,
+    Cut,
     MatMul,
     Pool2d,
+    TensorInfo,
     WinogradFilterTransform,
     WinogradInfo,
     WinogradInputTransform,
     WinogradOutputTransform,
+    pipeline,
 )
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, run
 from tests.kernels.network.references import LAYOUTS, assert_close, in_layout, normal
@@ -120,6 +122,7 @@ def test_a_network_gathers_and_splits():
     weights = Weights()
     network = pipeline(lambda x: resnet18(Ours("NCHW"), weights, x, 8))
     assert_gathers_and_splits(network, [normal(seed, (2, 3, 40, 33)) for seed in range(2)])
+    assert network.cuts(TensorInfo((2, 3, 40, 33), "float32")) == (Cut((0,), (0,)),)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clspool.kernels import TensorInfo
+from clspool.kernels import Pool2d, TensorInfo
 from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.network import Pool2d
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, run
 from tests.kernels.network.references import LAYOUTS, assert_close, in_layout, normal, windows
 
@@ -15,7 +14,8 @@ pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
 
 
 @for_each_mode
-@pytest.mark.parametrize(("layout", "kind"), [("NCHW", "cpu"), ("NHWC", "cpu"), ("NHWC", "gpu")])
+@for_each_layout
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @given(
     data=st.data(), size=pairs, stride=st.none() | pairs, channels=st.integers(0, 19), counted=st.booleans()
 )

@@ -3,15 +3,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clspool.kernels import TensorInfo, pipeline
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.network import (
+from clspool.kernels import (
     MatMul,
+    TensorInfo,
     WinogradFilterTransform,
     WinogradInfo,
     WinogradInputTransform,
     WinogradOutputTransform,
+    pipeline,
 )
+from clspool.kernels.errors import InvalidJobError
 from tests.kernels.harness import assert_gathers_and_splits, run
 from tests.kernels.network.references import (
     FORMS,
