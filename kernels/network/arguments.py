@@ -43,6 +43,12 @@ def check_flag(op: Operator, name: str, value: object) -> None:
     check_choice(op, name, value, (False, True))
 
 
+def check_weights(op: Operator, weights: TensorInfo) -> None:
+    check_dtype(op, "weights", weights.dtype, ["float32"])
+    if max(weights.shape, default=0) > LARGEST_SIZE:
+        raise op.refusal(f"weights has shape {weights.shape}; each size must be at most {LARGEST_SIZE}")
+
+
 def check_bias(op: Operator, bias: list[TensorInfo], size: int, each: str) -> None:
     """`bias` holds the optional input, if it was given."""
     for info in bias:

@@ -5,13 +5,21 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs
+from clspool.kernels.model.checks import check_choice, check_inputs
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.network.arguments import Size, check_bias, check_flag, check_size, normalise_sizes, pair
+from clspool.kernels.network.arguments import (
+    Size,
+    check_bias,
+    check_flag,
+    check_size,
+    check_weights,
+    normalise_sizes,
+    pair,
+)
 from clspool.kernels.network.channels_last import ChannelsLast
 from clspool.kernels.network.images import Images, Layout, check_images, check_window_fits
 from clspool.kernels.network.product import LARGEST_DEPTH, Axis, Product
@@ -77,7 +85,7 @@ class Conv2d(Operator):
         return (Cut((0, None, None)[: len(inputs)], (0,)),)
 
     def _check_weights(self, weights: TensorInfo, images: Images) -> None:
-        check_dtype(self, "weights", weights.dtype, ["float32"])
+        check_weights(self, weights)
         if weights.ndim != 4 or 0 in weights.shape[2:]:
             raise self.refusal(
                 f"weights has shape {weights.shape}; it must be (C_out, C_in, height, width), "

@@ -20,6 +20,7 @@ from clspool.kernels.network.arguments import (
     check_bias,
     check_flag,
     check_size,
+    check_weights,
     lowest_output,
     normalise_sizes,
     pair,
@@ -180,7 +181,7 @@ class WinogradFilterTransform(_Transform):
         self._check_info()
         check_inputs(self, inputs, "weights")
         (weights,) = inputs
-        check_dtype(self, "weights", weights.dtype, ["float32"])
+        check_weights(self, weights)
         size = self.info.kernel_size
         if weights.shape[2:] != (size, size):
             raise self.refusal(f"weights has shape {weights.shape}; it must be (C_out, C_in, {size}, {size})")

@@ -178,6 +178,7 @@ IMAGES, WEIGHTS = (1, 3, 8, 8), (4, 3, 3, 3)
         (Conv2d(), [IMAGES, (4, 3, 3)], r"weights has shape \(4, 3, 3\)"),
         (Conv2d(), [IMAGES, (4, 3, 0, 3)], "at least 1 x 1"),
         (Conv2d(), [IMAGES, WEIGHTS, (3,)], r"bias has shape \(3,\); it must be \(4,\)"),
+        (Conv2d(), [IMAGES, (2**31, 3, 3, 3)], "each size must be at most"),
         (Conv2d(), [IMAGES], "takes 2 or 3 inputs"),
     ],
 )
