@@ -106,7 +106,7 @@ def against_a_copy(device: clspool.Device) -> Iterator[Row]:
         info = WinogradInfo(4, 3, (56, 56), padding=1, layout=layout)  # type: ignore[arg-type]
         op = WinogradOutputTransform(info)
         # These are the products for a filter with a 1 at its centre, which gives the images back.
-        centre = np.float32([0, -1 / 6, 1 / 6, 1 / 12, -1 / 12, 0])
+        centre = np.array([0, -1 / 6, 1 / 6, 1 / 12, -1 / 12, 0], np.float32)
         with clspool.open_blocking(device) as engine:
             products = engine.run(WinogradInputTransform(info), source)
             products = products * np.outer(centre, centre).reshape(-1, 1, 1)
