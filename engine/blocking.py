@@ -33,7 +33,7 @@ _TURN_SECONDS = 0.001  # the longest that items already read wait while more are
 class BlockingEngine:
     """An engine on a thread of its own. Any number of threads may share it, and their jobs gather."""
 
-    def __init__(self, thread: EngineThread) -> None:
+    def __init__(self, thread: EngineThread[Engine]) -> None:
         self._thread = thread
         weakref.finalize(self, thread.abandon)
 

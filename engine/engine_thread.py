@@ -7,14 +7,14 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import trio
 
-from clspool.engine.engine import Engine
 from clspool.engine.scopes import open_plain_nursery
 from clspool.kernels.errors import DeviceError, Error
 
+E = TypeVar("E")
 T = TypeVar("T")
 
 CLOSED = "the engine is closed; use it inside its `with` block"
@@ -23,7 +23,7 @@ CLOSED = "the engine is closed; use it inside its `with` block"
 class _Call(Future[T]):
     """Stays pending until it ends, since a future that is marked as running refuses to be cancelled."""
 
-    def __init__(self, thread: "EngineThread") -> None:
+    def __init__(self, thread: "EngineThread[Any]") -> None:
         super().__init__()
         self.scope = trio.CancelScope()
         self._thread = thread
@@ -42,10 +42,12 @@ class _Call(Future[T]):
             self.set_exception(error)
 
 
-class EngineThread:
-    engine: Engine
+class EngineThread(Generic[E]):
+    """`engine` is what `opener` gives: an `Engine`, or a cluster's stand-in for one."""
 
-    def __init__(self, opener: AbstractAsyncContextManager[Engine]) -> None:
+    engine: E
+
+    def __init__(self, opener: AbstractAsyncContextManager[E]) -> None:
         self._pid = os.getpid()
         self._token: trio.lowlevel.TrioToken | None = None
         self._accepting = False
@@ -119,7 +121,7 @@ class EngineThread:
     def _at_exit(self) -> None:
         self.close(finish=False)
 
-    def _main(self, opener: AbstractAsyncContextManager[Engine]) -> None:
+    def _main(self, opener: AbstractAsyncContextManager[E]) -> None:
         try:
             trio.run(self._serve, opener)
         except BaseException as error:
@@ -130,7 +132,7 @@ class EngineThread:
             atexit.unregister(self._at_exit)
             self._ended.set()
 
-    async def _serve(self, opener: AbstractAsyncContextManager[Engine]) -> None:
+    async def _serve(self, opener: AbstractAsyncContextManager[E]) -> None:
         self._token = trio.lowlevel.current_trio_token()
         if self._abandoned:
             return

@@ -115,6 +115,13 @@ class Pipeline(Operator):
                 return constant(array)
         return self._captured[id(array)][1]
 
+    def __getstate__(self) -> tuple[Callable[..., object]]:
+        """Only the function travels; the copy traces it again. It takes cloudpickle, as a lambda does."""
+        return (self._function,)
+
+    def __setstate__(self, state: tuple[Callable[..., object]]) -> None:
+        Pipeline.__init__(self, *state)
+
     def __repr__(self) -> str:
         return f"<pipeline {self.label}>"
 

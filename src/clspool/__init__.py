@@ -2,6 +2,7 @@
 
 from clspool import kernels
 from clspool.engine.blocking import BlockingEngine, open_blocking
+from clspool.engine.cluster import Cluster, open_cluster
 from clspool.engine.engine import Engine, devices, open_engine
 from clspool.engine.frames import pack, unpack
 from clspool.engine.jobs import Job
@@ -23,6 +24,7 @@ from clspool.workers.device import Device
 __all__ = [
     "BlockingEngine",
     "BuildError",
+    "Cluster",
     "Constant",
     "Device",
     "DeviceError",
@@ -41,6 +43,7 @@ __all__ = [
     "devices",
     "kernels",
     "open_blocking",
+    "open_cluster",
     "open_engine",
     "pack",
     "unpack",

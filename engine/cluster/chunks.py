@@ -1,0 +1,66 @@
+"""How many jobs travel together."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+from clspool.engine.admission import Admission, Admitted
+from clspool.engine.sources import Item
+from clspool.kernels.model.operator import Operator
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 8 << 20  # of inputs and outputs
+_CHUNK_SECONDS = 0.2  # on the worker: long beside a round trip, short enough to balance
+_MOST_JOBS = 4096
+_READING_SECONDS = 0.05  # the longest that items already read wait while more are read
+
+
+class Pace:
+    """`jobs` is the most for the next chunk. It starts at one, since a job may take minutes."""
+
+    def __init__(self) -> None:
+        self.jobs = 1
+
+    def note(self, jobs: int, seconds: float) -> None:
+        self.jobs = max(1, min(_MOST_JOBS, int(jobs * _CHUNK_SECONDS / max(seconds, 1e-6))))
+
+
+def admitted_chunks(op: Operator, items: Iterator[Item], pace: Pace) -> Iterator[list[Admitted | Exception]]:
+    """Validating here keeps invalid jobs at home, and tells the size of the outputs."""
+    admit = Admission().admit
+
+    def within_limits() -> Iterator[Admitted | Exception]:
+        nbytes, turn_ends = 0, time.perf_counter() + _READING_SECONDS
+        for item in islice(items, pace.jobs):
+            job: Admitted | Exception
+            try:
+                job = admit(op, item if isinstance(item, tuple) else (item,))
+                nbytes += job.shape.group.job_bytes
+            except Exception as error:
+                job = error
+            yield job
+            if nbytes >= CHUNK_BYTES or time.perf_counter() > turn_ends:
+                return
+
+    return _chunks(iter(within_limits, None))
+
+
+def counted_chunks(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    return _chunks(iter(lambda: islice(items, size), None))
+
+
+def _chunks(parts: Iterable[Iterable[T]]) -> Iterator[list[T]]:
+    """Each part as a list, until one is empty. What was read before an exception is still given."""
+    for part in parts:
+        chunk: list[T] = []
+        try:
+            chunk.extend(part)
+        except Exception:
+            if chunk:
+                yield chunk
+            raise
+        if not chunk:
+            return
+        yield chunk

@@ -1,0 +1,216 @@
+"""What a cluster's users call."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import count, islice, takewhile
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+import trio
+from numpy.typing import DTypeLike
+
+from clspool.engine.admission import Admitted, check_operator
+from clspool.engine.blocking import BlockingEngine, copy_of, wait_for
+from clspool.engine.cluster.chunks import Pace, admitted_chunks, counted_chunks
+from clspool.engine.engine_thread import EngineThread
+from clspool.engine.jobs import Input, Options
+from clspool.engine.results import Result
+from clspool.engine.sources import Item
+from clspool.engine.statistics import Statistics
+from clspool.kernels.errors import Error
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from clspool.engine.cluster.remote import RemoteEngine
+
+T = TypeVar("T")
+V = TypeVar("V")
+
+_RECOUNT_SECONDS = 0.25  # how soon a waiting map sees that workers have joined
+
+
+class Cluster:
+    """`BlockingEngine`'s interface, with an engine in each Dask worker. Any number of threads may share it."""
+
+    def __init__(self, thread: EngineThread[RemoteEngine]) -> None:
+        self._thread = thread
+        self._remote = thread.engine
+        self._courier = thread.engine.courier
+        weakref.finalize(self, thread.abandon)
+
+    def run(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Array | tuple[Array, ...] | None = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Any:
+        """The output array, or a tuple if the operator has several. Raises the job's error."""
+        self._thread.check_may_wait()
+        return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
+
+    def submit(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Array | tuple[Array, ...] | None = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Future[Any]:
+        """`run` without the wait. Jobs that wait for room gather into chunks."""
+        if copy:
+            inputs = copy_of(inputs)
+        options = Options(priority, timeout)
+        return self._thread.call(lambda: self._remote.run(op, inputs, out, options), finish=True)
+
+    def map(
+        self,
+        op: Operator,
+        items: Iterable[Item],
+        *,
+        ordered: bool = True,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Generator[Result, None, None]:
+        """A `Result` for each item, whose `id` is the item's index. Items are read only so far ahead."""
+        self._thread.check_open()
+        options, pace, ids = Options(priority, timeout), Pace(), count()
+        options.check()
+        check_operator(op)
+
+        async def run(chunk: list[Admitted | Exception], chunk_ids: list[int]) -> list[Result]:
+            jobs = [job for job in chunk if isinstance(job, Admitted)]
+            ran = iter(await self._remote.run_chunk(jobs, options, options.deadline(), pace))
+            results = [next(ran) if isinstance(job, Admitted) else Result(None, error=job) for job in chunk]
+            for result, job_id in zip(results, chunk_ids, strict=True):
+                result.id = job_id
+            self._courier.ledger.count(len(results), sum(result.error is not None for result in results))
+            return results
+
+        chunks = admitted_chunks(op, map(copy_of, items) if copy else iter(items), pace)
+        calls = (functools.partial(run, chunk, list(islice(ids, len(chunk)))) for chunk in chunks)
+        return self._stream(calls, ordered)
+
+    def map_chunks(
+        self,
+        function: Callable[[BlockingEngine, list[T]], Sequence[V]],
+        items: Iterable[T],
+        *,
+        chunk_size: int,
+        ordered: bool = True,
+    ) -> Generator[tuple[T, V | Exception], None, None]:
+        """Call `function(engine, chunk)` on the workers, and yield each item with its value or exception.
+
+        `function` gets its worker's engine and a list of items, such as paths, and returns a value for
+        each. It may see an item twice: after a worker dies, and, one at a time, after it has raised.
+        """
+        from clspool.engine.cluster.host import CallFunction
+
+        self._thread.check_may_wait()
+        if not callable(function):
+            raise TypeError(f"function is a {type(function).__name__}; it must take an engine and a list")
+        if isinstance(chunk_size, bool) or not isinstance(chunk_size, int | np.integer) or chunk_size < 1:
+            raise ValueError(f"chunk_size is {chunk_size!r}; it must be a positive integer")
+        work, courier = CallFunction(function), self._courier
+        wait_for(self._thread.call(lambda: trio.to_thread.run_sync(courier.shelf.place, work), finish=False))
+
+        async def run(chunk: list[T]) -> list[tuple[T, V | Exception]]:
+            values = await courier.send(work, chunk, priority=0)
+            courier.ledger.count(len(values), sum(isinstance(value, Exception) for value in values))
+            return list(zip(chunk, values, strict=True))
+
+        chunks = counted_chunks(iter(items), int(chunk_size))
+        return self._stream((functools.partial(run, chunk) for chunk in chunks), ordered)
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
+        """An ordinary array, since the client has no device to pin it for."""
+        return np.empty(shape, dtype)
+
+    def statistics(self) -> Statistics:
+        """Totals as of each worker's last chunk. An item of `map_chunks` counts as one job."""
+        self._thread.check_process()
+        return self._courier.ledger.statistics()
+
+    def close(self) -> None:
+        """Finish the jobs of `run` and `submit`, and free the workers' engines. The client stays open."""
+        self._thread.close(finish=True)
+
+    def __enter__(self) -> Self:
+        self._thread.check_open()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._thread.close(finish=kind is None)
+
+    def _stream(
+        self, calls: Iterator[Callable[[], Awaitable[list[V]]]], ordered: bool
+    ) -> Generator[V, None, None]:
+        """Make the calls, no more at once than the workers can use, and yield the values that they give."""
+        self._thread.check_may_wait()
+        in_flight: list[Future[list[V]]] = []
+        reading, source_error = True, None
+        try:
+            while reading or in_flight:
+                if reading and len(in_flight) < self._courier.capacity:
+                    try:
+                        call = next(calls)
+                    except StopIteration:
+                        reading = False
+                    except Exception as error:  # from the items: it follows the earlier results
+                        reading, source_error = False, error
+                    else:
+                        in_flight.append(self._thread.call(call, finish=False))
+                else:
+                    self._thread.check_process()
+                    wait(in_flight[:1] if ordered else in_flight, _RECOUNT_SECONDS, FIRST_COMPLETED)
+                for future in list((takewhile if ordered else filter)(Future.done, in_flight)):
+                    in_flight.remove(future)
+                    yield from future.result()
+        finally:
+            for future in in_flight:
+                future.cancel()
+        if source_error is not None:
+            raise source_error
+
+
+def open_cluster(
+    client: Client,
+    devices: str | Sequence[str] = "auto",
+    *,
+    memory_limit: int | None = None,
+    isolate: bool = True,
+    divide_devices: bool = True,
+) -> Cluster:
+    """Open an engine in each of `client`'s workers, those that join later too. Use `with`, or `close` it.
+
+    devices, memory_limit: as for `open_engine`, on each worker.
+    isolate: keep each driver in a process of its own, so that a crashing kernel spares the Dask worker.
+    divide_devices: the workers on one host divide the chosen devices. Otherwise each opens them all.
+    """
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise Error("open_cluster needs Dask; install it with: pip install 'clspool[dask]'") from error
+    from clspool.engine.cluster.host import Host
+    from clspool.engine.cluster.remote import open_remote_engine
+
+    if not isinstance(client, Client):
+        raise TypeError(f"client is a {type(client).__name__}; pass a dask.distributed.Client(address)")
+    if client.asynchronous:
+        raise TypeError("client is asynchronous; open_cluster blocks, so it needs a blocking Client")
+    choices = devices if isinstance(devices, list | tuple) else [devices]
+    if not all(isinstance(choice, str) for choice in choices):
+        raise TypeError(f"devices is {devices!r}; on a cluster it takes names, such as 'gpu' or 'gpu:0'")
+    host = Host(devices, divide_devices, {"memory_limit": memory_limit, "isolate": isolate})
+    return Cluster(EngineThread(open_remote_engine(client, host)))

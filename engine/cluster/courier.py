@@ -1,0 +1,165 @@
+"""Takes chunks to the workers and brings their values back. It runs on the client's engine thread."""
+
+import asyncio
+import contextlib
+import pickle
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import CancelledError
+from typing import Any, TypeVar
+
+import dask.config
+import trio
+from distributed import Client, KilledWorker
+
+from clspool.engine.cluster.chunks import Pace
+from clspool.engine.cluster.host import Host, Work, run_chunk, take_snapshot
+from clspool.engine.cluster.ledger import Ledger
+from clspool.engine.cluster.shelf import Shelf, Sweeper, sweep
+from clspool.engine.scopes import open_plain_nursery
+from clspool.kernels.errors import DeviceError, Error, InvalidJobError
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.25
+_CLOSING_SECONDS = 10
+_SPARE_CHUNKS = 2  # for each worker, beyond one for each thread: they hide the round trip
+
+
+class Courier:
+    """`capacity` is how many chunks each sender may have in flight. It follows the number of workers."""
+
+    def __init__(self, client: Client) -> None:
+        self.shelf = Shelf(client, f"clspool-{uuid.uuid4().hex}")
+        self.ledger = Ledger()
+        self.capacity = 1
+        self._client: Any = client
+        self._quarantine = trio.Lock()
+
+    async def send(
+        self, work: Work, items: list[Any], priority: float, pace: Pace | None = None
+    ) -> list[Any]:
+        """A value or an exception for each item. Raises `DeviceError` only if the cluster itself is lost."""
+        with contextlib.suppress(KilledWorker, InvalidJobError):
+            return await self._attempt(work, items, priority, pace)
+        # A dying worker takes innocent chunks with it, so suspects run one at a time.
+        async with self._quarantine:
+            if len(items) == 1:
+                return await self._sift(work, items, priority)
+            return await self._halve(work, items, priority)
+
+    async def _sift(self, work: Work, items: list[Any], priority: float) -> list[Any]:
+        error: Exception
+        try:
+            return await self._attempt(work, items, priority, None)
+        except KilledWorker:
+            error = DeviceError("every Dask worker that ran this died; see the workers' logs")
+        except InvalidJobError as unpicklable:
+            error = unpicklable
+        return [error] if len(items) == 1 else await self._halve(work, items, priority)
+
+    async def _halve(self, work: Work, items: list[Any], priority: float) -> list[Any]:
+        half = len(items) // 2
+        return await self._sift(work, items[:half], priority) + await self._sift(work, items[half:], priority)
+
+    async def _attempt(self, work: Work, items: list[Any], priority: float, pace: Pace | None) -> list[Any]:
+        self._check_client()
+        parcel, receipts = await trio.to_thread.run_sync(self.shelf.pack, (work, items))
+        reply = await self._ask(lambda: self._run_task(parcel, priority))
+        del receipts
+        if isinstance(reply, Exception):
+            return [reply] * len(items)
+        try:
+            values, seconds, snapshot = await trio.to_thread.run_sync(pickle.loads, reply)
+        except Exception as error:
+            return [Error(f"the client cannot unpickle the chunk's values: {error!r}")] * len(items)
+        self.ledger.note(snapshot)
+        if pace is not None:
+            pace.note(len(items), seconds)
+        return list(values)
+
+    async def _run_task(self, parcel: bytes, priority: float) -> Any:
+        """On Dask's event loop: the task's reply, or its exception."""
+        # The remedy that Dask's warning offers, scattering, would lose the inputs with their worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            key = f"clspool-{uuid.uuid4().hex}"
+            task = self._client.submit(run_chunk, self.shelf.name, parcel, key=key, priority=priority)
+        try:
+            return await task
+        except KilledWorker:
+            raise
+        except Exception as error:
+            if task.status != "error":
+                raise
+            return error  # the task's own, such as a module that the worker lacks
+        finally:
+            task.release()
+
+    async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Await `request()` on Dask's event loop, where it takes no thread and can be cancelled."""
+
+        async def ask() -> T:
+            return await request()
+
+        def wake(_: object) -> None:
+            with contextlib.suppress(trio.RunFinishedError):
+                token.run_sync_soon(answered.set)
+
+        self._check_client()
+        token, answered = trio.lowlevel.current_trio_token(), trio.Event()
+        answer = asyncio.run_coroutine_threadsafe(ask(), self._client.loop.asyncio_loop)
+        answer.add_done_callback(wake)
+        try:
+            while not answered.is_set():
+                self._check_client()  # a closed client's loop answers nothing
+                with trio.move_on_after(_POLL_SECONDS):
+                    await answered.wait()
+            return answer.result()
+        except (CancelledError, OSError) as error:
+            raise DeviceError(f"the Dask cluster was lost or restarted: {error!r}") from error
+        finally:
+            answer.cancel()
+
+    def _check_client(self) -> None:
+        if self._client.status in ("closing", "closed"):
+            raise DeviceError("the Dask client is closed; keep it open for as long as the cluster")
+
+    async def _install(self, host: Host) -> None:
+        client, name = self._client, self.shelf.name
+        await self._ask(lambda: client.register_plugin(Sweeper(name, client.id), name=name))
+        await trio.to_thread.run_sync(self.shelf.register, host, name)
+        snapshots = await self._ask(lambda: client.run(take_snapshot, name, on_error="ignore"))
+        for snapshot in snapshots.values():
+            self.ledger.note(snapshot)
+        await self._count_workers()
+
+    async def _count_workers(self) -> None:
+        threads = await self._ask(self._client.nthreads)
+        self.capacity = max(sum(threads.values()) + _SPARE_CHUNKS * len(threads), 1)
+        self.ledger.alive = set(threads)
+
+    async def _keep_house(self) -> None:
+        while True:
+            await trio.sleep(_POLL_SECONDS)
+            with contextlib.suppress(DeviceError):  # the chunks report that
+                await self._count_workers()
+                while self.shelf.unused:
+                    await self._ask(
+                        lambda: self._client.unregister_worker_plugin(self.shelf.unused.popleft())
+                    )
+
+    async def _uninstall(self) -> None:
+        with trio.move_on_after(_CLOSING_SECONDS, shield=True), contextlib.suppress(DeviceError):
+            await self._ask(lambda: self._client.run_on_scheduler(sweep, self.shelf.name))
+
+    @contextlib.asynccontextmanager
+    async def serving(self, host: Host) -> AsyncIterator[None]:
+        """While this is open, every worker has an engine."""
+        try:
+            await self._install(host)
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(self._keep_house)
+                yield
+                nursery.cancel_scope.cancel()
+        finally:
+            await self._uninstall()

@@ -1,0 +1,222 @@
+"""What lives in a Dask worker: its engine, and the task that runs a chunk on it."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import pickle
+import threading
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import cloudpickle  # type: ignore[import-untyped]
+from distributed import Reschedule, Worker, WorkerPlugin, get_worker
+from distributed.comm.addressing import get_address_host
+from distributed.core import Status
+
+from clspool.engine.blocking import BlockingEngine
+from clspool.engine.engine import open_engine
+from clspool.engine.engine_thread import EngineThread
+from clspool.engine.results import Result
+from clspool.engine.statistics import Statistics
+from clspool.kernels.errors import Error
+from clspool.kernels.model.caches import RecentlyUsed
+from clspool.kernels.model.operator import Operator
+from clspool.workers.device import Device
+
+T = TypeVar("T")
+
+Work: TypeAlias = Callable[["Station", list[Any]], list[Any]]
+
+_DIVISION_SECONDS = 1.0
+_OPERATORS_KEPT = 256
+
+_log = logging.getLogger("clspool")
+
+
+class Snapshot(NamedTuple):
+    """An engine's statistics. Of two from one address, the later has the greater `taken_at`."""
+
+    engine: str
+    address: str
+    taken_at: float
+    statistics: Statistics
+
+
+class Station:
+    """One engine of a Dask worker. Once replaced, it closes when its last chunk lets go of it."""
+
+    def __init__(self, address: str, devices: list[Device], options: dict[str, Any]) -> None:
+        self.address = address
+        self.devices = devices
+        self.thread = EngineThread(open_engine(devices, **options))
+        self.engine = BlockingEngine(self.thread)
+        self.running: dict[object, Future[Any]] = {}
+        self._id = uuid.uuid4().hex
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._id, self.address, time.monotonic(), self.engine.statistics())
+
+
+class Host(WorkerPlugin):
+    """A plugin, not an actor, because Dask gives those to workers that join or restart."""
+
+    station: Station
+
+    def __init__(self, devices: str | Sequence[str], divide: bool, options: dict[str, Any]) -> None:
+        self._choice = devices
+        self._divide = divide
+        self._options = options
+
+    async def setup(self, worker: Worker) -> None:
+        from clspool.workers import discovery  # only workers need a driver
+
+        self._lock = threading.Lock()
+        self._operators: RecentlyUsed[bytes, Operator] = RecentlyUsed(_OPERATORS_KEPT)
+        self._devices = await asyncio.to_thread(discovery.select, self._choice)
+        await self._take_share(worker)
+        self._divider = asyncio.create_task(self._keep_dividing(worker))
+
+    async def teardown(self, worker: Worker) -> None:
+        if hasattr(self, "station"):
+            self._divider.cancel()
+            await asyncio.to_thread(self.station.thread.close, finish=False)
+
+    def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
+        """Dask cannot interrupt a task that it has started, but we can cancel its jobs."""
+        if finish == "cancelled" and hasattr(self, "station") and (jobs := self.station.running.get(key)):
+            jobs.cancel()
+
+    def operator(self, pickled: bytes) -> Operator:
+        """One object for the same bytes: a fresh copy's lambdas would make it unequal to the last."""
+        operator: Operator = pickle.loads(pickled)  # not under the lock, since it may hold other operators
+        with self._lock:
+            return self._operators.get(pickled) or self._operators.put(pickled, operator)
+
+    async def _keep_dividing(self, worker: Worker) -> None:
+        while self._divide and len(self._devices) > 1:
+            await asyncio.sleep(_DIVISION_SECONDS)
+            try:
+                await self._take_share(worker)
+            except (Error, OSError) as error:
+                _log.warning("%s keeps its devices: %s", worker.address, error)
+
+    async def _take_share(self, worker: Worker) -> None:
+        addresses = list(await worker.scheduler.ncores()) if self._divide else []
+        devices = share_of(self._devices, worker.address, addresses)
+        if not hasattr(self, "station") or devices != self.station.devices:
+            self.station = await asyncio.to_thread(Station, worker.address, devices, self._options)
+
+
+def share_of(devices: list[T], address: str, addresses: Sequence[str]) -> list[T]:
+    """The devices of the worker at `address`. Its host's workers share devices only if they outnumber them."""
+    host = get_address_host(address)
+    neighbours = sorted({address, *(each for each in addresses if get_address_host(each) == host)})
+    return devices[neighbours.index(address) % len(devices) :: len(neighbours)]
+
+
+@dataclass(frozen=True)
+class RunJobs:
+    """The work of `map` and `submit`: each item is a job's inputs, and each value its `Result`'s fields."""
+
+    op: Operator
+    priority: float
+    timeout: float | None
+
+    def __call__(self, station: Station, items: list[Any]) -> list[Any]:
+        key = get_worker().get_current_task()
+        jobs = station.running[key] = station.thread.call(
+            functools.partial(self._run, station, items), finish=False
+        )
+        try:
+            results = jobs.result()
+        finally:
+            del station.running[key]
+        return [
+            (
+                each.outputs,
+                each.error and _portable(each.error),
+                each.device and f"{station.address}/{each.device}",
+            )
+            for each in results
+        ]
+
+    async def _run(self, station: Station, items: list[Any]) -> list[Result]:
+        results: list[Result] = []
+        engine = station.thread.engine
+        async with engine.map(self.op, items, priority=self.priority, timeout=self.timeout) as channel:
+            while len(results) < len(items):
+                results += await channel.receive_many()
+        return results
+
+
+@dataclass(frozen=True, eq=False)
+class CallFunction:
+    """The work of `map_chunks`."""
+
+    function: Callable[[BlockingEngine, list[Any]], Sequence[Any]]
+
+    def __call__(self, station: Station, items: list[Any]) -> list[Any]:
+        try:
+            values = self.function(station.engine, items.copy())
+        except Exception as error:
+            if len(items) == 1:
+                return [_portable(error)]
+            return [value for item in items for value in self(station, [item])]
+        if not isinstance(values, list | tuple) or len(values) != len(items):
+            given = f"{len(values)} values" if isinstance(values, list | tuple) else type(values).__name__
+            message = f"the function returned {given} for {len(items)} items; it must return a list, a value for each"
+            return [Error(message)] * len(items)
+        return [_portable(value) if isinstance(value, Exception) else value for value in values]
+
+
+def run_chunk(name: str, parcel: bytes) -> bytes:
+    """The Dask task. Both ways it is plain bytes, which Dask neither searches nor unpickles on the way."""
+    try:
+        station = host_of(name).station
+        work, items = pickle.loads(parcel)
+        start = time.perf_counter()
+        values = work(station, items)
+    finally:
+        # A retiring worker closes its engine under the chunk. That is no failure of the jobs.
+        if get_worker().status in (Status.closing, Status.closed):
+            raise Reschedule
+    report = time.perf_counter() - start, station.snapshot()
+    with contextlib.suppress(Exception):
+        return bytes(cloudpickle.dumps((values, *report)))
+    return bytes(cloudpickle.dumps(([_picklable(value) for value in values], *report)))
+
+
+def host_of(name: str) -> Host:
+    host = get_worker().plugins[name]
+    assert isinstance(host, Host)
+    return host
+
+
+def take_snapshot(name: str, dask_worker: Any) -> Snapshot:
+    station: Station = dask_worker.plugins[name].station
+    return station.snapshot()
+
+
+def _picklable(value: object) -> object:
+    try:
+        cloudpickle.dumps(value)
+    except Exception as error:
+        return Error(f"the function returned a {type(value).__name__}, which cannot be pickled: {error}")
+    return value
+
+
+def _portable(error: Exception) -> Exception:
+    """A copy that the client can unpickle, with the traceback of a user's exception as a note."""
+    try:
+        copy: Exception = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        copy = Error(f"{type(error).__name__}: {error}")
+    if error.__traceback__ and not isinstance(error, Error):
+        copy.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
+    return copy

@@ -1,0 +1,158 @@
+"""Jobs on a cluster: their timeouts, and the gathering of single ones into chunks."""
+
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import trio
+from distributed import Client
+
+from clspool.engine.admission import Admission, Admitted
+from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace
+from clspool.engine.cluster.courier import Courier
+from clspool.engine.cluster.host import Host, RunJobs
+from clspool.engine.engine import _check_out, _fill
+from clspool.engine.jobs import Input, Options
+from clspool.engine.results import Result
+from clspool.engine.scopes import open_plain_nursery
+from clspool.kernels.errors import JobTimeoutError
+from clspool.kernels.model.caches import PerOperator
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+
+_GRACE_SECONDS = 1  # for a worker to report which of a chunk's jobs ran out of time
+
+
+@dataclass(eq=False)
+class _Ticket:
+    """A single job. Once it is sent, `chunk` holds its chunk's jobs that are still wanted."""
+
+    job: Admitted
+    deadline: float
+    ended: trio.Event = field(default_factory=trio.Event)
+    result: Result | None = None
+    chunk: "_Chunk | None" = None
+
+
+@dataclass(eq=False)
+class _Chunk:
+    wanted: int
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+
+class RemoteEngine:
+    def __init__(self, courier: Courier, nursery: trio.Nursery) -> None:
+        self.courier = courier
+        self._nursery = nursery
+        self._admit = Admission().admit
+        self._paces = PerOperator(Pace)
+        self._waiting: dict[tuple[Operator, Options], deque[_Ticket]] = {}
+        self._in_flight = 0
+        self._changed = trio.Event()
+        nursery.start_soon(self._gather)
+
+    async def run(
+        self, op: Operator, inputs: Sequence[Input], out: Array | tuple[Array, ...] | None, options: Options
+    ) -> Any:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            options.check()
+            job = self._admit(op, inputs)
+            destinations = None if out is None else _check_out(job, out)
+            result = await self._run_alone(job, options)
+            result.unwrap()
+        except Exception:
+            self.courier.ledger.count(1, failed=1)
+            raise
+        self.courier.ledger.count(1, failed=0)
+        if destinations:
+            await _fill(destinations, result.outputs)
+            result.outputs = destinations
+        return result.unwrap()
+
+    async def run_chunk(
+        self, jobs: Sequence[Admitted], options: Options, deadline: float, pace: Pace
+    ) -> list[Result]:
+        """The results, without ids, of valid jobs of one operator."""
+        if not jobs:
+            return []
+        # The time left travels, not the deadline, so that the clocks need not agree.
+        left = None if options.timeout is None else max(round(deadline - trio.current_time(), 3), 0)
+        work = RunJobs(jobs[0].operator, options.priority, left)
+        items = [tuple(job.inputs()) if job.constants else tuple(job.arrays) for job in jobs]
+        with trio.move_on_at(deadline + _GRACE_SECONDS):
+            return [
+                Result(None, error=value) if isinstance(value, Exception) else Result(None, *value)
+                for value in await self.courier.send(work, items, options.priority, pace)
+            ]
+        return [_timed_out(job, options) for job in jobs]
+
+    async def _run_alone(self, job: Admitted, options: Options) -> Result:
+        ticket = _Ticket(job, options.deadline())
+        self._waiting.setdefault((job.operator, options), deque()).append(ticket)
+        self._changed.set()
+        try:
+            with trio.move_on_at(ticket.deadline):
+                await ticket.ended.wait()
+        finally:
+            ticket.ended.set()
+            if ticket.chunk is not None:
+                ticket.chunk.wanted -= 1
+                if not ticket.chunk.wanted:
+                    ticket.chunk.scope.cancel()
+        return ticket.result or _timed_out(job, options)
+
+    async def _gather(self) -> None:
+        """As in the engine, a chunk forms when there is room for one, so a lone job leaves at once."""
+        while True:
+            await self._changed.wait()
+            self._changed = trio.Event()
+            while self._waiting and self._in_flight < self.courier.capacity:
+                self._start_chunk()
+
+    def _start_chunk(self) -> None:
+        key = op, options = max(self._waiting, key=lambda key: key[1].priority)
+        waiting, pace = self._waiting.pop(key), self._paces[op]
+        tickets: list[_Ticket] = []
+        nbytes = 0
+        while waiting and len(tickets) < pace.jobs and nbytes < CHUNK_BYTES:
+            if not (ticket := waiting.popleft()).ended.is_set():
+                tickets.append(ticket)
+                nbytes += ticket.job.shape.group.job_bytes
+        if waiting:
+            self._waiting[key] = waiting  # now last, so that equal priorities take turns
+        if tickets:
+            chunk = _Chunk(len(tickets))
+            for ticket in tickets:
+                ticket.chunk = chunk
+            self._in_flight += 1
+            self._nursery.start_soon(self._send, chunk, tickets, options, pace)
+
+    async def _send(self, chunk: _Chunk, tickets: list[_Ticket], options: Options, pace: Pace) -> None:
+        with chunk.scope:
+            try:
+                results = await self.run_chunk(
+                    [each.job for each in tickets], options, tickets[-1].deadline, pace
+                )
+            except Exception as error:
+                results = [Result(None, error=error)] * len(tickets)
+            for ticket, result in zip(tickets, results, strict=True):
+                ticket.result = result
+                ticket.ended.set()
+        self._in_flight -= 1
+        self._changed.set()
+
+
+@contextlib.asynccontextmanager
+async def open_remote_engine(client: Client, host: Host) -> AsyncIterator[RemoteEngine]:
+    courier = Courier(client)
+    async with courier.serving(host), open_plain_nursery() as nursery:
+        yield RemoteEngine(courier, nursery)
+        nursery.cancel_scope.cancel()
+
+
+def _timed_out(job: Admitted, options: Options) -> Result:
+    message = f"{job.operator.label} did not end within its timeout of {options.timeout:g} s"
+    return Result(None, error=JobTimeoutError(message))
