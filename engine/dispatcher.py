@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -21,7 +22,7 @@ from clspool.kernels.model.dtypes import Array
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
 from clspool.schedules.fleet import Status
 from clspool.schedules.scheduler import Scheduler
-from clspool.schedules.work import Batch, Request, Span
+from clspool.schedules.work import Batch, Request, Span, Timing
 from clspool.workers.backend import Report, TooLargeError, WorkerKilledError
 from clspool.workers.runner import Work
 from clspool.workers.staging import Column
@@ -230,9 +231,9 @@ class Dispatcher:
             return
         now, error = trio.current_time(), outcome.error
         if outcome.outputs is not None:
-            self._carry_out(
-                self._scheduler.batch_done(batch, now, warm_up=outcome.report.warm_up), outcome.outputs
-            )
+            ended = max(now - (time.monotonic() - outcome.ended), batch.started)
+            timing = Timing(ended, outcome.report.kernel_seconds, outcome.report.warm_up)
+            self._carry_out(self._scheduler.batch_done(batch, timing, now), outcome.outputs)
         elif error is None:
             self._carry_out(self._scheduler.batch_skipped(batch, now))
         elif isinstance(error, DeviceError):

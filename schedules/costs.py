@@ -5,52 +5,66 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from clspool.schedules.fleet import WorkerState
+from clspool.schedules.work import Batch, Group, Timing
 
 KINDS_KEPT = 4096
 MEMORY = 0.7  # the weight that earlier batches keep
 WARM_UPS_IGNORED = 2
+# An estimate is stale after this many of its job times, and seconds. A worker found too slow is then tried again.
+STALE_JOB_TIMES, STALE_SECONDS = 50, 0.5
 
 
 @dataclass(slots=True)
-class _Estimate:
+class Estimate:
+    """Decaying sums over batches, so that a large batch outweighs the small ones before it."""
+
     seconds: float
+    kernel_seconds: float
     nbytes: float
     measured_at: float
 
     @property
     def cost(self) -> float:
+        """Seconds for each byte of a job, all overheads included."""
         return self.seconds / self.nbytes
+
+    @property
+    def kernel_cost(self) -> float:
+        return self.kernel_seconds / self.nbytes
+
+    def is_stale(self, job_bytes: float, now: float) -> bool:
+        return now - self.measured_at > max(STALE_JOB_TIMES * self.cost * job_bytes, STALE_SECONDS)
 
 
 class KindCosts:
-    """Costs are seconds for each byte of a job. `rate` is all the workers' bytes each second."""
+    """`rate` is the bytes each second of all the measured workers together."""
 
     def __init__(self) -> None:
-        self._estimates: dict[WorkerState, _Estimate] = {}
-        self._by_model: dict[Hashable, _Estimate] = {}
+        self._estimates: dict[WorkerState, Estimate] = {}
+        self._by_model: dict[Hashable, Estimate] = {}
         self._warm_ups: dict[WorkerState, int] = {}
         self.fastest: WorkerState | None = None
         self.rate = 0.0
 
-    def cost(self, worker: WorkerState) -> float | None:
-        estimate = self._estimates.get(worker) or self._by_model.get(worker.spec.model)
-        return estimate.cost if estimate else None
+    def estimate(self, worker: WorkerState) -> Estimate | None:
+        return self._estimates.get(worker) or self._by_model.get(worker.spec.model)
 
-    def measured_at(self, worker: WorkerState) -> float:
-        return (self._estimates.get(worker) or self._by_model[worker.spec.model]).measured_at
+    def job_seconds(self, measured: WorkerState, group: Group) -> float:
+        return self._estimates[measured].cost * group.weight
 
-    def record(self, worker: WorkerState, seconds: float, nbytes: int, now: float, *, warm_up: bool) -> None:
-        """A warm-up included a compile or an allocation, so it is only an upper bound."""
-        sample = _Estimate(max(seconds, 1e-9), nbytes, now)
+    def record(self, worker: WorkerState, batch: Batch, seconds: float, timing: Timing) -> None:
+        nbytes = batch.jobs * batch.group.weight
+        sample = Estimate(max(seconds, 1e-9), max(timing.kernel_seconds, 1e-9), nbytes, timing.ended)
         old = self._estimates.get(worker)
-        if warm_up and not (old and sample.cost < old.cost):
+        # A warm-up's time is only an upper bound, but a kind of job may have nothing else to offer.
+        if timing.warm_up and not (old and sample.cost < old.cost):
             self._warm_ups[worker] = self._warm_ups.get(worker, 0) + 1
             if self._warm_ups[worker] <= WARM_UPS_IGNORED:
                 return
         self._warm_ups.pop(worker, None)
-        # Good news is believed at once: small batches and a busy host only ever add time.
-        if old and sample.cost > old.cost / 2:
+        if old and not old.is_stale(batch.group.weight, batch.started):
             sample.seconds += MEMORY * old.seconds
+            sample.kernel_seconds += MEMORY * old.kernel_seconds
             sample.nbytes += MEMORY * old.nbytes
         self._estimates[worker] = self._by_model[worker.spec.model] = sample
         self.rate = max(self.rate - (1 / old.cost if old else 0), 0) + 1 / sample.cost

@@ -28,24 +28,16 @@ class WorkerState:
     # Both are cleared by a success.
     unexplained_crashes: int = 0
     overdue_kills: int = 0
-    # Batches in flight share the passing time equally. `_service` is one such share, accumulated,
-    # so its growth over a batch's life is that batch's cost, however the batches overlapped.
-    _service: float = 0.0
-    _updated: float = 0.0
-
-    def service(self, now: float) -> float:
-        if self.batches:
-            self._service += (now - self._updated) / len(self.batches)
-        self._updated = now
-        return self._service
+    # When it last finished a batch, or left idleness. Devices work through batches more or less in order.
+    progressed: float = 0.0
 
     def backlog(self, now: float) -> float:
         """Seconds until it is idle. A batch that is late is expected to be as late again."""
-        service, total = self.service(now), 0.0
-        for batch in self.batches:
+        total = 0.0
+        for position, batch in enumerate(self.batches):
             if batch.predicted is None:
                 return math.inf
-            total += abs(batch.predicted - (service - batch.service_at_start))
+            total += batch.predicted if position else abs(batch.predicted - (now - self.progressed))
         return total
 
     @property
@@ -80,16 +72,19 @@ class Fleet:
         """Let others into the next sample."""
         (self._busy_with_room if worker.batches else self._idle).move_to_end(worker)
 
-    def begin(self, batch: Batch, now: float) -> None:
+    def begin(self, batch: Batch) -> None:
         worker = self.workers[batch.worker]
-        batch.service_at_start = worker.service(now)
+        if not worker.batches:
+            worker.progressed = batch.started
         worker.batches.append(batch)
         self._refile(worker)
 
-    def end(self, batch: Batch, now: float) -> float:
-        """Returns the batch's cost in seconds."""
+    def end(self, batch: Batch, ended: float) -> float:
+        """Returns the seconds that the batch added to its worker's time, beyond what it overlapped."""
         worker = self.workers[batch.worker]
-        seconds = worker.service(now) - batch.service_at_start
+        # Two batches that end together did not get the second for nothing.
+        seconds = max(ended - max(worker.progressed, batch.started), (ended - batch.started) / 8)
+        worker.progressed = max(worker.progressed, ended)
         worker.batches.remove(batch)
         self._refile(worker)
         return seconds

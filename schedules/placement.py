@@ -4,12 +4,14 @@ import math
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
-from clspool.schedules.costs import KindCosts
+from clspool.schedules.costs import Estimate, KindCosts
 from clspool.schedules.fleet import Fleet, Status, WorkerState
 from clspool.schedules.waiting import Line
 from clspool.schedules.work import Group
 
 MAX_BATCH_JOBS = 1024
+# Of kernel time alone. Overheads do not shrink with the batch, so counting them would make it collapse
+# to one job whenever the host is busy.
 MAX_BATCH_SECONDS = 0.01
 
 # Work that is handed over cannot be overtaken or recalled, so a worker gets only this much ahead.
@@ -19,9 +21,6 @@ OVERLAPPED_JOBS = 3
 
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
-
-# A worker found too slow is measured again after this many of its job times, and seconds.
-STALE_JOB_TIMES, STALE_SECONDS = 50, 0.5
 
 
 class Offer(NamedTuple):
@@ -60,19 +59,17 @@ class Placement:
             backlog = worker.backlog(self._now)
             if worker in self.reserved or not self._may_queue(worker, backlog, line):
                 self.reserved.add(worker)
-            elif (cost := costs.cost(worker)) is None:
-                unmeasured.append(worker.index)
+            elif estimate := costs.estimate(worker):
+                finish = backlog + estimate.cost * group.weight
+                measured.append((finish, worker.index, estimate))
             else:
-                seconds = cost * max(group.job_bytes, 1)
-                measured.append((backlog + seconds, worker.index, seconds))
+                unmeasured.append(worker.index)
 
         if unmeasured and (waiting > 1 or not measured):
             idlest = min(unmeasured, key=lambda index: (len(self._fleet[index].batches), index))
             return Offer(self._fleet[idlest], 1, None, from_back=fastest is not None)
-        for finish, index, seconds in sorted(measured):
-            if offer := self._share(
-                self._fleet[index], finish - seconds, seconds, group, waiting, costs, fastest
-            ):
+        for _, index, estimate in sorted(measured):
+            if offer := self._share(self._fleet[index], estimate, group, waiting, costs, fastest):
                 return offer
         for worker in workers:
             self._fleet.pass_over(worker)
@@ -89,40 +86,47 @@ class Placement:
     def _share(
         self,
         worker: WorkerState,
-        backlog: float,
-        seconds: float,
+        estimate: Estimate,
         group: Group,
         waiting: int,
         costs: KindCosts,
         fastest: WorkerState | None,
     ) -> Offer | None:
         """As many jobs as this worker finishes before the fleet would have finished them all."""
-        job_bytes = max(group.job_bytes, 1)
-        limit = min(MAX_BATCH_JOBS, worker.spec.batch_bytes // job_bytes, int(MAX_BATCH_SECONDS / seconds))
-        jobs = min(waiting, max(limit, 1))
-        is_small = jobs < SMALL_JOBS and jobs * job_bytes < SMALL_BYTES and jobs * seconds < SMALL_SECONDS
-        if is_small and jobs < limit and any(batch.group == group for batch in worker.batches):
+        jobs, seconds = _batch_size(worker, estimate, group, waiting), estimate.cost * group.weight
+        if not jobs:
             return None
         if fastest is None:
             return Offer(worker, jobs, jobs * seconds)
 
-        best_seconds = (costs.cost(fastest) or 0) * job_bytes
-        drain = max(waiting * job_bytes / costs.rate, best_seconds)
-        if worker is fastest:
-            share = math.ceil(drain / seconds)
-        else:
-            # A probe in flight there could take any time, so the fastest cannot be counted on.
-            share = int(
-                min((fastest.backlog(self._now) + drain - backlog) / seconds, math.ceil(drain / seconds))
-            )
+        best_seconds = costs.job_seconds(fastest, group)
+        drain = max(waiting * group.weight / costs.rate, best_seconds)
+        share = math.ceil(drain / seconds)
+        if worker is not fastest:
+            time_left = fastest.backlog(self._now) + drain - worker.backlog(self._now)
+            share = int(min(share, time_left / seconds))
         if share >= 1:
             jobs = min(jobs, share)
             # A much slower worker takes the jobs that the others would reach last, so that it does
             # not hold up ordered results.
             return Offer(worker, jobs, jobs * seconds, from_back=seconds > 2 * best_seconds)
         if not worker.batches:
-            age = self._now - costs.measured_at(worker)
-            if waiting > 1 and age > max(STALE_JOB_TIMES * seconds, STALE_SECONDS):
+            if waiting > 1 and estimate.is_stale(group.weight, self._now):
                 return Offer(worker, 1, None, from_back=True)
             self.review_at = min(self.review_at, self._now + max(seconds, 0.001))
         return None
+
+
+def _batch_size(worker: WorkerState, estimate: Estimate, group: Group, waiting: int) -> int:
+    kernel_seconds = estimate.kernel_cost * group.weight
+    limit = min(
+        MAX_BATCH_JOBS, worker.spec.batch_bytes // group.weight, int(MAX_BATCH_SECONDS / kernel_seconds)
+    )
+    if waiting >= limit:
+        return max(limit, 1)
+    is_small = (
+        waiting < SMALL_JOBS
+        and waiting * group.weight < SMALL_BYTES
+        and waiting * kernel_seconds < SMALL_SECONDS
+    )
+    return 0 if is_small and any(batch.group == group for batch in worker.batches) else waiting

@@ -12,7 +12,7 @@ from clspool.schedules.fleet import SAMPLE, Fleet, Status, WorkerState
 from clspool.schedules.placement import HORIZON, Placement
 from clspool.schedules.timers import Timers
 from clspool.schedules.waiting import WaitingRoom
-from clspool.schedules.work import Batch, Group, Incident, Request, Span, WorkerSpec
+from clspool.schedules.work import Batch, Group, Incident, Request, Span, Timing, WorkerSpec
 
 # Seconds that a killable worker may spend on a job past its deadline, or on a cancelled batch.
 # They double with each kill in a row, so that a slow compile gets through in the end.
@@ -79,10 +79,9 @@ class Scheduler:
     def tick(self, now: float) -> list[Command]:
         return self._dispatch(now)
 
-    def batch_done(self, batch: Batch, now: float, *, warm_up: bool = False) -> list[Command]:
+    def batch_done(self, batch: Batch, timing: Timing, now: float) -> list[Command]:
         worker = self.fleet[batch.worker]
-        nbytes = batch.jobs * max(batch.group.job_bytes, 1)
-        self._costs[batch.group.kind].record(worker, self._close(batch, now), nbytes, now, warm_up=warm_up)
+        self._costs[batch.group.kind].record(worker, batch, self._close(batch, timing.ended), timing)
         worker.unexplained_crashes = worker.overdue_kills = 0
         position, broken = 0, []
         for span in batch.spans:
@@ -201,7 +200,7 @@ class Scheduler:
             or self._waiting.jobs_of(probe.group)
         ):
             return
-        seconds = (costs.cost(fastest) or 0) * max(probe.group.job_bytes, 1)
+        seconds = costs.job_seconds(fastest, probe.group)
         if now < probe.started + seconds:
             placement.review_at = min(placement.review_at, probe.started + seconds)
             return
@@ -209,7 +208,7 @@ class Scheduler:
         self._start(Batch(fastest.index, probe.group, probe.spans, seconds, now))
 
     def _start(self, batch: Batch) -> Batch:
-        self.fleet.begin(batch, batch.started)
+        self.fleet.begin(batch)
         batch.open_spans = len(batch.spans)
         for span in batch.spans:
             span.batches += (batch,)

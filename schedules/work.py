@@ -19,6 +19,11 @@ class Group(NamedTuple):
     kind: Hashable
     job_bytes: int
 
+    @property
+    def weight(self) -> int:
+        """A job's bytes for the purpose of costs, where an empty job is not free."""
+        return self.job_bytes or 1
+
 
 class WorkerSpec(NamedTuple):
     """What the scheduler needs to know about a worker.
@@ -32,6 +37,17 @@ class WorkerSpec(NamedTuple):
     batch_bytes: int = 8 << 20
     overlaps: bool = False
     killable: bool = False
+
+
+class Timing(NamedTuple):
+    """When a batch `ended`, which may be well before its report is read, and how long its kernels ran.
+
+    A `warm_up` included a compile or an allocation.
+    """
+
+    ended: float
+    kernel_seconds: float
+    warm_up: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -97,7 +113,6 @@ class Batch:
     predicted: float | None
     started: float
     alone: bool = False  # nothing else may run beside it
-    service_at_start: float = 0.0
     open_spans: int = 0
 
     @property

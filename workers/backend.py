@@ -63,6 +63,7 @@ class Report:
     downloads: int = 0
     bytes_uploaded: int = 0
     bytes_downloaded: int = 0
+    kernel_seconds: float = 0.0
     warm_up: bool = False
     intervals: list[Interval] = field(default_factory=list)
 
@@ -73,6 +74,7 @@ class Report:
         self.downloads += other.downloads
         self.bytes_uploaded += other.bytes_uploaded
         self.bytes_downloaded += other.bytes_downloaded
+        self.kernel_seconds += other.kernel_seconds
         self.warm_up |= other.warm_up
 
 

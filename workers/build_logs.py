@@ -1,6 +1,7 @@
 """Turns what a compiler printed into the message of a `BuildError`."""
 
 import re
+from importlib.resources import files
 
 from clspool.kernels.model.plan import Program
 from clspool.kernels.simple.cells import WRITTEN_AS_EXPRESSION
@@ -8,7 +9,10 @@ from clspool.kernels.simple.cells import WRITTEN_AS_EXPRESSION
 _ERRORS_SHOWN = 10
 _LOG = re.compile(r"Build on <.*?>:\n(.*?)(\(options: |\Z)", re.DOTALL)
 _NOISE = re.compile(
-    r" <Spelling=[^>]*>|<unknown>:0:0: \d+ instructions in function|Device .* failed to build.*"
+    r" <Spelling=[^>]*>"
+    r"|<unknown>:0:0: \d+ instructions in function"
+    r"|Device .* failed to build.*"
+    r"|.*is a kernel, so overriding noinline.*"
 )
 _PLACE = r"(?P<file>\S+?):(?P<line>\d+):(?P<column>\d+):"
 # Clang's own form, and PoCL's.
@@ -31,17 +35,26 @@ def explain_failure(program: Program, message: str) -> str:
         # The name shows the expression. It is expanded many times, on lines that its author never saw.
         return f"{program.name} did not compile: {errors[0]['text']}"
     lines = re.split(r"\r\n|\r|\n", program.source)
-    shown = list(dict.fromkeys(_show(error, lines) for error in errors))
+    hidden = _lines_before_the_authors(program.source)
+    shown = list(dict.fromkeys(_show(error, lines, hidden) for error in errors))
     if len(shown) > _ERRORS_SHOWN:
         shown[_ERRORS_SHOWN:] = [f"and {len(shown) - _ERRORS_SHOWN} more"]
     return "\n".join([f"{program.name} did not compile:", *shown])
 
 
-def _show(error: re.Match[str], lines: list[str]) -> str:
+def _lines_before_the_authors(source: str) -> int:
+    """Those of the defines and the prelude, if `load_program` made the source."""
+    prelude = files("clspool.kernels.model").joinpath("prelude.cl").read_text(encoding="utf-8")
+    defines, found, _ = source.partition(prelude + "\n")
+    return (defines + found).count("\n") if found else 0
+
+
+def _show(error: re.Match[str], lines: list[str], hidden: int) -> str:
     line, column = int(error["line"]), int(error["column"])
     if not _MAIN_FILE.fullmatch(error["file"]):
         return f"{error['file']}:{line}:{column}: {error['text']}"
-    heading = f"line {line}:{column}: {error['text']}"
+    place = f"line {line - hidden}" if line > hidden else f"prelude line {line}"
+    heading = f"{place}:{column}: {error['text']}"
     if not 1 <= line <= len(lines):
         return heading
     indent = re.sub(r"[^\t]", " ", lines[line - 1][: column - 1])

@@ -145,6 +145,8 @@ class Executor:
 
         uploaded = sum(upload.nbytes for upload in task.uploads)
         report.add(Report(len(plan.launches), len(task.uploads), 1, uploaded, plan.output_bytes))
+        first = enqueued.events[len(task.uploads)]
+        report.kernel_seconds = (max(event.profile.end for event in last) - first.profile.start) / 1e9
         if queues.profile:
             names = [
                 *[("upload", "upload")] * len(task.uploads),

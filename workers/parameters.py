@@ -91,7 +91,7 @@ def resolve_typedefs(parameters: list[Parameter], context: cl.Context, program: 
 def _read_parameter(kernel: cl.Kernel, index: int) -> Parameter:
     info = cl.kernel_arg_info
     type_name = str(kernel.get_arg_info(index, info.TYPE_NAME)).rstrip("* \0")
-    type_name = re.sub(r"^unsigned (?=\w)", "u", type_name)
+    type_name = re.sub(r"^unsigned ", "u", type_name).removeprefix("signed ")
     qualifiers = cast(int, kernel.get_arg_info(index, info.TYPE_QUALIFIER))
     return Parameter(
         name=str(kernel.get_arg_info(index, info.NAME)),

@@ -27,10 +27,11 @@ class Queues:
     ) -> None:
         flags = cl.command_queue_properties
         properties: Any = 0 if in_order else device.queue_properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        properties |= flags.PROFILING_ENABLE if profile else 0
-        self.upload, self.compute, self.download = (
-            cl.CommandQueue(context, device, properties) for _ in range(3)
-        )
+        timed: Any = properties | flags.PROFILING_ENABLE
+        # Kernels are always timed, since the scheduler sizes batches by them.
+        self.compute = cl.CommandQueue(context, device, timed)
+        self.upload = cl.CommandQueue(context, device, timed if profile else properties)
+        self.download = cl.CommandQueue(context, device, timed if profile else properties)
         self.mapping = cl.CommandQueue(context, device)  # so that pinning waits for no transfer
         self.lock = threading.Lock()
         self.profile = profile

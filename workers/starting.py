@@ -9,6 +9,7 @@ from clspool.workers.executor import Executor
 from clspool.workers.process.remote import RemoteExecutor
 from clspool.workers.selftest import check_worker
 from clspool.workers.timeline import Track
+from clspool.workers.tuning import load_tuning
 from clspool.workers.variants import Variants
 from clspool.workers.worker import Worker
 
@@ -36,7 +37,7 @@ class Starter:
         self._memory_limit = memory_limit
         self._isolate = isolate
         self._track = track
-        self._variants = Variants()
+        self._variants = Variants(load_tuning(device))
         self._process: RemoteExecutor | None = None
         self._worker: Worker | None = None
         self._cancelled = False

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from clspool.kernels.errors import BuildError, InvalidJobError
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Configuration, Operator, Trial
 from clspool.kernels.model.recorder import Recording
-from clspool.kernels.model.target import Target
+from clspool.kernels.model.target import Choice, Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.workers.backend import TooLargeError, WorkerKilledError
 
@@ -26,13 +26,13 @@ _log = logging.getLogger("clspool")
 class Variants:
     """What is known about one device's variants. It outlives a worker, so a variant that crashed one stays out."""
 
-    def __init__(self) -> None:
-        self.target = Target()
+    def __init__(self, tuning: Mapping[str, Choice] | None = None) -> None:
+        self.target = Target(tuning=tuning or {})
         self._passed: set[str] = set()
         self._lock = threading.Lock()
 
     def attach(self, target: Target) -> None:
-        self.target = replace(target, broken_variants=self.target.broken_variants)
+        self.target = replace(target, tuning=self.target.tuning, broken_variants=self.target.broken_variants)
 
     def accept(self, recording: Recording, build: Callable[[Recording], None], run_on: RunOn) -> bool:
         """False if one of the recording's variants turned out broken: record again, with the new `target`."""

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     report: Report
     outputs: list[Column] | None = None
     error: Exception | None = None
+    ended: float = 0.0  # by `time.monotonic`, for outputs only
 
 
 _Chore: TypeAlias = Callable[[], None]
@@ -97,7 +99,8 @@ class Worker:
     def _run(self, work: Work) -> Outcome:
         report = Report()
         try:
-            return Outcome(report, None if work.withdrawn else self._runner.run(work, report))
+            outputs = None if work.withdrawn else self._runner.run(work, report)
+            return Outcome(report, outputs, ended=time.monotonic())
         except WithdrawnError:
             return Outcome(report)
         except Error as error:

@@ -5,7 +5,11 @@ import sys
 import typer
 
 from clspool.engine.cli.devices import devices
+from clspool.engine.cli.doctor import doctor
 from clspool.engine.cli.run import run
+from clspool.engine.cli.show import show
+from clspool.engine.cli.stress import stress
+from clspool.engine.cli.tune import tune
 from clspool.kernels.errors import Error
 
 app = typer.Typer(
@@ -18,6 +22,10 @@ app = typer.Typer(
 app.callback()(lambda: None)
 app.command()(devices)
 app.command()(run)
+app.command()(show)
+app.command()(doctor)
+app.command()(stress)
+app.command()(tune)
 
 
 def main() -> None:

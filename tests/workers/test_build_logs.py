@@ -3,8 +3,9 @@ import pytest
 
 from clspool import kernels as k
 from clspool.kernels.errors import BuildError
+from clspool.kernels.model.plan import Launch
 from clspool.workers.build_logs import explain_failure
-from tests.kernels.harness import run
+from tests.kernels.harness import bench, run
 
 
 def failure(source, *options):
@@ -24,10 +25,22 @@ def test_errors_are_shown_at_the_line_that_the_user_wrote():
     ]
 
 
+def test_the_prelude_of_a_full_operator_does_not_shift_its_lines():
+    source = "kernel void f(TENSOR(int, out)) {\n    *DATA(out, 0) = misspelt;\n}"
+    program = k.load_program(bench().target, source, name="Mine", defines={"TAPS": 5})
+    with pytest.raises(BuildError, match="Mine did not compile:\nline 2:21: use of undeclared"):
+        bench().programs.kernel(Launch(program, "f", (1,), None, ()))
+
+
 def test_an_error_in_a_header_names_the_header(tmp_path):
     (tmp_path / "helpers.h").write_text("\nint helper(void) { return misspelt; }\n")
     message = failure('#include "helpers.h"\nkernel void f(global int *out) {}', "-I", str(tmp_path))
     assert "helpers.h:2:27: use of undeclared identifier 'misspelt'" in message
+
+
+def test_a_source_without_kernels_says_so():
+    for source in ("", "// Größe\nint helper(void) { return 1; }"):
+        assert "no kernel named 'f'; its source declares none" in failure(source)
 
 
 def test_a_bad_option_is_named():

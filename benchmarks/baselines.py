@@ -1,0 +1,53 @@
+"""The loops that people write by hand, around the same kernels that clspool runs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+import clspool
+from clspool.kernels import Operator, TensorInfo
+from clspool.kernels.model.recorder import record_plan
+from clspool.workers.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.programs import ProgramCache
+from clspool.workers.targets import target_of
+
+
+class Loop:
+    """One in-order queue and one set of buffers, with the kernels built and their arguments set beforehand."""
+
+    def __init__(self, device: clspool.Device, op: Operator, example: np.ndarray) -> None:
+        self.context = cl.Context([device.opencl])
+        self.queue = cl.CommandQueue(self.context)
+        info = TensorInfo(example.shape, example.dtype)
+        self.outputs = op.validate(info)
+        self.plan = record_plan(op, target_of(device.opencl), [info]).plan
+        self.buffers = [
+            cl.Buffer(self.context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in self.plan.slots
+        ]
+        self.kernels = [ProgramCache(self.context).kernel(launch) for launch in self.plan.launches]
+        enqueue_launches(
+            self.queue, self.plan, self.kernels, [Binding(each, 0) for each in self.buffers], Enqueued()
+        )
+        self.queue.finish()
+
+    def enqueue(self, source: np.ndarray, results: Sequence[np.ndarray]) -> list[cl.Event]:
+        events = [cl.enqueue_copy(self.queue, self.buffers[self.plan.inputs[0]], source, is_blocking=False)]
+        for kernel, launch in zip(self.kernels, self.plan.launches, strict=True):
+            cl.enqueue_nd_range_kernel(self.queue, kernel, launch.global_size, launch.local_size)
+        for result, slot in zip(results, self.plan.outputs, strict=True):
+            events.append(cl.enqueue_copy(self.queue, result, self.buffers[slot], is_blocking=False))
+        return events
+
+    def __call__(self, source: np.ndarray) -> list[np.ndarray]:
+        """Copy, launch, copy back."""
+        results = [np.empty(info.shape, info.dtype) for info in self.outputs]
+        self.enqueue(source, results)[-1].wait()
+        return results
+
+    def pinned(self, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        buffer = cl.Buffer(self.context, flags, TensorInfo(shape, dtype).nbytes)
+        return cl.enqueue_map_buffer(
+            self.queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, shape, dtype
+        )[0]

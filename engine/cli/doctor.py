@@ -1,0 +1,26 @@
+"""`clspool doctor`."""
+
+import os
+import textwrap
+
+import typer
+
+
+def doctor() -> None:
+    """Test each OpenCL driver in a subprocess, and say how to mend what fails. Exits 1 if no device works."""
+    from clspool.workers.diagnosis import diagnose
+    from clspool.workers.selftest import INSTALL_A_DRIVER
+
+    working = 0
+    for driver, device, fault in diagnose():
+        print(f"{'FAIL' if fault else 'ok  '}  {device or 'no device'}, through {driver}", flush=True)
+        if fault:
+            print(textwrap.indent(fault, " " * 6))
+        working += not fault
+    if vendors := os.environ.get("OCL_ICD_VENDORS"):
+        print(
+            f"OCL_ICD_VENDORS is set to {vendors}, which can hide drivers from clspool; unset it to see them all."
+        )
+    if not working:
+        print(f"No device works. {INSTALL_A_DRIVER}")
+        raise typer.Exit(1)

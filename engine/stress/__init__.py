@@ -1,0 +1,1 @@
+"""The multi-device stress test behind `clspool stress`."""

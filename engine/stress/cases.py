@@ -1,0 +1,109 @@
+"""Jobs whose right results NumPy works out beforehand."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool import kernels as k
+from clspool.engine.jobs import Input
+from clspool.kernels.model.constant import constant
+from clspool.kernels.model.dtypes import Array
+
+_CASES_FOR_A_SIZE = 16
+
+
+class Case(NamedTuple):
+    inputs: tuple[Input, ...]
+    expected: tuple[Array, ...]
+
+
+class Workload(NamedTuple):
+    """Cases of one operator, each with data of its own. Runs of it are up to `longest_run` jobs long."""
+
+    operator: k.Operator
+    cases: list[Case]
+    longest_run: int
+
+
+@k.pipeline
+def _edge_strength(image: k.Symbol) -> object:
+    return k.MagnitudePhase(phase=None)(*k.Sobel3x3()(k.Gaussian3x3()(image)))
+
+
+_REVERSE = k.CustomKernel(
+    "kernel void reverse(global const int *x, global int *y) {"
+    "    y[get_global_id(0)] = x[get_global_size(0) - 1 - get_global_id(0)];"
+    "}",
+    "reverse",
+    outputs=lambda x: x,
+)
+
+
+def workloads(rng: np.random.Generator) -> list[Workload]:
+    def integers(*shape: int, dtype: str = "uint8") -> Array:
+        return rng.integers(0, 256, shape).astype(dtype)
+
+    def cases(make: Callable[[], tuple[Input, ...]], solve: Callable[..., Array]) -> list[Case]:
+        jobs = [make() for _ in range(_CASES_FOR_A_SIZE)]
+        return [Case(job, (solve(*(getattr(value, "array", value) for value in job)),)) for job in jobs]
+
+    def affine(size: int, longest_run: int) -> Workload:
+        found = cases(lambda: (integers(size, dtype="int32"),), lambda x: 3 * x - 7)
+        return Workload(k.SimpleKernel("3 * x - 7"), found, longest_run)
+
+    def edges(height: int, width: int, longest_run: int) -> Workload:
+        return Workload(_edge_strength, cases(lambda: (integers(height, width),), _solve_edges), longest_run)
+
+    def product(rows: int, depth: int, columns: int, longest_run: int) -> Workload:
+        b = constant(integers(depth, columns))
+        found = cases(
+            lambda: (integers(rows, depth), b), lambda a, b: ((a - 3.0) @ (b - 128.0)).astype(np.int32)
+        )
+        return Workload(k.MatMulInteger(3, 128), found, longest_run)
+
+    weights = constant(integers(8, 5, 3, 3, dtype="float32") / 256)
+    joined = cases(
+        lambda: tuple(integers(9, width) for width in (1, 16, 7, 30)), lambda *parts: np.hstack(parts)
+    )
+    convolved = cases(lambda: (integers(1, 5, 13, 11, dtype="float32"), weights), _solve_convolution)
+    return [
+        affine(1024, 3000),
+        affine(37, 3000),
+        affine(300_001, 10),
+        edges(33, 47, 500),
+        edges(480, 641, 20),
+        product(1, 64, 10, 1000),
+        product(130, 257, 129, 30),
+        Workload(k.Concatenate(), joined, 500),
+        Workload(k.Conv2d(), convolved, 100),
+        Workload(_REVERSE, cases(lambda: (integers(250, dtype="int32"),), lambda x: x[::-1].copy()), 30),
+    ]
+
+
+def is_right(outputs: tuple[Array, ...], case: Case) -> bool:
+    return len(outputs) == len(case.expected) and all(map(_matches, outputs, case.expected))
+
+
+def _matches(actual: Array, expected: Array) -> bool:
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    if expected.dtype.kind == "f":
+        return bool(np.linalg.norm(actual - expected) <= 2e-5 * np.linalg.norm(expected))
+    return actual.tobytes() == expected.tobytes()
+
+
+def _correlate(image: Array, weights: Array) -> Array:
+    cells = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1, "edge"), (3, 3))
+    return np.asarray(np.einsum("yxij,ij->yx", cells, weights))
+
+
+def _solve_edges(image: Array) -> Array:
+    blurred = (_correlate(image, np.outer([1, 2, 1], [1, 2, 1])) + 8) >> 4
+    across = np.outer([1, 2, 1], [-1, 0, 1])
+    return np.asarray(np.rint(np.hypot(_correlate(blurred, across), _correlate(blurred, across.T))), np.int16)
+
+
+def _solve_convolution(images: Array, weights: Array) -> Array:
+    cells = np.lib.stride_tricks.sliding_window_view(images.astype(np.float64), (3, 3), (2, 3))
+    return np.asarray(np.einsum("ncyxij,ocij->noyx", cells, weights), np.float32)

@@ -1,0 +1,78 @@
+"""One stress run, from opening the engine to the figures."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import trio
+
+from clspool.engine.engine import open_engine
+from clspool.engine.stress.cases import workloads
+from clspool.engine.stress.ledger import FAULTS, Ledger
+from clspool.engine.stress.traffic import Traffic
+
+_MEMORY_SAMPLES = 16
+
+
+async def run_stress(
+    devices: Sequence[str],
+    *,
+    seconds: float,
+    jobs: int = 0,
+    seed: int = 0,
+    faults: bool = False,
+    isolate: bool = False,
+) -> dict[str, Any]:
+    """Runs for at least `seconds`, and until `jobs` results have been checked or something has gone wrong."""
+    ledger, mix = Ledger(), workloads(np.random.default_rng(seed))
+    memory: list[int] = []
+    async with open_engine(devices, isolate=isolate or faults) as engine:
+        start = time.monotonic()
+
+        def is_over() -> bool:
+            has_enough = ledger.counts["verified"] >= jobs or any(ledger.counts[fault] for fault in FAULTS)
+            return has_enough and time.monotonic() - start >= seconds
+
+        traffic = Traffic(engine, mix, ledger, seed, is_over)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_sample_memory, memory)
+            await traffic.run(faults=faults)
+            nursery.cancel_scope.cancel()
+        elapsed, statistics = time.monotonic() - start, engine.statistics()
+
+    return {
+        "passed": not any(ledger.counts[fault] for fault in FAULTS),
+        "seed": seed,
+        "seconds": elapsed,
+        "jobs": dict(ledger.counts),
+        "first_error": ledger.first_error,
+        "jobs_per_second": ledger.counts["verified"] / elapsed,
+        "latency_seconds": {
+            f"p{percentile:g}": ledger.latency(percentile) for percentile in (50, 90, 99, 99.9)
+        },
+        "kills": traffic.kills,
+        "resident_bytes": memory,
+        "workers": [
+            {
+                "id": worker.id,
+                "jobs_done": worker.jobs_done,
+                "share": worker.jobs_done / max(statistics.jobs_done, 1),
+                "restarts": worker.restarts,
+            }
+            for worker in statistics.workers
+        ],
+    }
+
+
+async def _sample_memory(samples: list[int]) -> None:
+    """Evenly spaced over the run, however long it turns out. Linux only."""
+    statm, interval = Path("/proc/self/statm"), 0.25
+    while statm.exists():  # noqa: ASYNC240
+        await trio.sleep(interval)
+        samples.append(int(statm.read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))  # noqa: ASYNC240
+        if len(samples) == _MEMORY_SAMPLES:
+            del samples[::2]
+            interval *= 2

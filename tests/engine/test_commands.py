@@ -1,0 +1,69 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import clspool
+from clspool.engine.cli import app
+from clspool.engine.stress.cases import Case
+from clspool.engine.stress.ledger import Ledger
+from clspool.workers.staging import Stager
+
+
+def call(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def test_devices():
+    assert "cpu:0" in call("devices").stdout
+    assert [entry["id"] for entry in json.loads(call("devices", "--json").stdout)] == [
+        d.id for d in clspool.devices()
+    ]
+
+
+def test_doctor_names_a_broken_driver_beside_those_that_work(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_FILENAMES", str(tmp_path / "libmissing.so"))
+    result = call("doctor")
+    assert result.exit_code == 0
+    assert "FAIL  no device, through" in result.stdout
+    assert "\nok  " in result.stdout
+
+
+def test_doctor_fails_when_nothing_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-Dkernel=oops")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    result = call("doctor")
+    assert result.exit_code == 1
+    assert "pocl-opencl-icd" in result.stdout
+
+
+def test_stress_on_two_workers():
+    result = call(
+        "stress", "--devices", "all,cpu", "--seconds", "1", "--jobs", "20000", "--seed", "3", "--json"
+    )
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["first_error"]) == (0, None)
+    assert report["jobs"]["verified"] >= 20_000
+    assert report["latency_seconds"]["p50"] <= report["latency_seconds"]["p99"]
+    assert sum(worker["share"] for worker in report["workers"]) == pytest.approx(1)
+
+
+def test_stress_notices_results_that_change_places(monkeypatch):
+    collect = Stager.collect
+    monkeypatch.setattr(
+        Stager, "collect", lambda *arguments: [column[::-1] for column in collect(*arguments)]
+    )
+    result = call("stress", "--devices", "cpu", "--seconds", "0", "--jobs", "1000000")
+    assert result.exit_code == 1
+    assert "a wrong result from cpu:0" in result.stdout
+
+
+def test_the_ledger_notices_lost_and_repeated_results():
+    ledger = Ledger()
+    twice, _ = (ledger.open(Case((), ())) for _ in range(2))
+    for _ in range(2):
+        ledger.close(twice, clspool.Result(0))
+    ledger.write_off()
+    assert +ledger.counts == {"verified": 1, "repeated": 1, "lost": 1}

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import trio
+from hypothesis import given
+from hypothesis import strategies as st
+
+import clspool
+from clspool import kernels as k
+from clspool.engine.pieces import Piece
+from tests.engine.helpers import DEVICE, INCREMENT, SPIN, collect, edges, settled
+from tests.kernels.harness import assert_same, random_array, run
+from tests.kernels.neighbourhoods import BORDERS
+
+RNG = np.random.default_rng(0)
+
+
+def edges_with(border):
+    options = {"border": border, "constant": 9}
+    return k.pipeline(
+        lambda image: k.MagnitudePhase()(*k.Sobel3x3(**options)(k.Gaussian3x3(**options)(image)))
+    )
+
+
+async def assert_split_equals_whole(op, *inputs, memory_limit=1 << 20):
+    async with clspool.open_engine(DEVICE) as engine:
+        whole = await engine.run(op, *inputs)
+    async with clspool.open_engine([DEVICE] * 2, memory_limit=memory_limit) as engine:
+        assert_same(await engine.run(op, *inputs), whole)
+        statistics = engine.statistics()
+        assert (statistics.jobs_done, statistics.jobs_failed) == (1, 0)
+        assert statistics.downloads > 1
+        assert all(member.worker.backend.memory.peak <= memory_limit for member in engine._dispatcher.members)
+    return statistics
+
+
+@pytest.mark.parametrize("border", BORDERS)
+async def test_edges_under_one_mebibyte(border):
+    statistics = await assert_split_equals_whole(edges_with(border), random_array(RNG, (2049, 2051), "uint8"))
+    assert all(worker.jobs_done for worker in statistics.workers)
+
+
+@pytest.mark.parametrize("shape", [(2, 300_001), (300_001, 2), (3, 5, 40_001), (9000, 7, 9)])
+async def test_awkward_shapes(shape):
+    await assert_split_equals_whole(edges, random_array(RNG, shape, "uint8"))
+
+
+async def test_a_pipeline_that_reads_its_shape_and_captures_an_image():
+    dark = random_array(RNG, (700, 900), "int16")
+
+    @k.pipeline
+    def corrected(image):
+        scaled = k.SimpleKernel(f"x + {image.shape[0]}", dtype="int16")(edges(image)[0])
+        return k.MagnitudePhase(phase=None)(scaled, INCREMENT(dark)), image
+
+    await assert_split_equals_whole(corrected, random_array(RNG, (700, 900), "uint8"))
+
+
+async def test_products_by_rows_and_convolutions_by_batch():
+    a, b = random_array(RNG, (9001, 130), "uint8"), random_array(RNG, (130, 70), "uint8")
+    await assert_split_equals_whole(k.MatMulInteger(3, 5), a, b)
+    images, weights = (
+        random_array(RNG, (90, 8, 20, 20), "float32"),
+        random_array(RNG, (8, 8, 3, 3), "float32"),
+    )
+    await assert_split_equals_whole(k.Conv2d(padding=1), images, clspool.constant(weights))
+
+
+@k.pipeline
+def uneven(wide, narrow):
+    """Inputs and outputs of different sizes, with a cropping and a reflecting stencil between them."""
+    gx, _ = k.Sobel3x3(border="undefined")(k.Gaussian3x3(border="reflect")(wide))
+    _, gy = k.Sobel3x3(border="reflect")(narrow)
+    return k.MagnitudePhase(phase=None)(gx, gy), k.Gaussian3x3()(wide)
+
+
+@given(
+    st.integers(3, 30),
+    st.integers(3, 30),
+    st.lists(st.tuples(st.integers(0, 1), st.integers(2, 30)), max_size=2),
+)
+def test_any_sequence_of_cuts_reassembles(height, width, cuts):
+    rng = np.random.default_rng([height, width])
+    inputs = random_array(rng, (height, width), "uint8"), random_array(rng, (height - 2, width - 2), "uint8")
+    whole = run(uneven, *inputs)
+    out = tuple(np.full_like(output, 77) for output in whole)
+    pieces = [Piece.whole(inputs, out)]
+    for axis, parts in cuts:
+        cut = uneven.cuts(*(k.TensorInfo(value.shape, value.dtype) for value in inputs))[axis]
+        pieces = [part for piece in pieces for part in piece.split(cut, min(parts, 4))]
+    for piece in pieces:
+        piece.fill(run(uneven, *piece.inputs))
+    assert_same(out, whole)
+
+
+async def test_mapped_files_and_an_out_that_is_the_input(tmp_path):
+    image = random_array(RNG, (1500, 1000), "uint8")
+    np.save(tmp_path / "in.npy", image)
+    out = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", np.uint8, image.shape)
+    expected = run(k.Gaussian3x3(), image)
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
+        assert await engine.run(k.Gaussian3x3(), np.load(tmp_path / "in.npy", mmap_mode="r"), out=out) is out
+        await engine.run(k.Gaussian3x3(), image, out=image)
+    assert_same((np.load(tmp_path / "out.npy"), image), (expected, expected))
+
+
+async def test_large_and_small_jobs_share_a_map():
+    items = [np.full(size, index, np.int32) for index, size in enumerate([5, 400_000, 400_000, 7, 900_000])]
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
+        for item, result in zip(items, await collect(engine, INCREMENT, items), strict=True):
+            assert_same(result.unwrap(), item + 1)
+        assert engine.statistics().jobs_done == 5
+
+
+async def test_what_cannot_be_cut_is_refused_with_the_sizes():
+    flat = k.pipeline(lambda x: k.Gaussian3x3()(x.reshape(1000, -1)))
+    b = clspool.constant(np.zeros((2000, 2000), np.uint8))
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
+        for op, inputs in [
+            (SPIN, [np.zeros(1 << 20, np.int32)]),
+            (flat, [np.zeros(2_000_000, np.uint8)]),
+            (k.MatMulInteger(), [np.zeros((4, 2000), np.uint8), b]),
+        ]:
+            with pytest.raises(clspool.InvalidJobError, match=r"needs [\d,]+ bytes .* limited to 1,048,576"):
+                await engine.run(op, *inputs)
+        assert engine.statistics().jobs_failed == 3
+
+
+async def test_a_split_job_can_time_out_or_be_cancelled():
+    large = np.zeros(100 << 20, np.uint8)
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 18) as engine:
+        with pytest.raises(clspool.JobTimeoutError):
+            await engine.run(INCREMENT, large, timeout=0.05)
+        with trio.move_on_after(0.05):
+            await engine.run(INCREMENT, large)
+        assert await settled(lambda: engine.statistics().bytes_uploaded) < large.nbytes
+
+
+@pytest.mark.parametrize("cut", [True, False])
+async def test_beyond_two_gibibytes(engine, cut, monkeypatch):
+    if not cut:
+        monkeypatch.setattr("clspool.engine.splitting._HUGE_BYTES", 1 << 40)
+    x = np.zeros(2**31 + 17, np.uint8)
+    places = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**31 + 16]
+    x[places] = [10, 20, 30, 40, 50]
+    result = await engine.run(INCREMENT, x)
+    assert result[places].tolist() == [11, 21, 31, 41, 51]
+    result[places] = 1
+    assert result.min() == result.max() == 1

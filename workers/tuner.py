@@ -1,0 +1,120 @@
+"""Finds the fastest variant and local size for each `config_id` of a job, by timing them."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool.kernels.errors import BuildError, InvalidJobError
+from clspool.kernels.model.constant import constant
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+from clspool.kernels.model.recorder import Recording, record_plan
+from clspool.kernels.model.target import Choice
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.workers.backend import Report
+from clspool.workers.device import Device
+from clspool.workers.executor import Executor
+from clspool.workers.host_memory import HostPool
+from clspool.workers.runner import Runner, Signature, Work
+from clspool.workers.tuning import local_sizes
+from clspool.workers.variants import Variants, random_input, same_result
+
+_REPEATS = 7
+_WORTHWHILE = 0.95  # a smaller gain is as likely noise
+_HOPELESS = 2.0
+
+
+class Problem(NamedTuple):
+    """`constants` are positions in `inputs`."""
+
+    operator: Operator
+    inputs: tuple[TensorInfo, ...]
+    constants: tuple[int, ...] = ()
+
+
+class Gain(NamedTuple):
+    """Device seconds for one job."""
+
+    before: float
+    after: float
+
+
+class Tuner:
+    """Builds up `choices`. A `config_id` is settled by the first problem that has it."""
+
+    def __init__(self, device: Device) -> None:
+        self.choices: dict[str, Choice] = {}
+        self._device = device
+        self._executor = Executor(device.opencl)
+        self._pool = HostPool(1 << 30, shared=False, on_drop=self._executor.forget_block)
+        self._variants = Variants()
+        self._variants.attach(self._executor.target)
+
+    def tune(self, problem: Problem) -> Gain:
+        work = _random_work(problem)
+        before, expected = self._time(work, self.choices)
+        for configuration in self._record(problem, self.choices).configurations:
+            if configuration.config_id in self.choices or configuration.program is None:
+                continue
+            key = configuration.config_id
+            self.choices[key] = Choice()
+            for variant in configuration.variants:
+                self._try(problem, work, expected, key, Choice(variant))
+            for size in local_sizes(self._device):
+                self._try(problem, work, expected, key, self.choices[key]._replace(local_size=size))
+        return Gain(before, self._time(work, self.choices)[0])
+
+    def close(self) -> None:
+        self._pool.close()
+        self._executor.close()
+
+    def _try(self, problem: Problem, work: Work, expected: Sequence[Array], key: str, choice: Choice) -> None:
+        candidate = {**self.choices, key: choice}
+        if self._record(problem, candidate).plan == self._record(problem, self.choices).plan:
+            return
+        # Twice, in turns with the holder, so that a passing disturbance decides nothing.
+        for _ in range(2):
+            best, _ = self._time(work, self.choices)
+            try:
+                seconds, outputs = self._time(work, candidate, give_up=_HOPELESS * best)
+            except (BuildError, InvalidJobError):
+                return
+            if seconds > _WORTHWHILE * best or not all(map(same_result, outputs, expected)):
+                return
+        self.choices = candidate
+
+    def _record(self, problem: Problem, choices: Mapping[str, Choice]) -> Recording:
+        target = replace(self._variants.target, tuning=choices)
+        return record_plan(problem.operator, target, problem.inputs, constants=problem.constants)
+
+    def _time(
+        self, work: Work, choices: Mapping[str, Choice], give_up: float = np.inf
+    ) -> tuple[float, list[Array]]:
+        self._variants.target = replace(self._variants.target, tuning=choices)
+        runner = Runner(self._executor, self._pool, self._variants, None, on_unused=lambda key: None)
+        try:
+            outputs = [column[0] for column in runner.run(work, Report())]
+            return statistics.median(_kernel_times(runner, work, give_up)), outputs
+        finally:
+            runner.close()
+
+
+def _kernel_times(runner: Runner, work: Work, give_up: float) -> Iterator[float]:
+    for _ in range(_REPEATS):
+        report = Report()
+        runner.run(work, report)
+        yield report.kernel_seconds
+        if report.kernel_seconds > give_up:
+            return
+
+
+def _random_work(problem: Problem) -> Work:
+    rng = np.random.default_rng(0)
+    arrays = [random_input(rng, info) for info in problem.inputs]
+    signature = Signature(problem.inputs, problem.constants, problem.operator.validate(*problem.inputs))
+    constants = tuple(constant(arrays[position]) for position in problem.constants)
+    columns = [[array] for position, array in enumerate(arrays) if position not in problem.constants]
+    return Work(problem.operator, signature, constants, columns, 1)
