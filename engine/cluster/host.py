@@ -37,6 +37,7 @@ _DIVISION_SECONDS = 1.0
 _OPERATORS_KEPT = 256
 
 _log = logging.getLogger("clspool")
+_running: dict[object, Future[Any]] = {}  # the jobs of each Dask task, whose keys are unique
 
 
 class Snapshot(NamedTuple):
@@ -56,7 +57,6 @@ class Station:
         self.devices = devices
         self.thread = EngineThread(open_engine(devices, **options))
         self.engine = BlockingEngine(self.thread)
-        self.running: dict[object, Future[Any]] = {}
         self._id = uuid.uuid4().hex
 
     def snapshot(self) -> Snapshot:
@@ -89,7 +89,7 @@ class Host(WorkerPlugin):
 
     def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
         """Dask cannot interrupt a task that it has started, but we can cancel its jobs."""
-        if finish == "cancelled" and hasattr(self, "station") and (jobs := self.station.running.get(key)):
+        if finish == "released" and (jobs := _running.get(key)):
             jobs.cancel()
 
     def operator(self, pickled: bytes) -> Operator:
@@ -129,14 +129,15 @@ class RunJobs:
     timeout: float | None
 
     def __call__(self, station: Station, items: list[Any]) -> list[Any]:
-        key = get_worker().get_current_task()
-        jobs = station.running[key] = station.thread.call(
-            functools.partial(self._run, station, items), finish=False
-        )
+        worker = get_worker()
+        key = worker.get_current_task()
+        jobs = _running[key] = station.thread.call(functools.partial(self._run, station, items), finish=False)
         try:
+            if worker.state.tasks[key].state == "cancelled":  # before the jobs could be found
+                jobs.cancel()
             results = jobs.result()
         finally:
-            del station.running[key]
+            del _running[key]
         return [
             (
                 each.outputs,
