@@ -1,42 +1,123 @@
 // Lays the rows of up to four parts side by side in the result's rows, from its column `first` on.
 // The parts' cells are counted row by row, and a work-item moves STEP of them, LANES at a time.
-// T is unsigned: only the bits matter.
+// T is unsigned, since only the bits matter, and INDEX_T holds the result's size.
+
+typedef INDEX_T Index;
 
 typedef struct {
-    global const T *a, *b, *c, *d;
-    long4 ends;  // the column at which each part ends
+    global const T *a, *b, *c, *d, *tables;
+    global T *result;
+    VECTOR(INDEX_T, 4) ends;  // the column at which each part ends
+    Index width, result_width;
 } Parts;
 
-// The cells from some column to the end of their part's row.
+typedef struct {
+    Index row, column;
+} Place;
+
+// The cells from some place to the end of its part's row.
 typedef struct {
     global const T *cells;
-    long length;
-    long width;  // of the part
+    Index length;
+    Index width;  // of the part
     int part;
 } Run;
 
-INLINE Run find_run(Parts parts, long row, long column) {
-    const long4 ends = parts.ends;
+INLINE Run find_run(Parts parts, Place place) {
     Run run = {parts.a};
-    long start = 0, end = ends.s0;
-    if (column >= ends.s0) run.cells = parts.b, run.part = 1, start = ends.s0, end = ends.s1;
-    if (column >= ends.s1) run.cells = parts.c, run.part = 2, start = ends.s1, end = ends.s2;
-    if (column >= ends.s2) run.cells = parts.d, run.part = 3, start = ends.s2, end = ends.s3;
+    Index start = 0, end = parts.ends.s0;
+    if (place.column >= parts.ends.s0) run.cells = parts.b, run.part = 1, start = end, end = parts.ends.s1;
+    if (place.column >= parts.ends.s1) run.cells = parts.c, run.part = 2, start = end, end = parts.ends.s2;
+    if (place.column >= parts.ends.s2) run.cells = parts.d, run.part = 3, start = end, end = parts.ends.s3;
     run.width = end - start;
-    run.cells += row * run.width + column - start;
-    run.length = end - column;
+    run.length = end - place.column;
+    run.cells += place.row * run.width + place.column - start;
     return run;
 }
 
+INLINE global T *destination(Parts parts, Place place) {
+    return parts.result + (place.row * parts.result_width + place.column);
+}
+
+INLINE Place advance(Parts parts, Place place, int cells) {
+    place.column += cells;
+    return place.column == parts.width ? (Place){place.row + 1, 0} : place;
+}
+
+INLINE T requantise(Parts parts, Run run, T cell) {
 #ifdef REQUANTISED
-#define MAPPED(value, part) DATA(tables, 0)[(part) * 256 + (value)]
+    return parts.tables[run.part * 256 + cell];
 #else
-#define MAPPED(value, part) (value)
+    return cell;
 #endif
+}
+
+INLINE void move_vector(Parts parts, Run run, int at, global T *to) {
+    LANES_OF(T, LANES) cells = {LOAD(T, LANES, run.cells + at)};
+#pragma unroll
+    for (int i = 0; i < LANES; i++) cells.each[i] = requantise(parts, run, cells.each[i]);
+    STORE(T, LANES, to + at, cells.all);
+}
+
+#ifdef TARGET_CPU
 
 #define SHORT_ROW 32
-#define ADVANCE(count) \
-    if ((column += (count)) == width) column = 0, row++
+
+// For short rows, such as a pixel's channels, where finding a run costs more than moving it.
+INLINE void move_by_columns(Parts parts, Place place, int count) {
+    for (int first = 0; first < MIN(parts.width, count); first++, place = advance(parts, place, 1)) {
+        const Run run = find_run(parts, place);
+        global T *to = destination(parts, place);
+        for (Index row = 0; first + row * parts.width < count; row++)
+            to[row * parts.result_width] = requantise(parts, run, run.cells[row * run.width]);
+    }
+}
+
+INLINE void move_by_runs(Parts parts, Place place, int count) {
+    while (count > 0) {
+        const Run run = find_run(parts, place);
+        global T *to = destination(parts, place);
+        const int length = MIN(run.length, count);
+        int done = 0;
+        for (; done + LANES <= length; done += LANES) move_vector(parts, run, done, to);
+#pragma unroll 1
+        for (; done < length; done++) to[done] = requantise(parts, run, run.cells[done]);
+        count -= length;
+        place = advance(parts, place, length);
+    }
+}
+
+INLINE void move(Parts parts, Place place, int count) {
+    if (parts.width <= SHORT_ROW) move_by_columns(parts, place, count);
+    else move_by_runs(parts, place, count);
+}
+
+#else
+
+INLINE T read_cell(Parts parts, Place place) {
+    const Run run = find_run(parts, place);
+    return requantise(parts, run, *run.cells);
+}
+
+INLINE void move(Parts parts, Place place, int count) {
+    const Run run = find_run(parts, place);
+    global T *to = destination(parts, place);
+    if (run.length >= LANES) {
+        move_vector(parts, run, 0, to);
+    } else if (count == LANES && parts.width == parts.result_width) {
+        // The result has no gaps between rows, so cells from several runs still make one wide store.
+        LANES_OF(T, LANES) cells;
+#pragma unroll
+        for (int i = 0; i < LANES; i++, place = advance(parts, place, 1)) cells.each[i] = read_cell(parts, place);
+        STORE(T, LANES, to, cells.all);
+    } else {
+#pragma unroll 1
+        for (int i = 0; i < count; i++, place = advance(parts, place, 1))
+            *destination(parts, place) = read_cell(parts, place);
+    }
+}
+
+#endif
 
 kernel void concatenate(WINDOW, TENSOR(const T, a), TENSOR(const T, b), TENSOR(const T, c), TENSOR(const T, d),
 #ifdef REQUANTISED
@@ -46,52 +127,15 @@ kernel void concatenate(WINDOW, TENSOR(const T, a), TENSOR(const T, b), TENSOR(c
                         const long result_width) {
     const Cell cell = locate(window);
     if (cell.outside) return;
-    const Parts parts = {DATA(a, cell.job), DATA(b, cell.job), DATA(c, cell.job), DATA(d, cell.job), ends};
-    const long width = ends.s3;
-    long row = cell.x / width, column = cell.x - row * width;
-    int left = MIN(rows * width - cell.x, STEP);
-
-#ifdef TARGET_CPU
-    // Short rows, such as a pixel's channels, go column by column: finding a run costs more than moving it.
-    if (width <= SHORT_ROW) {
-        for (int i = 0; i < MIN(width, left); i++) {
-            const Run run = find_run(parts, row, column);
-            global T *to = DATA(result, cell.job) + row * result_width + first + column;
-            for (long j = 0; i + j * width < left; j++) to[j * result_width] = MAPPED(run.cells[j * run.width], run.part);
-            ADVANCE(1);
-        }
-        return;
-    }
+    Parts parts = {DATA(a, cell.job), DATA(b, cell.job), DATA(c, cell.job), DATA(d, cell.job)};
+#ifdef REQUANTISED
+    parts.tables = DATA(tables, 0);
 #endif
-
-    while (left > 0) {
-        global T *to = DATA(result, cell.job) + row * result_width + first + column;
-        Run run = find_run(parts, row, column);
-        const int count = MIN(run.length, left);
-        LANES_OF(T, LANES) cells;
-#ifndef TARGET_CPU
-        // A GPU needs wide stores, so it gathers a vector from several runs where the result has no gaps.
-        if (count < LANES && left == LANES && width == result_width) {
-#pragma unroll
-            for (int i = 0; i < LANES; i++) {
-                run = find_run(parts, row, column);
-                cells.each[i] = MAPPED(*run.cells, run.part);
-                ADVANCE(1);
-            }
-            STORE(T, LANES, to, cells.all);
-            return;
-        }
-#endif
-        int done = 0;
-        for (; done + LANES <= count; done += LANES) {
-            cells.all = LOAD(T, LANES, run.cells + done);
-#pragma unroll
-            for (int i = 0; i < LANES; i++) cells.each[i] = MAPPED(cells.each[i], run.part);
-            STORE(T, LANES, to + done, cells.all);
-        }
-#pragma unroll 1
-        for (; done < count; done++) to[done] = MAPPED(run.cells[done], run.part);
-        left -= count;
-        ADVANCE(count);
-    }
+    parts.result = DATA(result, cell.job) + first;
+    parts.ends = CONVERT(VECTOR(INDEX_T, 4), ends);
+    parts.width = ends.s3;
+    parts.result_width = result_width;
+    const Index start = cell.x;
+    const Place place = {start / parts.width, start % parts.width};
+    move(parts, place, MIN((Index)rows * parts.width - start, STEP));
 }

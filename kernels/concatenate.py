@@ -68,7 +68,13 @@ class Concatenate(Operator):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (result,) = self.validate(*inputs)
         grain = grain_for(target, result.dtype)
-        defines: Defines = {"T": bits_type(result.dtype), "REQUANTISED": self._requantises, **grain.defines}
+        defines: Defines = {
+            "T": bits_type(result.dtype),
+            # With 64-bit indices a GPU spends longer finding a vector than moving it.
+            "INDEX_T": "long" if target.is_cpu or result.size >= 2**32 else "uint",
+            "REQUANTISED": self._requantises,
+            **grain.defines,
+        }
         largest = max(
             (sum(inputs[position].size for position in group) for group in _groups(inputs)), default=0
         )

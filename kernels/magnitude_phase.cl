@@ -141,7 +141,11 @@ kernel void magnitude_phase(WINDOW, TENSOR(const T, gx), TENSOR(const T, gy),
     arrays.phase = DATA(phase, cell.job) + cell.x;
 #endif
     const int count = MIN(size - cell.x, STEP);
+#if STEP == LANES
+    to_polar(arrays, 0, count);
+#else
     int done = 0;
     for (; done + LANES <= count; done += LANES) to_polar(arrays, done, LANES);
     if (done < count) to_polar(arrays, done, count - done);
+#endif
 }

@@ -147,22 +147,27 @@ INLINE void filter_block(Image image, long top, long left, int rows, int columns
 
 #else
 
+// With no branch between them, all the loads are under way before the first is needed.
+INLINE void filter_aligned_block(Image image, long top, long left, Outputs to) {
+    const long before = fold_near(image, left - 1), after = fold_near(image, left + LANES);
+    Row near[ROWS + 2];
+#pragma unroll
+    for (int i = 0; i < ROWS + 2; i++) {
+        global const IN_T *row = image.cells + (top + i - 1) * image.width;
+        near[i].centre = CONVERT(VECTOR(SUM_T, LANES), *(global const VECTOR(IN_T, LANES) *)(row + left));
+        near[i].left = AFTER((SUM_T)(before < 0 ? image.fill : row[before]), near[i].centre);
+        near[i].right = BEFORE(near[i].centre, (SUM_T)(after < 0 ? image.fill : row[after]));
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) store_outputs(to, i * image.out_width, near[i], near[i + 1], near[i + 2], LANES);
+}
+
 // Slides one vector down the rows, and so loads each row once.
 INLINE void filter_block(Image image, long top, long left, int rows, int columns, Outputs to) {
 #ifndef CHANNELS_LAST
-    // Away from the edges nothing branches, so all the loads are under way before the first is needed.
-    if (INNER && top >= 1 && top + ROWS < image.height && columns == LANES && image.mode != CONSTANT &&
-        image.width % LANES == 0 && IS_ALIGNED(IN_T, LANES, image.cells + left)) {
-        const long before = fold_near(image, left - 1) - left, after = fold_near(image, left + LANES) - left;
-        Row near[ROWS + 2];
-#pragma unroll
-        for (int i = 0; i < ROWS + 2; i++) {
-            global const IN_T *cells = image.cells + (top + i - 1) * image.width + left;
-            const Sum centre = CONVERT(VECTOR(SUM_T, LANES), *(global const VECTOR(IN_T, LANES) *)cells);
-            near[i] = (Row){AFTER((SUM_T)cells[before], centre), centre, BEFORE(centre, (SUM_T)cells[after])};
-        }
-#pragma unroll
-        for (int i = 0; i < ROWS; i++) store_outputs(to, i * image.out_width, near[i], near[i + 1], near[i + 2], LANES);
+    const bool aligned = image.width % LANES == 0 && IS_ALIGNED(IN_T, LANES, image.cells + left);
+    if (aligned && top >= 1 && top + ROWS < image.height && columns == LANES) {
+        filter_aligned_block(image, top, left, to);
         return;
     }
 #endif

@@ -19,8 +19,7 @@ from clspool.kernels.simple.grain import grain_for
 from clspool.kernels.simple.stencil import BORDER_SOURCE, Stencil
 
 _SOURCE = Path(__file__).with_suffix(".cl")
-_ROWS = 8
-_INNER = 1
+_ROWS = 4
 _WIDER = {"uint8": "uint16", "uint16": "uint32", "float32": "float32"}
 _SIGNED = {"uint8": "int16", "uint16": "int32", "float32": "float32"}
 
@@ -50,7 +49,8 @@ class Stencil3x3(Stencil):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (image,) = inputs
         sums, output = self._sum_dtype(image.dtype), self._output_dtype(image.dtype)
-        grain = grain_for(target, sums)
+        # A CPU's registers must hold the sums. A GPU's hold one lane each, so only its accesses count.
+        grain = grain_for(target, sums if target.is_cpu else output)
         defines: Defines = {
             "IN_T": C_TYPES[image.dtype],
             "SUM_T": C_TYPES[sums],
@@ -58,7 +58,6 @@ class Stencil3x3(Stencil):
             "FLOATING": image.dtype.kind == "f",
             "CHANNELS_LAST": bool(self.channels_last),
             "ROWS": _ROWS,
-            "INNER": _INNER,
             **grain.defines,
             **dict(zip(("FIRST", "SECOND"), self._functions, strict=False)),
         }

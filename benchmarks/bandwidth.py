@@ -1,0 +1,82 @@
+"""Memory-bound operators on a GPU, against a device-to-device copy that moves as many bytes."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+import clspool
+from benchmarks.measure import Row, kernel_seconds
+from clspool.kernels import Concatenate, MagnitudePhase, Operator, Sobel3x3
+
+Arrays = tuple[NDArray[Any], ...]
+
+# Jobs are several times larger than a GPU's cache, but not so large that the engine cuts them up.
+HEIGHT = 8192
+CHECKED_ROWS = 64
+TARGET = 0.75
+
+rng = np.random.default_rng(0)
+
+
+def rows(device: clspool.Device) -> Iterator[Row]:
+    if device.kind == "cpu":
+        return
+    for dtype, width in (("uint8", 8192), ("float32", 4096)):
+        yield against_a_copy(device, Sobel3x3(), random_cells(1, width, dtype), check_sobel)
+    for dtype, width in (("int16", 8192), ("float32", 4096)):
+        yield against_a_copy(device, MagnitudePhase(), random_cells(2, width, dtype), check_polar)
+    for dtype, width in (("uint8", 4096), ("float32", 1024)):
+        yield against_a_copy(device, Concatenate(), random_cells(4, width, dtype), check_joined)
+
+
+def against_a_copy(
+    device: clspool.Device, op: Operator, inputs: Arrays, check: Callable[[Arrays, Arrays], None]
+) -> Row:
+    with clspool.open_blocking(device) as engine:
+        result = engine.run(op, *inputs)
+    outputs = result if isinstance(result, tuple) else (result,)
+    check(*(tuple(array[-CHECKED_ROWS:] for array in arrays) for arrays in (inputs, outputs)))
+    nbytes = sum(array.nbytes for array in (*inputs, *outputs))
+    work = f"{op.label}, {inputs[0].dtype}, {nbytes / 1e6:.0f} MB"
+    return Row(
+        work, "device copy", kernel_seconds(device, op, [inputs], 5), copy_seconds(device, nbytes), TARGET
+    )
+
+
+def copy_seconds(device: clspool.Device, nbytes: int) -> float:
+    """The device time of a copy that reads and writes `nbytes` in all."""
+    context = cl.Context([device.opencl])
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    source, target = (cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes // 2) for _ in range(2))
+    cl.enqueue_copy(queue, source, rng.integers(0, 2**64, nbytes // 16, np.uint64))
+    events = [cl.enqueue_copy(queue, target, source) for _ in range(12)]
+    queue.finish()
+    return statistics.median(event.profile.end - event.profile.start for event in events[2:]) / 1e9
+
+
+def random_cells(count: int, width: int, dtype: str) -> Arrays:
+    """Whole numbers that fill a byte, signed where the dtype is."""
+    cells = rng.integers(-128, 128, (count, HEIGHT, width), np.int8)
+    return tuple(cells.astype(dtype))
+
+
+def check_sobel(inputs: Arrays, outputs: Arrays) -> None:
+    image = inputs[0].astype(np.float64)
+    across, down = image[:, 2:] - image[:, :-2], image[2:] - image[:-2]
+    np.testing.assert_array_equal(outputs[0][1:-1, 1:-1], across[:-2] + 2 * across[1:-1] + across[2:])
+    np.testing.assert_array_equal(outputs[1][1:-1, 1:-1], down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:])
+
+
+def check_polar(inputs: Arrays, outputs: Arrays) -> None:
+    gx, gy = (array.astype(np.float64) for array in inputs)
+    np.testing.assert_allclose(outputs[0], np.hypot(gx, gy), atol=0.5)
+    steps = (outputs[1] - np.arctan2(gy, gx) * 128 / np.pi + 128) % 256 - 128
+    np.testing.assert_array_less(abs(steps), 0.51)
+
+
+def check_joined(inputs: Arrays, outputs: Arrays) -> None:
+    np.testing.assert_array_equal(outputs[0], np.hstack(inputs))
