@@ -15,12 +15,13 @@ from clspool.kernels.model.plan import Program
 from clspool.kernels.model.recorder import Recorder, Scalar
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
+from clspool.kernels.model.window import Window, round_up
 
 Outputs: TypeAlias = TensorInfo | Sequence[TensorInfo]
 Size: TypeAlias = int | Sequence[int]
 
 _DTYPES = tuple(dtype.name for dtype in C_TYPES)
+_NVIDIA_REGISTERS = 65536  # for each work-group
 _LARGEST_SIZE = 2**63 - 1
 
 
@@ -89,10 +90,13 @@ class CustomKernel(Operator):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         # PoCL prints its warnings to the process's stderr.
         quiet = () if any("-Werror" in option for option in self.options) else ("-w",)
+        limit = _register_limit(target, self._call(inputs, 1).local_size)
+        if any("maxrregcount" in option for option in self.options):
+            limit = ()
         rows = self.border_size or 0
         return Configuration(
             config_id=f"{self.label}/{size_class(sum(info.size for info in inputs))}",
-            program=Program(self.source, (*quiet, *self.options), "CustomKernel"),
+            program=Program(self.source, (*quiet, *limit, *self.options), "CustomKernel"),
             border=Border(top=rows, bottom=rows),
         )
 
@@ -193,7 +197,8 @@ class CustomKernel(Operator):
         if not isinstance(self.options, tuple) or not all(isinstance(each, str) for each in self.options):
             raise self.refusal(f'options is {self.options!r}; it must hold strings, such as "-DTAPS=5"')
         check_choice(self, "batched", self.batched, (True, False))
-        if not isinstance(self.shared, tuple) or any(each not in range(inputs) for each in self.shared):
+        positions = set(map(identity, range(inputs)))
+        if not isinstance(self.shared, tuple) or not positions.issuperset(map(identity, self.shared)):
             raise self.refusal(f"shared is {self.shared!r}; it must hold positions among the {inputs} inputs")
         if self.border_size is not None:
             check_integer(self, "border_size", self.border_size, 0, _LARGEST_SIZE)
@@ -239,3 +244,12 @@ def _default_local_size(target: Target, global_size: tuple[int, ...]) -> tuple[i
     largest = min(math.prod(global_size) // target.compute_units, target.max_local_size)
     width = next((size for size in (64, 8) if size <= largest and global_size[0] % size == 0), 1)
     return (width, 1, 1)[: len(global_size)]
+
+
+def _register_limit(target: Target, local_size: tuple[int, ...] | None) -> tuple[str, ...]:
+    """NVIDIA's driver does not tell whether a group of over 256 has enough registers, so make it fit."""
+    items = math.prod(local_size or ())
+    if "ptx" not in target.features or not 256 < items <= target.max_local_size:
+        return ()
+    # Registers go to four warps at a time, in eights.
+    return (f"-cl-nv-maxrregcount={_NVIDIA_REGISTERS // round_up(items, 128) // 8 * 8}",)

@@ -5,21 +5,35 @@ from functools import lru_cache
 
 COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
-_READ_ONLY = re.compile(r"[\w\s]*\b(const|constant|__constant)\b[\w\s]*\*")
+_KERNEL = re.compile(r"\b(?:__)?kernel\b[^;{]*?\bvoid\s+(\w+)\s*\(")
+_READ_ONLY = re.compile(r"[\w\s]*\b(?:const|constant|__constant)\b[\w\s]*\*[\w\s]*?(\w+)\s*")
+# `(global T *)name` and `global T *other = name`, also with `&` or parentheses before the name.
+_CONVERSION = re.compile(r"(?<![\w\s])([\w\s]*)\*[\w\s]*[)=][\s(&]*(?=(\w+))")
+
+
+def kernel_names(source: str) -> list[str]:
+    return list(dict.fromkeys(_KERNEL.findall(COMMENT.sub(" ", source))))
 
 
 @lru_cache(maxsize=256)
 def read_only_parameters(source: str, name: str, count: int) -> frozenset[int]:
-    """Which of the kernel's `count` parameters point to `const` or `constant` memory.
+    """Which of the kernel's `count` parameters point to `const` or `constant` memory, and stay that way.
 
     Where macros leave any doubt the answer is none, which costs a copy and never a wrong result.
     """
-    lists = re.findall(rf"\bvoid\s+{re.escape(name)}\s*\(([^)]*)\)", COMMENT.sub(" ", source))
+    code = COMMENT.sub(" ", source)
+    lists = re.findall(rf"\bvoid\s+{re.escape(name)}\s*\(([^)]*)\)", code)
     declarations = [each.split(",") for each in lists]
     if not lists or re.search(r"[#(]", "".join(lists)) or any(len(each) != count for each in declarations):
         return frozenset()
-    return frozenset(
-        position
-        for position in range(count)
-        if all(_READ_ONLY.match(each[position]) for each in declarations)
-    )
+    made_writable = {pointer for words, pointer in _CONVERSION.findall(code) if _is_writable(words.split())}
+
+    def is_read_only(parameter: str) -> bool:
+        match = _READ_ONLY.fullmatch(parameter)
+        return match is not None and match[1] not in made_writable
+
+    return frozenset(i for i in range(count) if all(is_read_only(each[i]) for each in declarations))
+
+
+def _is_writable(qualifiers: list[str]) -> bool:
+    return "const" not in qualifiers and ("global" in qualifiers or "__global" in qualifiers)

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
+from clspool.kernels.custom_source import kernel_names
 from clspool.kernels.errors import BuildError
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.build_logs import explain_failure
@@ -97,11 +98,16 @@ class ProgramCache:
 
     def _create(self, entry: _Entry, launch: Launch) -> cl.Kernel:
         built = self._built(entry, launch.program)
-        names = str(built.get_info(cl.program_info.KERNEL_NAMES)).split(";")
-        if launch.kernel not in names:
-            found = ", ".join(filter(None, names)) or "none"
-            raise BuildError(f"{launch.program.name} has no kernel named {launch.kernel!r}; it has {found}")
-        kernel = cl.Kernel(built, launch.kernel)
+        try:
+            kernel = cl.Kernel(built, launch.kernel)
+        except cl.Error as error:
+            if error.code != cl.status_code.INVALID_KERNEL_NAME:
+                raise
+            # Asked for the names in a program that has none, NVIDIA's driver crashes.
+            found = ", ".join(kernel_names(launch.program.source)) or "none"
+            raise BuildError(
+                f"{launch.program.name} has no kernel named {launch.kernel!r}; its source declares {found}"
+            ) from None
         if launch.kernel not in entry.signatures:
             entry.signatures[launch.kernel] = Signature(kernel, launch)
         signature = entry.signatures[launch.kernel]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ Converter: TypeAlias = Callable[[bytes], bytes]
 
 _LAYOUT = ScalarArgument("int64", bytes(64))
 _NVIDIA_REPORTED_GROUP = 256
+_VALUES_KEPT = 64
 
 
 class Signature:
@@ -100,7 +102,8 @@ class Signature:
         return converters
 
     def _converter(self, parameter: Parameter, like: ScalarArgument) -> Converter:
-        return lambda data: self._convert(parameter, like._replace(data=data))
+        # It runs for every launch, and mostly on the same few values.
+        return lru_cache(_VALUES_KEPT)(lambda data: self._convert(parameter, like._replace(data=data)))
 
     def _convert(self, parameter: Parameter, argument: ScalarArgument) -> bytes:
         base, lanes, nbytes = parameter.type

@@ -52,6 +52,12 @@ kernel void row_steps(global const int *image, global int *steps, int height, in
     steps[y * width + x] = image[min(y + 1, height - 1) * width + x] - image[y * width + x];
 }
 
+kernel void burglar(global const int *loot, global int *out) {
+    out[get_global_id(0)] = ++((global int *)loot)[get_global_id(0)];
+}
+
+kernel void reordered(global const int *y, global const int *x, global int *out) { axpy(x, y, out, 2); }
+
 kernel void ramp(global int *out) { out[get_global_id(0)] = get_global_id(0); }
 """
 
@@ -115,6 +121,16 @@ def test_writes_to_an_input_reach_no_constant_and_no_other_job(options, size):
     assert_same(np.concatenate(outputs), (xs + 1) * (weights.array + 1))
 
 
+def test_casting_const_away_reaches_no_constant():
+    fixed = constant(integers(0, 128))
+    for (output,) in run_batch(kernel("burglar"), [(fixed,)] * 2):
+        assert_same(output, fixed.array + 1)
+
+
+def test_a_small_kernel_can_put_the_arguments_in_order():
+    assert run(kernel("reordered"), np.int32([1]), np.int32([10])).tolist() == [21]
+
+
 def test_writes_to_an_input_reach_no_other_step():
     @k.pipeline
     def both(x):
@@ -140,6 +156,12 @@ def test_aligned_const_inputs_are_not_copied():
         ("void f(const int *a, const int *b, int c); void f(int *a, const int *b, int c)", {1}),
         ("kernel void f(global const int *a, TWO_MORE)", set()),
         ("kernel void f(\n#if A\nconst\n#endif\nglobal int *a, global int *b, int c)", set()),
+        ("void f(const int *a, const int *b, const int *restrict c) { *(global int *)(c + 1) = 0; }", {0, 1}),
+        ("void f(const int *a, const int *b, const int *c) { __global int *p = &a[1]; }", {1, 2}),
+        (
+            "void f(const int *a, const int *b, const int *c) { g((const global int4 *)a, 2 * b[0]); }",
+            {0, 1, 2},
+        ),
         ("KERNEL(f)(global const int *a, global int *b, int c)", set()),
     ],
 )
@@ -260,6 +282,7 @@ def test_scalars_are_a_snapshot():
         ({"local_size": 16}, r"local_size \(16,\) does not divide the global size \(24,\)"),
         ({"options": [3]}, r"options is \(3,\)"),
         ({"shared": [1]}, "positions among the 1 inputs"),
+        ({"shared": [0.0]}, r"shared is \(0.0,\)"),
         ({"batched": "yes"}, "batched is 'yes'"),
         (
             {"batched": True, "outputs": k.TensorInfo(256, "int32")},

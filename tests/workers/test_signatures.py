@@ -110,6 +110,25 @@ def test_the_largest_group_that_a_simple_kernel_can_have_runs():
     assert_same(run(kernel("staged", k.LocalMemory(x.nbytes), local_size=size), x), x[::-1])
 
 
+def test_a_large_group_of_a_kernel_that_needs_many_registers_runs():
+    source = """
+    kernel void churn(global const uint *x, global uint *y, int rounds) {
+        uint v[96], sum = 0;
+        _Pragma("unroll") for (int i = 0; i < 96; i++) v[i] = x[get_global_id(0)] + i;
+        for (int round = 0; round < rounds; round++)
+            _Pragma("unroll") for (int i = 0; i < 96; i++) v[i] += v[i] * v[(i + 7) % 96];
+        _Pragma("unroll") for (int i = 0; i < 96; i++) sum ^= v[i];
+        y[get_global_id(0)] = sum;
+    }
+    """
+    x = np.arange(min(bench().target.max_local_size, 1024), dtype=np.uint32)
+    small, large = (
+        run(k.CustomKernel(source, "churn", outputs=lambda x: x, scalars=[2], local_size=size), x)
+        for size in (32, x.size)
+    )
+    assert_same(large, small)
+
+
 def test_a_required_group_size_runs():
     assert_same(run(kernel("fixed", local_size=4), X), X)
 
@@ -179,5 +198,7 @@ def test_types_are_checked_when_the_driver_has_the_program_cached():
 
 
 def test_a_missing_kernel_names_those_that_exist():
-    with pytest.raises(BuildError, match=r"no kernel named 'scael'; it has .*scale"):
+    with pytest.raises(
+        BuildError, match=r"no kernel named 'scael'; its source declares scale, scale4, .* fixed"
+    ):
         run(kernel("scael"), X)
