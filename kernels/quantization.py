@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +23,14 @@ class Quantization:
     def __init__(self, scale: float | Sequence[float] | Array, zero_point: int = 0) -> None:
         object.__setattr__(self, "scale", plain_value(scale))
         object.__setattr__(self, "zero_point", plain_value(zero_point))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # Every job hashes its operator, and there may be thousands of scales.
+        return hash((self.scale, self.zero_point))
 
 
 def check_quantization(

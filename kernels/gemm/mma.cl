@@ -10,9 +10,12 @@ typedef struct {
 // A lane's part of one slab of the 16 rows from `top` on. Beyond the edge it repeats the last row.
 INLINE Fragment load_fragment(global const uchar *a, long top, long rows, int depth, int slab) {
     const int lane = get_local_id(0) % 32, k = slab * SLAB + lane % 4 * 32;
+    global const uchar *upper = a + MIN(top + lane / 4, rows - 1) * depth + k;
+    global const uchar *lower = a + MIN(top + lane / 4 + 8, rows - 1) * depth + k;
     Fragment fragment;
-    load_words(fragment.upper, a + MIN(top + lane / 4, rows - 1) * depth + k, depth - k, 0);
-    load_words(fragment.lower, a + MIN(top + lane / 4 + 8, rows - 1) * depth + k, depth - k, 0);
+    if (are_whole_chunks(upper, depth - k) && are_whole_chunks(lower, depth - k))
+        load_chunks(fragment.upper, upper, 0), load_chunks(fragment.lower, lower, 0);
+    else load_words(fragment.upper, upper, depth - k, 0), load_words(fragment.lower, lower, depth - k, 0);
     return fragment;
 }
 
@@ -24,18 +27,21 @@ INLINE void add_row_sums(uint *row_sums, const Fragment *a) {
     }
 }
 
-// A lane's part of the eight lines of a slab that start at `lines`.
+// A lane's part of the eight lines of a slab that start at `lines`: two chunks of its quad's line.
+#define SWIZZLED(line, chunk) ((line) * 8 + ((chunk) ^ (line)))
 #define LOAD_LINES(lines, lane) \
-    (uint8)((lines)[(lane) / 4 * 8 + ((lane) % 4 * 2 ^ (lane) / 4)], (lines)[(lane) / 4 * 8 + (((lane) % 4 * 2 + 1) ^ (lane) / 4)])
+    (uint8)((lines)[SWIZZLED(lane / 4, lane % 4 * 2)], (lines)[SWIZZLED(lane / 4, lane % 4 * 2 + 1)])
 
 // Adds one slab's products of 16 rows and 8 columns.
 INLINE void multiply(uint *sums, const Fragment *a, uint8 lines) {
     const LANES_OF(uint, 8) b = {lines};
 #pragma unroll
     for (int i = 0; i < 8; i += 2)
-        asm("mma.sync.aligned.m16n8k32.row.col.s32." A_TYPE "8.u8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        asm("mma.sync.aligned.m16n8k32.row.col.s32." A_TYPE "8.u8.s32 "
+            "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
             : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-            : "r"(a->upper[i]), "r"(a->lower[i]), "r"(a->upper[i + 1]), "r"(a->lower[i + 1]), "r"(b.each[i]), "r"(b.each[i + 1]));
+            : "r"(a->upper[i]), "r"(a->lower[i]), "r"(a->upper[i + 1]), "r"(a->lower[i + 1]),
+              "r"(b.each[i]), "r"(b.each[i + 1]));
 }
 
 #if TILE_ROWS == 16
@@ -50,6 +56,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
     const Columns columns = COLUMNS_AT(tile, column);
 
     uint sums[16] = {0}, row_sums[2] = {0};
+#pragma unroll 1
     for (int slab = warp; slab * SLAB < DEPTH; slab += WARPS) {
         global const uint4 *b = (global const uint4 *)(MATRIX(b, tile) + slab * STRIDES(b).z) + tile.column * 8;
         uint8 lines[4];
@@ -84,15 +91,14 @@ INLINE void copy_slab(local uint4 *to, global const uint4 *from, int chunks) {
 #pragma unroll
     for (int first = 0; first < CHUNKS; first += ITEMS) {
         const int chunk = first + get_local_id(0);
-        copy_chunk(SHARED(to + chunk), from + chunk, chunk < chunks ? 16 : 0);
+        copy_chunk(SHARED(to + chunk), from + chunk, 16, chunk < chunks, false);
     }
-    COMMIT_COPIES();
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
     local uint4 slabs[2][CHUNKS];
     local Columns columns[TILE_COLUMNS / 4];
-    local Outputs staging[4][64];
+    local Outputs staging[4][STAGING];
     const Tile tile = TILE(get_group_id(0));
     const int item = get_local_id(0), warp = item / 32, lane = item % 32;
     const int width = MIN(PADDED_COLUMNS - tile.column, TILE_COLUMNS);
@@ -107,7 +113,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
     uint sums[2][TILE_COLUMNS / 2] = {0}, row_sums[2][2] = {0};
     int slab = 0;
     do {
-        AWAIT_COPIES(0);
+        AWAIT_COPIES();
         barrier(CLK_LOCAL_MEM_FENCE);
         const Fragment a[2] = {next[0], next[1]};
         local const uint4 *lines = slabs[slab++ % 2];
@@ -127,7 +133,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
         }
     } while (slab * SLAB < DEPTH);
 
-    STORE_ROWS(tile, 32 * warp, 1, sums[0], row_sums[0], columns, staging[warp]);
-    STORE_ROWS(tile, 32 * warp + 16, 1, sums[1], row_sums[1], columns, staging[warp]);
+    FINISH_ROWS(tile, 32 * warp, 1, sums[0], row_sums[0], columns, staging[warp]);
+    FINISH_ROWS(tile, 32 * warp + 16, 1, sums[1], row_sums[1], columns, staging[warp]);
 }
 #endif

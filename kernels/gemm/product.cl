@@ -36,12 +36,17 @@ typedef struct {
 } Tile;
 
 // Tiles run down a band of BAND before they move across, so that those in flight share their operands.
+// Small products skip most of the divisions, which would be a good part of their time.
 INLINE Tile find_tile(uint index, long8 sizes, uint4 grid) {
-    const uint plane = index / (grid.z * grid.w), in_plane = index % (grid.z * grid.w);
-    const uint top = in_plane / (BAND * grid.w) * BAND, in_band = in_plane - top * grid.w;
+    uint job = 0, matrix = 0, top = 0;
+    if (index >= grid.z * grid.w) {
+        const uint plane = index / (grid.z * grid.w);
+        job = plane / grid.y, matrix = plane % grid.y, index -= plane * grid.z * grid.w;
+    }
+    if (index >= BAND * grid.w) top = index / (BAND * grid.w) * BAND, index -= top * grid.w;
     const uint height = MIN(grid.z - top, BAND);
-    const Tile tile = {plane / grid.y, sizes.s3 + plane % grid.y, sizes.s4 + (long)(top + in_band % height) * TILE_ROWS,
-                       sizes.s5 + (long)(in_band / height) * TILE_COLUMNS};
+    const Tile tile = {job, sizes.s3 + matrix, sizes.s4 + (long)(top + index % height) * TILE_ROWS,
+                       sizes.s5 + (long)(index / height) * TILE_COLUMNS};
     return tile;
 }
 #define TILE(index) find_tile(index, sizes, grid)
@@ -63,7 +68,8 @@ INLINE Columns load_columns(global const uint *sums, global const int *bias, glo
     global const int4 *scale = (global const int4 *)scales + column / 2;
     const Columns loaded = {
         *(global const uint4 *)(sums + column),
-        (int4)(bias[MIN(column, last)], bias[MIN(column + 1, last)], bias[MIN(column + 2, last)], bias[MIN(column + 3, last)]),
+        (int4)(bias[MIN(column, last)], bias[MIN(column + 1, last)],
+               bias[MIN(column + 2, last)], bias[MIN(column + 3, last)]),
         (int4)(scale[0].even, scale[1].even), (int4)(scale[0].odd, scale[1].odd)};
     return loaded;
 }
@@ -87,19 +93,27 @@ INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend)
 
 #elif defined(STAGE_LOWP)
 // `stage` holds the multiplier and the shift. `addend` is the scaled output offset, plus any rounding.
-INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend) {
-    const long4 scaled = (convert_long4(sums) * (long)stage.x + addend) >> stage.y;
 #if defined(SCALED_FITS_INT32) && defined(TENSOR_CORES)
-    // Tensor cores idle during the output stage, and a 64-bit clamp would be most of it.
-    const int4 cells = convert_int4(scaled);
-    uint high, all;
-    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(cells.w), "r"(cells.z));
-    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(all) : "r"(cells.y), "r"(cells.x), "r"(high));
-    return as_uchar4(all);
-#else
-    return clamp_to_bytes(scaled, 0, 255);
-#endif
+// Tensor cores idle during the output stage, and 64-bit arithmetic would be most of it.
+INLINE int scale(int sum, int4 stage, long addend) {
+    long scaled;
+    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(scaled) : "r"(sum), "r"(stage.x), "l"(addend));
+    return scaled >> stage.y;
 }
+
+INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend) {
+    uint bytes;
+    asm("{ .reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, high; }"
+        : "=r"(bytes)
+        : "r"(scale(sums.x, stage, addend)), "r"(scale(sums.y, stage, addend)), "r"(scale(sums.z, stage, addend)),
+          "r"(scale(sums.w, stage, addend)));
+    return as_uchar4(bytes);
+}
+#else
+INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend) {
+    return clamp_to_bytes((convert_long4(sums) * (long)stage.x + addend) >> stage.y, 0, 255);
+}
+#endif
 
 #elif defined(STAGE_QUANTIZED)
 // `stage` holds the output's zero point, lowest value and highest value.
@@ -107,7 +121,8 @@ INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend)
     const long4 shift = convert_long4(columns.shift), zero = 0, one = 1;
     // Shifting the product right by less equals shifting the sum left, and cannot overflow.
     const long4 first = 31 + MIN(shift, zero), second = MAX(shift, zero);
-    const long4 product = (convert_long4(sums) + convert_long4(columns.bias)) * convert_long4(as_uint4(columns.multiplier));
+    const long4 total = convert_long4(sums) + convert_long4(columns.bias);
+    const long4 product = total * convert_long4(as_uint4(columns.multiplier));
     const long4 high = (product + (one << first >> 1)) >> first;
     const long4 ties_away = (high >> 63) & (second > zero);
     return clamp_to_bytes(((high + (one << second >> 1) + ties_away) >> second) + stage.x, stage.y, stage.z);

@@ -7,12 +7,17 @@
 #define SHARED(pointer) ((uint)(size_t)(pointer))
 
 #define SYNC_WARP() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
-#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
-#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#define AWAIT_COPIES() asm volatile("cp.async.wait_all;" ::: "memory")
 
-// Starts to copy 16 bytes to local memory. Only the first `count` are read; the rest become zero.
-INLINE void copy_chunk(uint to, global const void *from, int count) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(clamp(count, 0, 16)) : "memory");
+// Starts to copy 16 bytes to local memory, if `wanted`. Only the first `count` are read; the rest become zero.
+// Going through the `cache` is slower, unless other copies read the same sectors.
+INLINE void copy_chunk(uint to, global const void *from, int count, bool wanted, bool cache) {
+#define COPY(level)                                                                                            \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." level ".shared.global [%0], [%1], 16, %2; }" \
+                 :: "r"(to), "l"(from), "r"(clamp(count, 0, 16)), "r"((int)wanted) : "memory")
+    if (cache) COPY("ca");
+    else COPY("cg");
+#undef COPY
 }
 
 INLINE uint sum_over_quad(uint value) {
@@ -34,50 +39,83 @@ INLINE uint4 four_of(const uint *sums, int lower, int second) {
 // Where in their group those four start.
 INLINE int column_of(int lane, int second) { return lane % 4 * RUN + second * (RUN == 8 ? 4 : 16); }
 
-// Stores a group of columns in eight rows, `pitch` apart, of which `rows` and `columns` lie inside.
-INLINE void store_group(global OUT_T *out, long pitch, int rows, int columns, bool aligned, Outputs first,
-                        Outputs second, local Outputs *staging) {
-    const int lane = get_local_id(0) % 32, quad = lane / 4;
-    if (aligned && columns >= 32) {
-        global OUT_T *to = out + quad * pitch + column_of(lane, 0);
-        if (quad >= rows) return;
-#if RUN == 8
-        *(global uint2 *)to = (uint2)(as_uint(first), as_uint(second));
-#else
-        *(global Outputs *)to = first, *(global Outputs *)(to + 16) = second;
-#endif
-        return;
+#define GROUPS (TILE_COLUMNS / 32)
+#define STAGED_GROUPS MIN(GROUPS, RUN == 8 ? 4 : 1)
+#define STAGING (STAGED_GROUPS * 64)  // a warp's room for eight rows of that many groups
+
+// A lane's outputs in its upper and lower row: for each group, the first and second four.
+typedef struct {
+    Outputs cells[2][GROUPS][2];
+} Results;
+
+INLINE void finish_rows(Results *results, const uint *sums, const uint *row_sums, local const Columns *columns,
+                        uint4 terms, int4 stage, long addend) {
+    const uint totals[2] = {sum_over_quad(row_sums[0]), sum_over_quad(row_sums[1])};
+#pragma unroll
+    for (int four = 0; four < 2 * GROUPS; four++) {
+        const int group = four / 2, second = four % 2;
+        const Columns these = columns[8 * group + column_of(get_local_id(0) % 32, second) / 4];
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++)
+            results->cells[lower][group][second] =
+                FINISH(four_of(sums + 16 * group, lower, second), totals[lower], these);
     }
-    // Single cells are written at full speed only if the warp writes neighbours together.
-    staging[quad * 8 + column_of(lane, 0) / 4] = first;
-    staging[quad * 8 + column_of(lane, 1) / 4] = second;
-    SYNC_WARP();
-    OUT_T cells[8];
-#pragma unroll
-    for (int row = 0; row < 8; row++) cells[row] = ((local OUT_T *)staging)[row * 32 + lane];
-    SYNC_WARP();
-    out += lane;
-#pragma unroll
-    for (int row = 0; row < 8; row++, out += pitch)
-        if (row < rows && lane < columns) *out = cells[row];
 }
 
-// Finishes and stores a warp's 16 rows of `tile`. Its quads' rows are `spacing` apart from `top` on, and
-// a quad's lower row is eight below its upper one. `columns` describes the tile's.
-#define STORE_ROWS(tile, top, spacing, sums, row_sums, columns, staging)                                         \
-    do {                                                                                                         \
-        global OUT_T *corner = MATRIX(out, tile) + ((tile).row + (top)) * COLUMNS + (tile).column;               \
-        const bool aligned = ((size_t)corner | COLUMNS * sizeof(OUT_T)) % (RUN * sizeof(OUT_T)) == 0;            \
-        const int below = MIN(ROWS - (tile).row, TILE_ROWS) - (top) + (spacing) - 1;                             \
-        const int across = MIN(COLUMNS - (tile).column, TILE_COLUMNS), lane = get_local_id(0) % 32;              \
-        const uint totals[2] = {sum_over_quad((row_sums)[0]), sum_over_quad((row_sums)[1])};                     \
-        _Pragma("unroll") for (int group = 0; group < TILE_COLUMNS / 32; group++) {                              \
-            const Columns first = (columns)[8 * group + column_of(lane, 0) / 4];                                 \
-            const Columns second = (columns)[8 * group + column_of(lane, 1) / 4];                                \
-            _Pragma("unroll") for (int lower = 0; lower < 2; lower++)                                            \
-                store_group(corner + 8 * lower * COLUMNS + 32 * group, (spacing) * COLUMNS,                      \
-                            (below - 8 * lower) / (spacing), across - 32 * group, aligned,                       \
-                            FINISH(four_of((sums) + 16 * group, lower, 0), totals[lower], first),                \
-                            FINISH(four_of((sums) + 16 * group, lower, 1), totals[lower], second), staging);     \
-        }                                                                                                        \
+// Stores a warp's rows from `out` on, where `rows` and `columns` remain of a matrix `pitch` wide.
+// The quads' upper rows are `spacing` apart, and each one's lower row is eight below it.
+INLINE void store_rows(const Results *results, global OUT_T *out, long pitch, int spacing, int rows, int columns,
+                       local Outputs *staging) {
+    const int lane = get_local_id(0) % 32, quad = lane / 4;
+    if (((size_t)out | pitch * sizeof(OUT_T)) % (RUN * sizeof(OUT_T)) == 0) {
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            const int row = quad * spacing + 8 * lower, column = column_of(lane, 0);
+            global OUT_T *to = out + row * pitch + column;
+            const int room = row < rows ? columns - column : 0;
+#pragma unroll
+            for (int group = 0; group < GROUPS; group++) {
+                const Outputs *cells = results->cells[lower][group];
+#if RUN == 8
+                const uint2 run = (uint2)(as_uint(cells[0]), as_uint(cells[1]));
+                if (32 * group < room) *(global uint2 *)(to + 32 * group) = run;
+#else
+                if (32 * group < room) *(global Outputs *)(to + 32 * group) = cells[0];
+                if (32 * group + 16 < room) *(global Outputs *)(to + 32 * group + 16) = cells[1];
+#endif
+            }
+        }
+        return;
+    }
+
+    // Single cells are written at full speed only if the warp writes neighbours together.
+#pragma unroll
+    for (int part = 0; part < 2 * GROUPS / STAGED_GROUPS; part++) {
+        const int lower = part % 2, first = part / 2 * STAGED_GROUPS;
+#pragma unroll
+        for (int four = 0; four < 2 * STAGED_GROUPS; four++)
+            staging[(four / 2 * 8 + quad) * 8 + column_of(lane, four % 2) / 4] =
+                results->cells[lower][first + four / 2][four % 2];
+        SYNC_WARP();
+        global OUT_T *to = out + 8 * lower * pitch + 32 * first + lane;
+#pragma unroll
+        for (int line = 0; line < 8; line++, to += spacing * pitch) {
+            const int room = line * spacing + 8 * lower < rows ? columns - 32 * first - lane : 0;
+#pragma unroll
+            for (int group = 0; group < STAGED_GROUPS; group++) {
+                const OUT_T cell = ((local OUT_T *)staging)[(group * 8 + line) * 32 + lane];
+                if (32 * group < room) to[32 * group] = cell;
+            }
+        }
+        SYNC_WARP();
+    }
+}
+
+// Finishes and stores the warp's rows of `tile` from `top` on. `columns` describes the tile's.
+#define FINISH_ROWS(tile, top, spacing, sums, row_sums, columns, staging)                                      \
+    do {                                                                                                       \
+        Results results;                                                                                       \
+        finish_rows(&results, sums, row_sums, columns, terms, stage, addend);                                  \
+        store_rows(&results, MATRIX(out, tile) + (tile.row + (top)) * COLUMNS + tile.column, COLUMNS, spacing, \
+                   MIN(ROWS - tile.row, TILE_ROWS) - (top), MIN(COLUMNS - tile.column, TILE_COLUMNS), staging); \
     } while (0)

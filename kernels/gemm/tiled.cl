@@ -14,7 +14,8 @@ kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGU
     uint sums[8][8] = {0}, row_sum = 0;
     for (int k = 0; k < DEPTH; k += 32) {
         uint words[8];
-        load_words(words, a + k, DEPTH - k, FLIP);
+        if (are_whole_chunks(a + k, DEPTH - k)) load_chunks(words, a + k, FLIP);
+        else load_words(words, a + k, DEPTH - k, FLIP);
 #pragma unroll
         for (int word = 0; word < 8; word++) {
             row_sum = add_products(row_sum, words[word], ONES);

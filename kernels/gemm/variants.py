@@ -49,7 +49,7 @@ class Variant(NamedTuple):
 
     @property
     def uses_assembly(self) -> bool:
-        return self.uses_tensor_cores or self is _DP4A
+        return self.uses_tensor_cores or self in (_DP4A, _VNNI)
 
     @property
     def packs_rows(self) -> bool:
@@ -75,11 +75,11 @@ class Variant(NamedTuple):
             "ITEMS": self.items,
             "BAND": 1 if self.kernel == "vector" else 16,
             "WORD_DEPTH": self.word_depth,
-            "X86": self in (_AVX2, _VNNI),
+            "AVX2": self is _AVX2,
             "TENSOR_CORES": self.uses_tensor_cores,
             "RUN": self.layout(output).run,
         }
-        if self.uses_assembly:
+        if self.uses_tensor_cores or self is _DP4A:
             defines["A_TYPE"] = '"s"' if self.uses_tensor_cores and a.kind == "i" else '"u"'
         if self.kernel == "wgmma":
             defines |= self._wgmma_defines()
@@ -103,7 +103,16 @@ _TILED = Variant("gemm_tiled", "tiled", 64, 64, 64)
 _DP4A = Variant("gemm_dp4a", "tiled", 64, 64, 64)
 _MMA = Variant("gemm_mma", "mma", 128, 128, 128)
 _MMA_SKINNY = Variant("gemm_mma_skinny", "mma", 16, 32, 512)
-_WGMMA = [Variant(f"gemm_wgmma_{columns}", "wgmma", 128, columns, 256) for columns in (256, 128, 64, 32)]
+_WGMMA = {columns: Variant(f"gemm_wgmma_{columns}", "wgmma", 128, columns, 384) for columns in (256, 128, 64)}
+
+# Microseconds for a tile on an H200: a fixed part, and a part for every 128 cells of K. Only their ratios matter.
+_TILE_COSTS = {
+    _WGMMA[256]: (3.0, 0.65),
+    _WGMMA[128]: (2.0, 0.45),
+    _WGMMA[64]: (1.6, 0.32),
+    _MMA: (2.5, 1.1),
+    _MMA_SKINNY: (1.3, 0.08),
+}
 
 
 def variants_for(target: Target, sizes: Sizes) -> list[Variant]:
@@ -112,7 +121,8 @@ def variants_for(target: Target, sizes: Sizes) -> list[Variant]:
         offered = [(_VNNI, "avx512vnni"), (_AVX2, "avx2")]
         return [*(variant for variant, feature in offered if feature in target.features), _VECTOR]
     generation = _nvidia_generation(target)
-    tensor_cores = [*(_WGMMA if generation == 90 else []), *([_MMA, _MMA_SKINNY] if generation >= 80 else [])]
+    kernels = {"mma": generation >= 80, "wgmma": generation == 90}
+    tensor_cores = [variant for variant in _TILE_COSTS if kernels[variant.kernel]]
     tensor_cores.sort(key=lambda variant: _cost(variant, target, sizes))
     return [*tensor_cores, *([_DP4A] if generation >= 61 else []), _TILED]
 
@@ -124,4 +134,5 @@ def _nvidia_generation(target: Target) -> int:
 
 def _cost(variant: Variant, target: Target, sizes: Sizes) -> float:
     tiles = sizes.matrices * ceil_div(sizes.rows, variant.rows) * ceil_div(sizes.columns, variant.columns)
-    return ceil_div(tiles, target.compute_units) * (variant.rows + variant.columns) * (1 + (variant is _MMA))
+    fixed, per_slab = _TILE_COSTS[variant]
+    return ceil_div(tiles, target.compute_units) * (fixed + per_slab * ceil_div(sizes.depth, 128))

@@ -1,15 +1,15 @@
 // The product on a CPU. A work-item makes a tile, in blocks whose sums stay in vector registers.
 
-#define BLOCK_ROWS 6  // 12 registers of sums, 2 of B, 1 of A and 1 for a product: all that AVX2 has
+// With six rows, the sums fill the registers. Only VNNI needs none for its products, and so does not spill.
+#define BLOCK_ROWS (WORD_DEPTH == 4 ? 6 : 4)
 
 // Adds the products of the cells in each word of `a` and `b`. Cells of A are signed if four share a word.
 INLINE uint8 add_products(uint8 sums, uint8 a, uint8 b) {
-#if defined(X86) && WORD_DEPTH == 4 && defined(__AVX512VNNI__) && defined(__AVX512VL__)
-    return as_uint8(__builtin_ia32_vpdpbusd256(as_int8(sums), as_int8(b), as_int8(a)));
-#elif WORD_DEPTH == 4
-    for (int bit = 0; bit < 32; bit += 8) sums += as_uint8(as_int8(a << (24 - bit)) >> 24) * (b >> bit & 0xFF);
+#if WORD_DEPTH == 4
+    // Assembly, because a compiler that is older than the processor does not offer the built-in.
+    __asm__("vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(b), "x"(a));
     return sums;
-#elif defined(X86) && defined(__AVX2__)
+#elif defined(AVX2) && defined(__AVX2__)
     // The instruction for 8-bit cells saturates at 16 bits, so the cells come widened.
     return sums + as_uint8(__builtin_ia32_pmaddwd256(as_short16(a), as_short16(b)));
 #else
@@ -43,11 +43,11 @@ kernel void product(PRODUCT_ARGUMENTS(uint)) {
 
 #pragma unroll 1
             for (long word = 0; word < pitch - 1; word++) {
-                const uint8 left = panel[2 * word], right = panel[2 * word + 1];
+                const uint8 low = panel[2 * word], high = panel[2 * word + 1];
 #pragma unroll
                 for (int i = 0; i < BLOCK_ROWS; i++) {
-                    sums[i][0] = add_products(sums[i][0], (uint8)a[i][1 + word], left);
-                    sums[i][1] = add_products(sums[i][1], (uint8)a[i][1 + word], right);
+                    sums[i][0] = add_products(sums[i][0], (uint8)a[i][1 + word], low);
+                    sums[i][1] = add_products(sums[i][1], (uint8)a[i][1 + word], high);
                 }
             }
 

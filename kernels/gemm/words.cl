@@ -2,26 +2,30 @@
 
 #define ONES 0x01010101u
 
-// The 32 cells from `from` on, with their `flip` bits flipped. Those after the first `count` are zero.
-INLINE void load_words(uint *words, global const uchar *from, int count, uint flip) {
-    const uint skew = (size_t)from % 16;
-    if (skew == 0 && count >= 32) {
-        const LANES_OF(uint, 8) loaded = {(uint8)(((global const uint4 *)from)[0], ((global const uint4 *)from)[1])};
+INLINE bool are_whole_chunks(global const uchar *from, int count) { return (size_t)from % 16 == 0 && count >= 32; }
+
+INLINE void load_chunks(uint *words, global const uchar *from, uint flip) {
+    const LANES_OF(uint, 8) loaded = {(uint8)(((global const uint4 *)from)[0], ((global const uint4 *)from)[1])};
 #pragma unroll
-        for (int i = 0; i < 8; i++) words[i] = loaded.each[i] ^ flip * ONES;
-        return;
-    }
+    for (int i = 0; i < 8; i++) words[i] = loaded.each[i] ^ flip * ONES;
+}
+
+// The 32 cells from `from` on, with their `flip` bits flipped. Those after the first `count` are zero.
+// `load_chunks` does the same, faster, if they `are_whole_chunks`.
+INLINE void load_words(uint *words, global const uchar *from, int count, uint flip) {
+    const uint skew = (size_t)from % 4;
     // Buffers are aligned, so the word around the first cell lies inside. The one around the last may not.
-    global const uint *aligned = (global const uint *)(from - skew % 4);
-    const int end = count > 0 ? count + skew % 4 : 0;
+    global const uint *aligned = (global const uint *)(from - skew);
+    const int end = count > 0 ? count + skew : 0;
     uint last = 0, around[9];
-    if (end < 36)
-        for (int i = end & ~3; i < end; i++) last |= (uint)((global const uchar *)aligned)[i] << i % 4 * 8;
+#pragma unroll
+    for (int i = 0; i < 3; i++)
+        if (end < 36 && i < end % 4) last |= (uint)((global const uchar *)(aligned + end / 4))[i] << 8 * i;
 #pragma unroll
     for (int i = 0; i < 9; i++) around[i] = i < end / 4 ? aligned[i] : last;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-        const uint word = ((ulong)around[i + 1] << 32 | around[i]) >> skew % 4 * 8;
+        const uint word = ((ulong)around[i + 1] << 32 | around[i]) >> skew * 8;
         const int cells = count - 4 * i;
         words[i] = (word ^ flip * ONES) & (cells >= 4 ? ~0u : cells > 0 ? (1u << 8 * cells) - 1 : 0);
     }
