@@ -1,45 +1,95 @@
 """`clspool run`."""
 
+import contextlib
+import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-import numpy as np
-import trio
 import typer
 
-from clspool import kernels as k
-from clspool.engine.engine import open_engine
+from clspool.engine.batch.formats import Format
+from clspool.engine.cli.options import DECODE_LIMIT, AsJson, DecodeLimit, reporting_errors, size
 
 
-@k.pipeline
-def edges(image: k.Symbol) -> Any:
-    return k.MagnitudePhase()(*k.Sobel3x3()(k.Gaussian3x3()(image)))
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise typer.BadParameter(f"{text!r} is not a positive number of seconds")
 
 
 def run(
-    operator: Annotated[Literal["edges"], typer.Argument(metavar="OP")],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", exists=True)],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR")],
-    file_format: Annotated[Literal["msgpack", "png"], typer.Option("--format")] = "msgpack",
+    operator: Annotated[
+        str, typer.Argument(metavar="OP", help="edges, a built-in operator, file.py:name or module:name.")
+    ],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", readable=False, help="Files and folders.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The output folder.")],
+    file_format: Annotated[
+        Format, typer.Option("--format", help="png is for viewing; the others are exact.")
+    ] = Format.MSGPACK,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An argument of the operator.")
+    ] = None,
+    constant_files: Annotated[
+        list[Path] | None,
+        typer.Option("--with", metavar="FILE", help="A further input of every job, such as weights."),
+    ] = None,
+    grey: Annotated[bool, typer.Option("--grey", help="Make colour grey, as edges always does.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Redo files that are up to date.")] = False,
+    devices: Annotated[
+        list[str] | None,
+        typer.Option("--device", metavar="DEVICE", help="auto, all, gpu, cpu or an id. May be repeated."),
+    ] = None,
+    memory_limit: Annotated[
+        int | None, typer.Option(parser=size, metavar="SIZE", help="On each device. Larger jobs are cut.")
+    ] = None,
+    isolate: Annotated[
+        bool, typer.Option("--isolate", help="Survive crashing and endless kernels, in worker processes.")
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(parser=_seconds, metavar="SECONDS", help="For each file's computation.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of the devices' work.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, with shared storage.")
+    ] = None,
+    decode_limit: DecodeLimit = DECODE_LIMIT,
+    as_json: AsJson = False,
 ) -> None:
-    """Run an operator on files and folders."""
-    from PIL import Image
-    from rich.progress import track
+    """Run an operator on files and folders.
 
-    files = [(path, Path(path.name)) for path in inputs if path.is_file()]
-    files += [(path, path.relative_to(top)) for top in inputs for path in top.rglob("*") if path.is_file()]
+    The same command again does only what is missing or has changed. The exit status is 1 if any file
+    failed, 2 for a wrong call and 130 after Ctrl-C.
+    """
+    # Imported here, so that other commands and --help need not load the image libraries.
+    from clspool.engine.batch.finding import check_inputs
+    from clspool.engine.batch.folder import open_folder
+    from clspool.engine.batch.local import open_local
+    from clspool.engine.batch.order import EngineOptions, Order
+    from clspool.engine.batch.recipe import Recipe
+    from clspool.engine.batch.remote import open_remote
+    from clspool.engine.batch.run import Run
+    from clspool.engine.cli.report import Report
 
-    async def run_all() -> None:
-        images = (np.asarray(Image.open(path).convert("L")) for path, _ in files)
-        async with open_engine() as engine, engine.map(edges, images) as results:
-            for _, name in track(files, "edges"):
-                result = await results.receive()
-                (output / name).parent.mkdir(parents=True, exist_ok=True)
-                for index, array in enumerate(result.unwrap() if file_format == "png" else ()):
-                    picture = (array * (255 / max(array.max(), 1))).astype(np.uint8)
-                    Image.fromarray(picture).save(output / f"{name}.{index}.png")
-                if file_format == "msgpack":
-                    (output / f"{name}.msgpack").write_bytes(result.pack())
-
-    trio.run(run_all)
-    print(f"{len(files)} done, in {output}")
+    with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
+        check_inputs(inputs, output)
+        recipe = Recipe(
+            operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd()
+        )
+        prepared = recipe.prepare()
+        options = EngineOptions(devices or "auto", memory_limit, isolate, trace)
+        process = stack.enter_context(
+            open_remote(scheduler, options, report.waiting) if scheduler else open_local(prepared, options)
+        )
+        folder = stack.enter_context(open_folder(output, report.waiting))
+        work = Run(inputs, folder, file_format, prepared.fingerprint, force, report.summary, report.failure)
+        order = Order(recipe, prepared.fingerprint, str(folder.drafts), file_format, timeout)
+        with (
+            report.progress(operator, work.count()),
+            contextlib.closing(process(order, work.tasks())) as outcomes,
+        ):
+            work.conclude(outcomes)

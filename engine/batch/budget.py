@@ -1,0 +1,45 @@
+"""Bounds the bytes that all threads together hold in large files."""
+
+from __future__ import annotations
+
+import threading
+from typing import Self
+
+
+class Budget:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.used = 0
+        self.freed = threading.Condition()
+
+    def account(self, *, free: int) -> Account:
+        """For one file, in a `with` block. It pays nothing while it needs at most `free` bytes."""
+        return Account(self, free)
+
+
+class Account:
+    def __init__(self, budget: Budget, free: int) -> None:
+        self._budget = budget
+        self._free = free
+        self._held = 0
+
+    def grow_to(self, nbytes: int) -> None:
+        """Only the first payment waits, or two files could wait for each other. A giant waits to be alone."""
+        budget = self._budget
+        if nbytes <= max(self._free, self._held):
+            return
+        with budget.freed:
+            budget.freed.wait_for(
+                lambda: self._held or not budget.used or budget.used + nbytes <= budget.capacity
+            )
+            budget.used += nbytes - self._held
+            self._held = nbytes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._held:
+            with self._budget.freed:
+                self._budget.used -= self._held
+                self._budget.freed.notify_all()

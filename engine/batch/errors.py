@@ -1,0 +1,31 @@
+"""The errors that end a whole run. Any other costs only the file that caused it."""
+
+import errno
+
+from clspool.kernels.errors import Error
+
+# NumPy reports a short write with no number.
+_AFFECTS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, None)
+
+
+class UsageError(Error):
+    """The call is wrong, so nothing was done."""
+
+
+class StopError(Error):
+    """No further file could succeed. Once the cause is gone, the same command continues."""
+
+
+def cause_of(error: BaseException) -> str:
+    """For a message that names the file already."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if isinstance(error, Error):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def write_error(error: OSError) -> Error:
+    if error.errno in _AFFECTS_EVERY_FILE:
+        return StopError(f"cannot write to the output folder: {error.strerror or 'the disk is full'}")
+    return Error(f"cannot write its output: {error.strerror}")

@@ -1,0 +1,123 @@
+"""The output folder. Only the run that holds its lock changes it, in an order that is safe to stop anywhere."""
+
+# Making a Path for each file would cost more than the system call.
+# ruff: noqa: PTH103, PTH105, PTH108, PTH113, PTH116, PTH120
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from clspool.engine.batch.errors import StopError, UsageError, cause_of, write_error
+from clspool.engine.batch.formats import Format
+from clspool.engine.batch.journal import Journal, Record
+from clspool.engine.batch.writing import Draft
+
+_STATE = ".clspool"
+_SLOW_TO_DELETE = 256 << 20
+
+
+class OutputFolder:
+    def __init__(self, path: Path, journal: Journal, drafts: Path) -> None:
+        self.path = path
+        self.journal = journal
+        self.drafts = drafts
+
+    def holds(self, record: Record) -> bool:
+        """Whether the outputs of a finished record are all there, at their full sizes."""
+        try:
+            sizes = [os.stat(self._file(record, index)).st_size for index in range(len(record.sizes))]
+        except OSError:
+            return False
+        return bool(sizes) and tuple(sizes) == record.sizes
+
+    def begin(self, record: Record, old: Record | None) -> None:
+        """Clear the way for `record`: whatever happens next, no old output is left to pass for its own."""
+        self._remove(old or record)
+        self.journal.append(record)
+
+    def finish(self, record: Record, drafts: Sequence[Draft]) -> None:
+        try:
+            for index, draft in enumerate(drafts):
+                _move(draft.path, self._file(record, index))
+        except OSError:
+            self._remove(record)
+            raise
+        self.journal.append(record._replace(sizes=tuple(draft.size for draft in drafts)))
+
+    def _file(self, record: Record, index: int) -> str:
+        return f"{self.path}/{record.format.file_name(record.name, index)}"
+
+    def _remove(self, record: Record) -> None:
+        # An unfinished record does not say how many files it has. They appear from the first to the last
+        # and go from the last to the first, so they are those up to the first gap.
+        count = 1 if record.format is Format.MSGPACK else len(record.sizes)
+        while record.format is not Format.MSGPACK and os.path.isfile(self._file(record, count)):
+            count += 1
+        for index in reversed(range(count)):
+            if os.path.isfile(path := self._file(record, index)):
+                os.unlink(path)
+
+
+@contextlib.contextmanager
+def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFolder]:
+    """If another run has the folder, calls `on_wait` and waits for it to end."""
+    state = path.absolute() / _STATE
+    with contextlib.ExitStack() as stack:
+        try:
+            state.mkdir(parents=True, exist_ok=True)
+            _lock(
+                stack.enter_context((state / "lock").open("ab")).fileno(),
+                lambda: on_wait(f"another run on {path} to end"),
+            )
+            shutil.rmtree(state / "drafts", ignore_errors=True)
+            journal = Journal(state / "journal.jsonl", _fold if ignores_case(state) else str)
+            stack.callback(journal.close)
+            # Its own name keeps out the cluster workers of a killed run, which may still be writing.
+            drafts = state / "drafts" / secrets.token_hex(8)
+            drafts.mkdir(parents=True)
+        except OSError as error:
+            if isinstance(stop := write_error(error), StopError):
+                raise stop from None
+            raise UsageError(f"cannot use {path} as the output folder: {cause_of(error)}") from None
+        stack.push(lambda kind, *_: _clear(drafts, in_a_hurry=kind is KeyboardInterrupt))
+        yield OutputFolder(path, journal, drafts)
+        with contextlib.suppress(OSError):  # on a full disk it stays untidy, and just as valid
+            journal.tidy(drafts / "journal")
+
+
+def ignores_case(state: Path) -> bool:
+    return (state / "LOCK").exists()
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _lock(descriptor: int, on_wait: Callable[[], None]) -> None:
+    """The system releases it when the process ends, however it ends."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        on_wait()
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def _move(source: str, destination: str) -> None:
+    try:
+        os.replace(source, destination)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(destination), exist_ok=True)
+        os.replace(source, destination)
+
+
+def _clear(drafts: Path, *, in_a_hurry: bool) -> None:
+    """Gigabytes take seconds to delete, so after Ctrl-C they are left to the next run."""
+    with contextlib.suppress(OSError):
+        if in_a_hurry and sum(draft.stat().st_size for draft in drafts.iterdir()) > _SLOW_TO_DELETE:
+            return
+    shutil.rmtree(drafts.parent, ignore_errors=True)

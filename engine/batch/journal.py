@@ -1,0 +1,169 @@
+"""The record of what an output folder holds, as lines of JSON. docs/command-line.md describes the format.
+
+A run only appends, and the last line about a name counts. So wherever it is killed, the file is valid up to
+its last newline.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from clspool.engine.batch.errors import StopError, UsageError
+from clspool.engine.batch.formats import Format
+
+VERSION = 1
+
+_HEADER = json.dumps({"version": VERSION}).encode() + b"\n"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Stamp(NamedTuple):
+    """Tells whether a file has changed. A program can put `mtime_ns` back, but not `ctime_ns`."""
+
+    size: int = 0
+    mtime_ns: int = 0
+    ctime_ns: int = 0
+    inode: int = 0
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+    def is_unchanged_since(self, old: "Stamp") -> bool:
+        # Some file systems number their inodes afresh at each mount.
+        return (self.size, self.mtime_ns, self.ctime_ns) == (old.size, old.mtime_ns, old.ctime_ns)
+
+    def may_be_moved_from(self, old: "Stamp") -> bool:
+        return (self.size, self.mtime_ns, self.inode) == (old.size, old.mtime_ns, old.inode)
+
+
+class Record(NamedTuple):
+    """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place."""
+
+    name: str
+    format: Format
+    input: str
+    stamp: Stamp
+    recipe: str
+    sizes: tuple[int, ...] = ()
+
+    def to_line(self) -> bytes:
+        return _encode(self._replace(stamp=self.stamp._asdict())._asdict()).encode() + b"\n"  # type: ignore[arg-type]
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        match json.loads(line):
+            case {
+                "name": str(name),
+                "format": str(file_format),
+                "input": str(path),
+                "stamp": dict(stamp),
+                "recipe": str(recipe),
+                "sizes": list(sizes),
+            }:
+                return cls(name, Format(file_format), path, Stamp(**stamp), recipe, tuple(sizes))
+        raise ValueError("not a record")
+
+
+class Journal:
+    """Keeps only each record's position in memory. `fold` makes equal the names that the file system does."""
+
+    def __init__(self, path: Path, fold: Callable[[str], str]) -> None:
+        self._path = path
+        self._fold = fold
+        self._positions: dict[Format, dict[str, int]] = {file_format: {} for file_format in Format}
+        self._doubted_before = 0
+        self._is_tidy = True
+        self._appender = path.open("ab", buffering=0)
+        self._reader = path.open("rb")
+        try:
+            self._end = self._load()
+            self._appender.truncate(self._end)
+            self._reader.seek(0, os.SEEK_END)  # forgets the buffered bytes that were just cut off
+            if not self._end:
+                self._write(_HEADER)
+        except BaseException:
+            self.close()
+            raise
+
+    def get(self, name: str, file_format: Format) -> Record | None:
+        position = self._positions[file_format].get(self._fold(name))
+        return None if position is None else self._read(position)
+
+    def owner(self, name: str) -> Record | None:
+        """The newest record of `name`, in any format."""
+        key = self._fold(name)
+        positions = [each[key] for each in self._positions.values() if key in each]
+        return self._read(max(positions)) if positions else None
+
+    def append(self, record: Record) -> None:
+        self._is_tidy = False
+        position = self._end
+        self._write(record.to_line())
+        self._positions[record.format][self._fold(record.name)] = position
+
+    def tidy(self, draft: Path) -> None:
+        """Leave one line for each record, sorted, so that the file does not show how the runs went."""
+        if self._is_tidy:
+            return
+        with draft.open("wb") as file:
+            file.write(_HEADER)
+            for positions in self._positions.values():
+                file.writelines(self._line(positions[key]) for key in sorted(positions))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path)
+
+    def close(self) -> None:
+        self._appender.close()
+        self._reader.close()
+
+    def _load(self) -> int:
+        """Returns the length of the whole lines."""
+        position, previous = 0, (0, "")
+        for line in self._reader:
+            if not line.endswith(b"\n"):
+                break
+            try:
+                if not position:
+                    self._check_version(json.loads(line)["version"])
+                else:
+                    record = Record.from_line(line)
+                    key = self._fold(record.name)
+                    self._positions[record.format][key] = position
+                    place = list(Format).index(record.format), key
+                    self._is_tidy &= place > previous
+                    previous = place
+            except (ValueError, TypeError, KeyError):
+                # The lost line may have withdrawn any record before it.
+                self._doubted_before, self._is_tidy = position, False
+            position += len(line)
+        return position
+
+    def _check_version(self, version: object) -> None:
+        if version != VERSION:
+            raise UsageError(
+                f"{self._path} has format version {version!r}, and this clspool reads version {VERSION}; "
+                "upgrade clspool, or use another output folder"
+            )
+
+    def _line(self, position: int) -> bytes:
+        self._reader.seek(position)
+        line = self._reader.readline()
+        return (
+            Record.from_line(line)._replace(recipe="").to_line() if position < self._doubted_before else line
+        )
+
+    def _read(self, position: int) -> Record:
+        return Record.from_line(self._line(position))
+
+    def _write(self, line: bytes) -> None:
+        written = 0
+        try:
+            while written < len(line):
+                written += self._appender.write(line[written:])
+        except OSError as error:
+            raise StopError(f"cannot write {self._path}: {error.strerror}") from None
+        self._end += written

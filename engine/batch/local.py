@@ -1,0 +1,84 @@
+"""Spreads the files over threads that share one engine."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+
+from clspool.engine.batch.errors import UsageError, cause_of
+from clspool.engine.batch.order import EngineOptions, Outcome, Outcomes, Process, Task
+from clspool.engine.batch.processing import Processor, usable_cores
+from clspool.engine.batch.recipe import Prepared
+from clspool.engine.blocking import open_blocking
+from clspool.kernels.errors import DeviceError
+
+_CHUNK_FILES = 32
+_CHUNK_BYTES = 2 << 20
+_MOST_THREADS = 32
+
+
+@contextlib.contextmanager
+def open_local(recipe: Prepared, options: EngineOptions) -> Iterator[Process]:
+    try:
+        engine = open_blocking(**options._asdict())
+    except DeviceError as error:
+        if options.devices == "auto":
+            raise
+        raise UsageError(str(error)) from None
+    except OSError as error:
+        raise UsageError(f"{error.filename or 'cannot start the engine'}: {cause_of(error)}") from None
+    with engine:
+        yield lambda order, tasks: _on_threads(Processor(engine, recipe, order), tasks)
+
+
+def _on_threads(process: Processor, tasks: Iterable[Task]) -> Outcomes:
+    """Outcomes as they come. `tasks` is read on the caller's thread, and only a little ahead."""
+    waiting: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[list[tuple[Task, Outcome]] | BaseException] = queue.SimpleQueue()
+
+    def work() -> None:
+        while chunk := waiting.get():
+            try:
+                ended.put(list(zip(chunk, process(chunk), strict=True)))
+            except BaseException as error:
+                ended.put(error)
+
+    def next_outcomes() -> list[tuple[Task, Outcome]]:
+        if isinstance(outcomes := ended.get(), BaseException):
+            raise outcomes
+        return outcomes
+
+    # One more than the cores, since each spends some time waiting for the device or the disk. They are
+    # daemons, unlike an executor's, so that Ctrl-C need not wait for a long decode.
+    threads = min(usable_cores() + 1, _MOST_THREADS)
+    for _ in range(threads):
+        threading.Thread(target=work, name="clspool files", daemon=True).start()
+    pending = 0
+    try:
+        for chunk in _chunks(tasks):
+            waiting.put(chunk)
+            pending += 1
+            if pending == 2 * threads:
+                yield from next_outcomes()
+                pending -= 1
+        for _ in range(pending):
+            yield from next_outcomes()
+    finally:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                waiting.get_nowait()
+        for _ in range(threads):
+            waiting.put(None)
+
+
+def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
+    chunk: list[Task] = []
+    nbytes = 0
+    for task in tasks:
+        chunk.append(task)
+        nbytes += task.record.stamp.size
+        if len(chunk) == _CHUNK_FILES or nbytes >= _CHUNK_BYTES:
+            yield chunk
+            chunk, nbytes = [], 0
+    if chunk:
+        yield chunk

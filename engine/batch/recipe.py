@@ -1,0 +1,151 @@
+"""What is done to each file: the operator and its constant inputs, with a fingerprint of all that shapes them."""
+
+import difflib
+import hashlib
+import importlib.metadata
+import inspect
+import json
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from clspool import kernels as k
+from clspool.engine.batch import reading
+from clspool.engine.batch.errors import UsageError, cause_of
+from clspool.engine.batch.settings import parse_settings
+from clspool.engine.batch.user_code import import_source
+from clspool.kernels.errors import Error
+from clspool.kernels.model.constant import Constant, constant
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.simple.stencil import BorderMode
+
+
+def edges(
+    border: BorderMode = "replicate",
+    constant: float = 0,
+    magnitude: Literal["l1", "l2"] | None = "l2",
+    phase: Literal["signed", "unsigned"] | None = "signed",
+) -> k.Pipeline:
+    stencil: dict[str, Any] = {"border": border, "constant": constant, "channels_last": False}
+
+    @k.pipeline
+    def edges(image: k.Symbol) -> Any:
+        gx, gy = k.Sobel3x3(**stencil)(k.Gaussian3x3(**stencil)(image))
+        return k.MagnitudePhase(magnitude, phase)(gx, gy)
+
+    return edges
+
+
+def built_in() -> dict[str, Callable[..., object]]:
+    exported = {name: getattr(k, name) for name in k.__all__}
+    classes = {name: kind for name, kind in exported.items() if _is_operator_class(kind)}
+    return {"edges": edges, **{name: kind for name, kind in classes.items() if kind is not k.Pipeline}}
+
+
+class Prepared(NamedTuple):
+    operator: k.Operator
+    constants: tuple[Constant, ...]
+    request: reading.Request
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The words of the command, which can travel to another machine. Paths are relative to `folder`."""
+
+    operator: str
+    settings: tuple[str, ...]
+    constant_files: tuple[Path, ...]
+    grey: bool
+    decode_limit: int
+    folder: Path
+
+    def prepare(self) -> Prepared:
+        """Loads everything that the words name, or raises `UsageError`."""
+        array_files: list[Path] = []
+
+        def read(path: Path) -> list[Array]:
+            array_files.append(self.folder / path)
+            try:
+                return reading.read(str(self.folder / path), reading.Request(self.decode_limit))
+            except (Error, OSError) as error:
+                raise UsageError(f"{path}: {cause_of(error)}") from None
+
+        def read_one(path: str) -> Array:
+            if len(arrays := read(Path(path))) != 1:
+                raise UsageError(f"{path} holds {len(arrays)} arrays; --set takes one")
+            return arrays[0]
+
+        try:
+            target, code_files = self._find()
+            operator = self._build(target, read_one)
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"cannot load {self.operator}: {cause_of(error)}{_place_of(error)}") from error
+        constants = tuple(constant(array) for path in self.constant_files for array in read(path))
+        grey = self.grey or target is edges
+        facts = [
+            importlib.metadata.version("clspool"),
+            Path(self.operator).name,
+            sorted(dict(setting.split("=", 1) for setting in self.settings).items()),
+            grey,
+            [_digest(path) for path in array_files],
+            sorted((path.name, _digest(path)) for path in code_files),
+        ]
+        fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+        return Prepared(operator, constants, reading.Request(self.decode_limit, grey), fingerprint)
+
+    def _find(self) -> tuple[object, set[Path]]:
+        source, colon, name = self.operator.rpartition(":")
+        if colon:
+            module, files = import_source(source, self.folder)
+            if not hasattr(module, name):
+                found = [key for key, value in vars(module).items() if isinstance(value, k.Operator)]
+                raise UsageError(f"{source} has no {name!r}; its operators are: {', '.join(found) or 'none'}")
+            return getattr(module, name), files
+        known = built_in()
+        if name not in known:
+            close = difflib.get_close_matches(name.capitalize(), known, 1)
+            hint = f"did you mean {close[0]}?" if close else f"the built-in ones are {', '.join(known)}."
+            raise UsageError(f"there is no operator {name!r}; {hint} Give your own as file.py:name")
+        return known[name], set()
+
+    def _build(self, target: object, read_array: Callable[[str], Array]) -> k.Operator:
+        if isinstance(target, k.Operator):
+            if self.settings:
+                raise UsageError(f"{self.operator} is an operator already, so --set has nothing to set")
+            return target
+        if callable(target):
+            try:
+                arguments = parse_settings(target, self.operator, self.settings, read_array)
+            except UsageError as error:
+                if self.settings or not inspect.isfunction(target):
+                    raise
+                raise UsageError(
+                    f"{error}. If it is a pipeline, decorate it with @clspool.kernels.pipeline"
+                ) from None
+            target = target(**arguments)
+        if not isinstance(target, k.Operator):
+            raise UsageError(
+                f"{self.operator} gives a {type(target).__name__}; it must be an operator, a @pipeline, "
+                "or a class or function that makes one"
+            )
+        return target
+
+
+def _is_operator_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, k.Operator) and not inspect.isabstract(value)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _place_of(error: BaseException) -> str:
+    """The innermost line of a module's own code that led to the error."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

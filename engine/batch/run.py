@@ -1,0 +1,124 @@
+"""One run over the inputs: which files need work, and what became of each."""
+
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from clspool.engine.batch.errors import StopError, cause_of, write_error
+from clspool.engine.batch.finding import Found, find
+from clspool.engine.batch.folder import OutputFolder
+from clspool.engine.batch.formats import Format, name_behind
+from clspool.engine.batch.journal import Record, Stamp
+from clspool.engine.batch.names import choose_name
+from clspool.engine.batch.order import Outcome, Task
+from clspool.engine.batch.reading import is_data
+
+
+class Failure(NamedTuple):
+    file: str
+    error: str
+
+
+@dataclass
+class Summary:
+    """`renamed` counts the files whose name in the output folder is not their relative path."""
+
+    done: int = 0
+    up_to_date: int = 0
+    skipped: int = 0
+    renamed: int = 0
+    failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def seen(self) -> int:
+        return self.done + self.up_to_date + self.skipped + len(self.failures)
+
+
+@dataclass
+class Run:
+    """All of it happens on one thread, so names are given in the same order every time."""
+
+    inputs: Sequence[Path]
+    folder: OutputFolder
+    format: Format
+    fingerprint: str
+    force: bool
+    summary: Summary
+    on_failure: Callable[[Failure], None]
+
+    def count(self) -> int:
+        """What `summary.seen` will reach."""
+        return sum(1 for _ in find(self.inputs, self.folder.path))
+
+    def tasks(self) -> Iterator[Task]:
+        """The files that need work. Taking one removes its old outputs."""
+        reserved = self._names_that_would_overwrite_inputs()
+        for found in find(self.inputs, self.folder.path):
+            if found.error:
+                self._fail(found.shown, found.error)
+            elif found.is_hidden:
+                self.summary.skipped += 1
+            elif task := self._plan(found, reserved):
+                yield task
+
+    def conclude(self, outcomes: Iterable[tuple[Task, Outcome]]) -> None:
+        """Raises `StopError` if there is no point in going on."""
+        for task, outcome in outcomes:
+            if isinstance(outcome, Exception):
+                self._fail_or_stop(task.shown, outcome)
+                continue
+            try:
+                self.folder.finish(task.record, outcome)
+                self.summary.done += 1
+            except OSError as error:
+                self._fail_or_stop(task.shown, write_error(error))
+
+    def _plan(self, found: Found, reserved: set[str]) -> Task | None:
+        try:
+            status = Path(found.path).stat()
+        except OSError:  # reading it will fail too, and say why
+            stamp = Stamp()
+        else:
+            stamp = Stamp.of(status)
+            if not stat.S_ISREG(status.st_mode):
+                self.summary.skipped += 1
+                return None
+        name = choose_name(found, stamp, self.folder.journal, reserved)
+        old = self.folder.journal.get(name, self.format)
+        # A file that has outputs, and is no longer data, is damaged.
+        if old is None and not is_data(found.path):
+            self.summary.skipped += 1
+            return None
+        self.summary.renamed += name != found.relative
+        record = Record(name, self.format, found.path, stamp, self.fingerprint)
+        if old is not None and not self.force and self._is_up_to_date(old, record):
+            self.summary.up_to_date += 1
+            return None
+        try:
+            self.folder.begin(record, old)
+        except OSError as error:
+            self._fail_or_stop(found.shown, write_error(error))
+            return None
+        return Task(record, found.shown)
+
+    def _is_up_to_date(self, old: Record, new: Record) -> bool:
+        is_same_work = (old.name, old.input, old.recipe) == (new.name, new.input, new.recipe)
+        return is_same_work and new.stamp.is_unchanged_since(old.stamp) and self.folder.holds(old)
+
+    def _names_that_would_overwrite_inputs(self) -> set[str]:
+        top = self.folder.path.resolve()
+        inside = [
+            given for given in self.inputs if name_behind(given.name) and top in given.resolve().parents
+        ]
+        return {name_behind(str(given.resolve().relative_to(top))) or "" for given in inside}
+
+    def _fail_or_stop(self, file: str, error: Exception) -> None:
+        if isinstance(error, StopError):
+            raise error
+        self._fail(file, cause_of(error))
+
+    def _fail(self, file: str, cause: str) -> None:
+        self.summary.failures.append(Failure(file, cause))
+        self.on_failure(self.summary.failures[-1])

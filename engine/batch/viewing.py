@@ -1,0 +1,74 @@
+"""Any tensor as an 8-bit picture."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from clspool.engine.batch.reading.colour import looks_like_colour
+from clspool.kernels.errors import FormatError
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.window import ceil_div
+
+_BAND_CELLS = 1 << 18
+
+
+def picture_of(array: Array) -> Image.Image:
+    """uint8 stays as it is, and other values are stretched over 0 to 255. A stack becomes a contact sheet."""
+    if not array.size:
+        raise FormatError(f"a tensor of shape {array.shape} is empty, so it makes no picture")
+    levels = np.atleast_2d(_levels(array))
+    image_axes = 3 if looks_like_colour(levels.shape) else 2
+    images = levels.reshape(-1, *levels.shape[-image_axes:])
+    return Image.fromarray(images[0] if len(images) == 1 else _contact_sheet(images))
+
+
+def side_by_side(arrays: Sequence[Array]) -> Image.Image:
+    """The pictures of all those that are not empty."""
+    pictures = [picture_of(array) for array in arrays if array.size]
+    if not pictures:
+        raise FormatError("every tensor is empty, so there is no picture")
+    size = sum(picture.width for picture in pictures), max(picture.height for picture in pictures)
+    sheet, left = Image.new("L" if all(each.mode == "L" for each in pictures) else "RGB", size), 0
+    for picture in pictures:
+        sheet.paste(picture, (left, 0))
+        left += picture.width
+    return sheet
+
+
+def _contact_sheet(images: Array) -> Array:
+    count, height, width, *channels = images.shape
+    columns = math.isqrt(count - 1) + 1
+    rows = ceil_div(count, columns)
+    cells = np.zeros((rows * columns, *images.shape[1:]), images.dtype)
+    cells[:count] = images
+    grid = cells.reshape(rows, columns, *images.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(rows * height, columns * width, *channels)
+
+
+def finite_range(array: Array) -> tuple[float, float] | None:
+    """The least and greatest finite values (magnitudes, if complex), or `None` if there are none."""
+    bands = (band[np.isfinite(band)] if band.dtype.kind == "f" else band for band in _bands(array))
+    ranges = [(band.min().item(), band.max().item()) for band in bands if band.size]
+    return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
+
+
+def _bands(array: Array) -> Iterator[Array]:
+    """Short runs of real cells, so that no step needs a second array of the whole size."""
+    cells = array.reshape(-1)
+    for start in range(0, len(cells), _BAND_CELLS):
+        band = cells[start : start + _BAND_CELLS]
+        yield np.abs(band) if band.dtype.kind == "c" else band
+
+
+def _levels(array: Array) -> Array:
+    if array.dtype == np.uint8:
+        return array
+    low, high = (0, 1) if array.dtype == np.bool_ else finite_range(array) or (0, 0)
+    half_span = high / 2 - low / 2 or 1  # the whole span of float64 would overflow
+    levels = []
+    for band in _bands(array):
+        fractions = (band.astype(np.float64) / 2 - low / 2) / half_span
+        levels.append((np.fmin(np.fmax(fractions, 0), 1) * 255 + 0.5).astype(np.uint8))  # NaN is black
+    return np.concatenate(levels).reshape(array.shape)

@@ -1,0 +1,137 @@
+"""Writes a job's outputs as drafts: files with passing names, which the run then moves into place."""
+
+# Making a Path for each file would cost more than the system call.
+# ruff: noqa: PTH108, PTH116, PTH123
+
+import contextlib
+import itertools
+import mmap
+import os
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import tifffile
+
+from clspool.engine import frames
+from clspool.engine.batch.errors import write_error
+from clspool.engine.batch.formats import Format
+from clspool.engine.batch.reading.colour import looks_like_colour
+from clspool.engine.batch.sizes import format_size
+from clspool.engine.batch.viewing import picture_of
+from clspool.kernels.errors import FormatError
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.tensor import TensorInfo
+
+_PNG_EFFORT = 1  # zlib's default takes several times as long
+
+
+class Draft(NamedTuple):
+    path: str
+    size: int
+
+
+class Writer:
+    """Its drafts never share a name with those of another writer, in any process."""
+
+    def __init__(self, folder: str, file_format: Format) -> None:
+        self._prefix = f"{folder}/{secrets.token_hex(8)}-"
+        self._serial = itertools.count()
+        self._format = file_format
+
+    def check(self, outputs: Sequence[TensorInfo]) -> None:
+        """Refuse what the format cannot hold, before it is computed."""
+        for info in outputs:
+            if self._format is Format.MSGPACK and info.nbytes > frames.MAX_TENSOR_BYTES:
+                raise FormatError(
+                    f"an output of {format_size(info.nbytes)} exceeds msgpack's 4 GiB; use --format npy"
+                )
+            if self._format in (Format.TIFF, Format.PNG) and not info.size:
+                raise FormatError(f"an output is {info}, and a picture cannot be empty; use --format npy")
+
+    def write(self, name: str, outputs: Sequence[Array]) -> list[Draft]:
+        with self._drafting() as paths:
+            if self._format is Format.MSGPACK:
+                # With no device named, a file's bytes do not depend on which worker took the job.
+                frame = frames.pack_result(os.fsencode(name).decode(errors="replace"), outputs, None, None)
+                with self._create(paths) as file:
+                    file.write(frame)
+                return [Draft(paths[0], len(frame))]
+            for array in outputs:
+                with self._create(paths) as file:
+                    _WRITERS[self._format](file, array)
+            return _drafts(paths)
+
+    def stream(
+        self, name: str, outputs: Sequence[TensorInfo], fill: Callable[[tuple[Array, ...]], object]
+    ) -> list[Draft]:
+        """For outputs too large for memory: `fill` computes them straight into memory-mapped .npy files."""
+        with self._drafting() as paths:
+            arrays = tuple(self._map(paths, info) for info in outputs)
+            fill(arrays)
+            if self._format is Format.NPY:
+                return _drafts(paths)
+            drafts = self.write(name, arrays)
+            _remove(paths)
+            return drafts
+
+    @contextlib.contextmanager
+    def _drafting(self) -> Iterator[list[str]]:
+        paths: list[str] = []
+        try:
+            yield paths
+        except Exception as error:
+            _remove(paths)
+            if isinstance(error, OSError):
+                raise write_error(error) from error
+            raise
+
+    def _create(self, paths: list[str]) -> BinaryIO:
+        paths.append(f"{self._prefix}{next(self._serial)}")
+        return open(paths[-1], "x+b")
+
+    def _map(self, paths: list[str], info: TensorInfo) -> Array:
+        with self._create(paths) as file:
+            _write_npy_header(file, info)
+            file.flush()
+            start = file.tell()
+            # A full disk is an error here. Met through the mapping, it would kill the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, start + info.nbytes)
+            else:
+                file.truncate(start + info.nbytes)
+            return np.ndarray(info.shape, info.dtype, mmap.mmap(file.fileno(), 0), start)
+
+
+def _drafts(paths: Sequence[str]) -> list[Draft]:
+    return [Draft(path, os.stat(path).st_size) for path in paths]
+
+
+def _remove(paths: Sequence[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):  # the run clears the folder at its end
+            os.unlink(path)
+
+
+def _write_npy_header(file: BinaryIO, info: TensorInfo | Array) -> None:
+    header = {"descr": info.dtype.str, "fortran_order": False, "shape": info.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def _write_npy(file: BinaryIO, array: Array) -> None:
+    _write_npy_header(file, array)
+    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _write_tiff(file: BinaryIO, array: Array) -> None:
+    is_colour = looks_like_colour(array.shape) and array.dtype.kind in "uf"
+    photometric = "rgb" if is_colour else "minisblack" if array.ndim > 1 else None
+    tifffile.imwrite(file, array, photometric=photometric)
+
+
+def _write_png(file: BinaryIO, array: Array) -> None:
+    picture_of(array).save(file, "PNG", compress_level=_PNG_EFFORT)
+
+
+_WRITERS = {Format.NPY: _write_npy, Format.TIFF: _write_tiff, Format.PNG: _write_png}

@@ -1,0 +1,49 @@
+"""What `run` and `show` share of their options and endings."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from clspool.engine.batch.errors import UsageError
+from clspool.engine.batch.sizes import parse_size
+from clspool.engine.cli.text import plain_lines
+from clspool.kernels.errors import Error
+
+FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
+DECODE_LIMIT = 4 << 30
+
+
+def size(text: str | int) -> int:
+    try:
+        return parse_size(str(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DecodeLimit = Annotated[
+    int,
+    typer.Option(
+        parser=size,
+        metavar="SIZE",
+        show_default=False,
+        help=f"Refuse a file that would decode to more.  [default: {DECODE_LIMIT >> 30}GiB]",
+    ),
+]
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Ends the command with a message and the right status."""
+    try:
+        with warnings.catch_warnings():
+            # They name no file, and are about metadata. Damage to the pixels is an error.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    except Error as error:
+        print(f"clspool: {plain_lines(str(error))}", file=sys.stderr)
+        raise typer.Exit(WRONG_CALL if isinstance(error, UsageError) else FAILED) from None

@@ -1,0 +1,66 @@
+"""Calls the command, and makes and inspects folders."""
+
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+from PIL import Image
+from typer.testing import CliRunner
+
+import clspool
+from clspool.engine.cli import app
+
+
+def call(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run(*arguments, status=0):
+    """The summary of `clspool run`."""
+    result = call("run", *arguments, "--json")
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout)
+
+
+def counts(summary):
+    return {key: summary[key] for key in ("done", "up_to_date", "skipped", "failed") if summary[key]}
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "clspool", "run", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def noise(*shape, dtype=np.uint8, seed=0):
+    random = np.random.default_rng(seed)
+    if np.dtype(dtype).kind in "iu":
+        return random.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return random.random(shape).astype(dtype)
+
+
+def picture(path, seed=0, shape=(20, 30)):
+    """Saves a grey PNG, whatever the suffix, and returns its pixels."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = noise(*shape, seed=seed)
+    Image.fromarray(pixels).save(path, "PNG")
+    return pixels
+
+
+def blurred(pixels):
+    return cv2.GaussianBlur(pixels, (3, 3), 0, borderType=cv2.BORDER_REPLICATE)
+
+
+def load(path):
+    return clspool.Result.unpack(path.read_bytes()).unwrap()
+
+
+def outputs(folder):
+    names = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return sorted(name for name in names if not name.startswith(".clspool/"))
+
+
+def contents(folder):
+    """Everything in it, hidden files and empty folders too."""
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}

@@ -1,0 +1,47 @@
+import threading
+import tracemalloc
+
+import numpy as np
+from PIL import Image
+
+from clspool.engine.batch import local, processing
+from clspool.engine.batch.budget import Budget
+from tests.engine.batch.support import counts, run
+
+
+def test_small_files_that_decode_to_much_are_not_held_together(source, out, monkeypatch):
+    monkeypatch.setattr(local, "usable_cores", lambda: 15)
+    monkeypatch.setattr(local, "_CHUNK_FILES", 2)
+    monkeypatch.setattr(processing, "_BUDGET_FOR_A_CORE", 1)
+    side = 2100
+    Image.fromarray(np.zeros((side, side), np.uint8)).save(source / "0.png")
+    for index in range(1, 24):
+        (source / f"{index}.png").hardlink_to(source / "0.png")
+    tracemalloc.start()
+    try:
+        assert counts(run("Gaussian3x3", source, "-o", out, "--format", "npy")) == {"done": 24}
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * side**2
+
+
+def test_the_budget_admits_a_giant_alone_and_never_blocks_a_holder():
+    budget, used_when_admitted = Budget(100), []
+
+    def giant():
+        with budget.account(free=0) as account:
+            account.grow_to(500)
+            used_when_admitted.append(budget.used)
+
+    thread = threading.Thread(target=giant)
+    with budget.account(free=0) as first, budget.account(free=0) as second, budget.account(free=10) as small:
+        first.grow_to(60)
+        second.grow_to(40)
+        thread.start()
+        first.grow_to(90)
+        small.grow_to(10)
+        assert budget.used == 130
+    thread.join()
+    assert used_when_admitted == [500]
+    assert budget.used == 0

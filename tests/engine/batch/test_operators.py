@@ -1,0 +1,110 @@
+"""How OP and --set become an operator, and what goes into its fingerprint."""
+
+import dataclasses
+import importlib.metadata
+import os
+
+import numpy as np
+import pytest
+
+from clspool import kernels as k
+from clspool.engine.batch.errors import UsageError
+from clspool.engine.batch.recipe import Recipe
+
+MODULE = """
+from pathlib import Path
+import numpy as np
+from clspool import kernels as k
+import my_levels
+
+table = np.load(Path(__file__).with_name("table.npy"))
+instance = k.Threshold(my_levels.LEVEL)
+
+def factory(level: int, mode="binary"):
+    return k.Threshold(level, mode=mode)
+
+def undecorated(image):
+    return k.Dilate()(image)
+
+number = 3
+"""
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    (tmp_path / "my_ops.py").write_text(MODULE)
+    (tmp_path / "my_levels.py").write_text("LEVEL = 10")
+    (tmp_path / "kernel.cl").write_text("// 1")
+    for name in ("table.npy", "weights.npy"):
+        np.save(tmp_path / name, np.arange(256, dtype=np.uint8))
+    return lambda operator, *settings, constants=(): Recipe(
+        operator, settings, constants, False, 1 << 20, tmp_path
+    )
+
+
+@pytest.mark.parametrize(
+    "words, expected",
+    [
+        (["Threshold", "threshold=1.5", "mode=trunc"], k.Threshold(1.5, mode="trunc")),
+        (["MagnitudePhase", "phase=none"], k.MagnitudePhase(phase=None)),
+        (["Conv2d", "stride=2,1", "relu=True"], k.Conv2d(stride=(2, 1), relu=True)),
+        (["SimpleKernel", "expression=1", "dtype=float32"], k.SimpleKernel("1", dtype=np.float32)),
+        (["SimpleKernel", "expression=x == 1 ? 2 : 3"], k.SimpleKernel("x == 1 ? 2 : 3")),
+        (["TableLookup", "table=@table.npy"], k.TableLookup(np.arange(256, dtype=np.uint8))),
+        (
+            ["QuantizedMatMul", "a=0.5,1", "b=0.5,1", "out=0.5,1"],
+            k.QuantizedMatMul(*[k.Quantization(0.5, 1)] * 3),
+        ),
+        (["my_ops.py:instance"], k.Threshold(10)),
+        (["my_ops:instance"], k.Threshold(10)),
+        (["my_ops.py:factory", "level=7"], k.Threshold(7)),
+        (["clspool.kernels:Erode", "border=reflect"], k.Erode(border="reflect")),
+    ],
+)
+def test_words_become_an_operator(recipe, words, expected):
+    assert recipe(*words).prepare().operator == expected
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        (["my_ops.py:other"], "its operators are: instance"),
+        (["my_ops.py:number"], "it must be an operator"),
+        (["my_ops.py:undecorated"], "@clspool.kernels.pipeline"),
+        (["my_ops.py:instance", "threshold=1"], "nothing to set"),
+        (["my_ops.py"], "file.py:name"),
+    ],
+)
+def test_what_is_no_operator_is_explained(recipe, words, message):
+    with pytest.raises(UsageError, match=message):
+        recipe(*words).prepare()
+
+
+def test_an_error_in_the_users_code_names_its_line(recipe, tmp_path):
+    (tmp_path / "my_levels.py").write_text("\nLEVEL = 1 / 0")
+    with pytest.raises(UsageError, match=r"ZeroDivisionError.*my_levels.py, line 2"):
+        recipe("my_ops.py:instance").prepare()
+
+
+@pytest.mark.parametrize("operator", ["my_ops.py:instance", "my_ops:instance"])
+@pytest.mark.parametrize("name", ["my_ops.py", "my_levels.py", "kernel.cl", "table.npy", "weights.npy"])
+def test_every_file_behind_an_operator_is_in_its_fingerprint(recipe, tmp_path, operator, name):
+    recipe, path = recipe(operator, constants=("weights.npy",)), tmp_path / name
+    before, status = recipe.prepare(), path.stat()
+    assert recipe.prepare().fingerprint == before.fingerprint
+    path.write_bytes(path.read_bytes()[:-1] + (b"#" if name == "my_ops.py" else b"2"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    after = recipe.prepare()
+    assert after.fingerprint != before.fingerprint
+    assert after.operator == k.Threshold(12 if name == "my_levels.py" else 10)
+
+
+def test_the_fingerprint_follows_the_meaning_of_the_words(recipe, monkeypatch):
+    base = recipe("Erode", "border=constant", "constant=1")
+    fingerprint = base.prepare().fingerprint
+    assert recipe("Erode", "constant=1", "border=constant").prepare().fingerprint == fingerprint
+    assert dataclasses.replace(base, decode_limit=1).prepare().fingerprint == fingerprint
+    for change in [{"operator": "Dilate"}, {"settings": ("border=constant",)}, {"grey": True}]:
+        assert dataclasses.replace(base, **change).prepare().fingerprint != fingerprint
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99")
+    assert base.prepare().fingerprint != fingerprint

@@ -1,0 +1,96 @@
+"""`--scheduler`, on a real cluster of two processes."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from clspool.engine.batch.run import Run
+from tests.engine.batch.support import call, contents, counts, outputs, picture, run
+
+distributed = pytest.importorskip("distributed")
+
+OPERATOR = "from clspool import kernels as k\nop = k.{}()\n"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        protocol="tcp://",
+        processes=True,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def command(source, out, cluster, monkeypatch):
+    """Its paths are relative, and the workers have another working folder."""
+    monkeypatch.chdir(source.parent)
+    (source.parent / "op.py").write_text(OPERATOR.format("Gaussian3x3"))
+    picture(source / "a.png")
+    return ["op.py:op", "in", "-o", "out", "--scheduler", cluster.scheduler_address]
+
+
+def test_a_cluster_leaves_the_same_folder_as_one_machine_though_a_worker_dies(
+    command, source, out, cluster, monkeypatch
+):
+    for index in range(200):
+        picture(source / f"{index % 3}/{index}.png", index)
+    (source / "broken.png").touch()
+    conclude = Run.conclude
+    with distributed.Client(cluster, set_as_default=False) as client:
+        victim = min(client.run(os.getpid).values())
+
+    def killing(outcomes):
+        yield next(outcomes)
+        os.kill(victim, signal.SIGKILL)
+        yield from outcomes
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "conclude", lambda self, outcomes: conclude(self, killing(outcomes)))
+        summary = run(*command, status=1)
+    assert counts(summary) == {"done": 201, "failed": 1}
+    assert summary["failures"] == [{"file": "in/broken.png", "error": "the file is empty"}]
+    run("op.py:op", "in", "-o", "local", status=1)
+    assert contents(out) == contents(source.parent / "local")
+
+
+@pytest.mark.parametrize(
+    "hide, message",
+    [
+        (lambda top: shutil.rmtree(top / "in"), "the input folder"),
+        (lambda top: shutil.rmtree(top / "out/.clspool/drafts"), "the output folder is not visible"),
+        (lambda top: (top / "op.py").write_text(OPERATOR.format("Erode")), "differs from the one here"),
+    ],
+    ids=["input", "output", "operator"],
+)
+def test_workers_that_see_other_files_stop_the_run(command, out, monkeypatch, hide, message):
+    tasks = Run.tasks
+
+    def tasks_then_hide(self):
+        planned = list(tasks(self))
+        hide(out.parent)
+        yield from planned
+
+    monkeypatch.setattr(Run, "tasks", tasks_then_hide)
+    result = call("run", *command)
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert "at the same paths" in result.stderr
+    assert not outputs(out)
+
+
+def test_wrong_calls(command):
+    for options, message in [
+        (["--trace", "trace.json"], "--trace"),
+        (["--scheduler", "nonsense://"], "cannot reach"),
+    ]:
+        result = call("run", *command, *options)
+        assert result.exit_code == 2
+        assert message in result.stderr

@@ -1,0 +1,243 @@
+"""Nothing lost, and nothing stale."""
+
+import errno
+import fcntl
+import itertools
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from clspool.engine.batch import journal, writing
+from tests.engine.batch.support import blurred, call, contents, counts, load, outputs, picture, run, start
+
+FILES = 500
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
+    """A command on many files, some with equal names and one broken, and the folder that it leaves."""
+    top = tmp_path_factory.mktemp("night")
+    for index in range(FILES):
+        picture(top / f"day{index % 2}/well{index % 3}/{index // 6}.png", index)
+    (top / "day0/broken.png").touch()
+    command = ["edges", top / "day0", top / "day1", "--format", "npy"]
+    run(*command, "-o", top / "out", status=1)
+    return command, contents(top / "out")
+
+
+def wait_for_outputs(process, folder, count):
+    while process.poll() is None and sum(1 for _ in folder.glob("well*/*")) < count:
+        time.sleep(0.003)
+
+
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(night, out):
+    command, unbroken = night
+    moments = random.Random(6)
+    for count in sorted(moments.sample(range(2 * FILES - 300), 4)):
+        with start(*command, "-o", out) as process:
+            wait_for_outputs(process, out, count)
+            time.sleep(moments.random() / 200)
+            process.kill()
+        assert all((out / name).read_bytes() == unbroken[name] for name in outputs(out))
+    finished = len(outputs(out)) // 2
+    assert run(*command, "-o", out, status=1)["up_to_date"] >= finished - 1 > 0
+    assert contents(out) == unbroken
+
+
+def test_ctrl_c_gives_status_130_and_the_run_resumes(night, out):
+    command, unbroken = night
+    with start(
+        *command, "-o", out, "--json", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        wait_for_outputs(process, out, 20)
+        process.send_signal(signal.SIGINT)
+        stdout, stderr = process.communicate()
+    assert process.returncode == 130
+    assert "Traceback" not in stderr
+    summary = json.loads(stdout)
+    assert summary["stopped"] == "interrupted"
+    assert 0 < summary["done"] < FILES
+    assert run(*command, "-o", out, status=1)["up_to_date"] >= summary["done"]
+    assert contents(out) == unbroken
+
+
+def test_a_second_run_waits_for_the_first(night, out):
+    command, unbroken = night
+    (out / ".clspool").mkdir(parents=True)
+    with (out / ".clspool/lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        processes = [start(*command, "-o", out, "--json") for _ in range(2)]
+        notices = [process.stderr.readline() for process in processes]
+        assert not outputs(out)
+    summaries = [json.loads(process.communicate()[0]) for process in processes]
+    assert all(notice.startswith("Waiting for another run") for notice in notices)
+    assert sorted(summary["done"] for summary in summaries) == [0, FILES]
+    assert contents(out) == unbroken
+
+
+def test_a_journal_that_cannot_grow_stops_the_run(night, out):
+    """The system refuses to write beyond a size, in the middle of a line, as on a full disk."""
+    command, unbroken = night
+    with start(*command, "-o", out) as process:
+        wait_for_outputs(process, out, 1)  # the driver has files of its own to write first
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (200_000, 200_000))
+        stderr = process.communicate()[1]
+    assert process.returncode == 1
+    assert "File too large. The same command continues" in stderr
+    assert run(*command, "-o", out, status=1)["up_to_date"]
+    assert contents(out) == unbroken
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "error", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=["killed", "full"]
+)
+def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monkeypatch, error):
+    """Both operators write files of the same names and sizes, so only the journal can tell them apart."""
+    picture(source / "sub/a.png")
+    old, new = (
+        ["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate")
+    )
+    run(*old, "-o", tmp_path / "old")
+    run(*new, "-o", tmp_path / "new")
+    steps = [
+        (os, "replace"),
+        (os, "unlink"),
+        (os, "fsync"),
+        (journal.Journal, "_write"),
+        (writing.Writer, "_create"),
+    ]
+
+    for last in itertools.count():
+        taken = itertools.count()
+
+        def failing(function, taken=taken, last=last):
+            def step(*arguments, **options):
+                if next(taken) >= last:
+                    raise error
+                return function(*arguments, **options)
+
+            return step
+
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(tmp_path / "old", out)
+        with monkeypatch.context() as patch:
+            for owner, name in steps:
+                patch.setattr(owner, name, failing(getattr(owner, name)))
+            try:
+                result = call("run", *new, "-o", out)
+                assert result.exit_code == 0 or "No space left on device" in result.stderr
+            except Killed:
+                pass
+        if next(taken) <= last:
+            break
+        again = shutil.copytree(out, tmp_path / f"again{last}")
+        run(*old, "-o", out)
+        assert contents(out) == contents(tmp_path / "old")
+        run(*new, "-o", again)
+        assert contents(again) == contents(tmp_path / "new")
+    assert last >= 10
+
+
+@pytest.fixture
+def blur(source, out):
+    picture(source / "a.png", 1)
+    picture(source / "b.png", 2)
+    run("Gaussian3x3", source, "-o", out)
+    return lambda *options, status=0: counts(run("Gaussian3x3", source, "-o", out, *options, status=status))
+
+
+def test_only_options_that_shape_the_result_redo_it(blur):
+    assert blur("--memory-limit", "1G", "--timeout", "60", "--device", "all") == {"up_to_date": 2}
+    assert blur("--force") == {"done": 2}
+    assert blur("--set", "border=reflect") == {"done": 2}
+    assert blur() == {"done": 2}
+
+
+def test_a_changed_input_is_redone_even_with_its_old_size_and_time(blur, source, out):
+    before = (source / "a.png").stat()
+    pixels = picture(source / "a.png", 3)
+    os.utime(source / "a.png", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (source / "a.png").stat().st_size == before.st_size
+    assert blur() == {"done": 1, "up_to_date": 1}
+    assert_array_equal(load(out / "a.png.msgpack"), blurred(pixels))
+
+
+def test_a_missing_or_cut_output_is_redone(blur, out):
+    before = contents(out)
+    (out / "a.png.msgpack").unlink()
+    os.truncate(out / "b.png.msgpack", 100)
+    assert blur() == {"done": 2}
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("keep_journal", [True, False])
+def test_an_input_that_now_fails_loses_its_old_output(blur, source, out, keep_journal):
+    (source / "a.png").write_text("overwritten")
+    if not keep_journal:
+        shutil.rmtree(out / ".clspool")
+    assert blur(status=1)["failed"] == 1
+    assert outputs(out) == ["b.png.msgpack"]
+    assert blur(status=1) == {"up_to_date": 1, "failed": 1}
+
+
+def test_outputs_that_the_new_operator_lacks_are_removed(source, out):
+    pixels = picture(source / "a.png")
+    run("Sobel3x3", source, "-o", out, "--format", "npy")
+    run("Gaussian3x3", source, "-o", out, "--format", "npy")
+    assert outputs(out) == ["a.png.0.npy"]
+    assert_array_equal(np.load(out / "a.png.0.npy"), blurred(pixels))
+
+
+def test_a_cut_or_damaged_journal_costs_only_work(blur, out):
+    before, path = contents(out), out / ".clspool/journal.jsonl"
+    whole = path.read_bytes()
+    for damaged, redone in [
+        (whole[:-9], 1),
+        (whole[:5], 2),
+        (b"", 2),
+        (whole + b"\0\0\0\n", 2),
+        (whole + b"{", 0),
+    ]:
+        path.write_bytes(damaged)
+        assert blur().get("done", 0) == redone
+        assert contents(out) == before
+
+
+def test_the_journals_format(blur, source, out):
+    header, first, _ = map(json.loads, (out / ".clspool/journal.jsonl").read_text().splitlines())
+    status = (source / "a.png").stat()
+    assert header == {"version": 1}
+    assert len(first.pop("recipe")) == 32
+    assert first == {
+        "name": "a.png",
+        "format": "msgpack",
+        "input": str(source / "a.png"),
+        "stamp": {
+            "size": status.st_size,
+            "mtime_ns": status.st_mtime_ns,
+            "ctime_ns": status.st_ctime_ns,
+            "inode": status.st_ino,
+        },
+        "sizes": [(out / "a.png.msgpack").stat().st_size],
+    }
+
+
+def test_a_journal_of_a_later_version_is_left_alone(blur, source, out):
+    (out / ".clspool/journal.jsonl").write_text('{"version": 2}\nnew')
+    before = contents(out)
+    result = call("run", "Gaussian3x3", source, "-o", out)
+    assert result.exit_code == 2
+    assert "format version 2" in result.stderr
+    assert contents(out) == before
