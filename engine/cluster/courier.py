@@ -13,7 +13,7 @@ import trio
 from distributed import Client, KilledWorker
 
 from clspool.engine.cluster.chunks import Pace
-from clspool.engine.cluster.host import Host, Work, run_chunk, take_snapshot
+from clspool.engine.cluster.host import Host, Work, as_parcel, run_chunk, take_snapshot
 from clspool.engine.cluster.ledger import Ledger
 from clspool.engine.cluster.shelf import Shelf, Sweeper, sweep
 from clspool.engine.scopes import open_plain_nursery
@@ -64,9 +64,9 @@ class Courier:
 
     async def _attempt(self, work: Work, items: list[Any], priority: float, pace: Pace | None) -> list[Any]:
         self._check_client()
-        parcel, receipts = await trio.to_thread.run_sync(self.shelf.pack, (work, items))
-        reply = await self._ask(lambda: self._run_task(parcel, priority))
-        del receipts
+        pickled, receipts = await trio.to_thread.run_sync(self.shelf.pack, (work, items))
+        reply = await self._ask(lambda: self._run_task(pickled, priority))
+        del receipts  # only now may the workers drop what the chunk refers to
         if isinstance(reply, Exception):
             return [reply] * len(items)
         try:
@@ -78,12 +78,14 @@ class Courier:
             pace.note(len(items), seconds)
         return list(values)
 
-    async def _run_task(self, parcel: bytes, priority: float) -> Any:
+    async def _run_task(self, pickled: bytes, priority: float) -> Any:
         """On Dask's event loop: the task's reply, or its exception."""
         # The remedy that Dask's warning offers, scattering, would lose the inputs with their worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             key = f"clspool-{uuid.uuid4().hex}"
-            task = self._client.submit(run_chunk, self.shelf.name, parcel, key=key, priority=priority)
+            task = self._client.submit(
+                run_chunk, self.shelf.name, as_parcel(pickled), key=key, priority=priority
+            )
         try:
             return await task
         except KilledWorker:
@@ -141,7 +143,8 @@ class Courier:
     async def _keep_house(self) -> None:
         while True:
             await trio.sleep(_POLL_SECONDS)
-            with contextlib.suppress(DeviceError):  # the chunks report that
+            # The chunks report a lost cluster. A plugin is unknown if registering it failed.
+            with contextlib.suppress(DeviceError, ValueError):
                 await self._count_workers()
                 while self.shelf.unused:
                     await self._ask(

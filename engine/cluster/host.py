@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
 from distributed import Reschedule, Worker, WorkerPlugin, get_worker
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status
@@ -26,6 +27,7 @@ from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
 from clspool.kernels.errors import Error
 from clspool.kernels.model.caches import RecentlyUsed
+from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
 from clspool.workers.device import Device
 
@@ -176,11 +178,16 @@ class CallFunction:
         return [_portable(value) if isinstance(value, Exception) else value for value in values]
 
 
-def run_chunk(name: str, parcel: bytes) -> bytes:
-    """The Dask task. Both ways it is plain bytes, which Dask neither searches nor unpickles on the way."""
+def as_parcel(pickled: bytes) -> Array:
+    """Dask neither searches nor unpickles an array of bytes, and moves it in half the time of `bytes`."""
+    return np.frombuffer(pickled, np.uint8)
+
+
+def run_chunk(name: str, parcel: Array) -> Array:
+    """The Dask task."""
     try:
         station = host_of(name).station
-        work, items = pickle.loads(parcel)
+        work, items = pickle.loads(parcel.data)
         start = time.perf_counter()
         values = work(station, items)
     finally:
@@ -189,8 +196,8 @@ def run_chunk(name: str, parcel: bytes) -> bytes:
             raise Reschedule
     report = time.perf_counter() - start, station.snapshot()
     with contextlib.suppress(Exception):
-        return bytes(cloudpickle.dumps((values, *report)))
-    return bytes(cloudpickle.dumps(([_picklable(value) for value in values], *report)))
+        return as_parcel(cloudpickle.dumps((values, *report)))
+    return as_parcel(cloudpickle.dumps(([_picklable(value) for value in values], *report)))
 
 
 def host_of(name: str) -> Host:

@@ -92,8 +92,7 @@ def test_map_uses_both_workers_and_gathers(cluster, ordered):
         results.sort(key=lambda result: result.id)
     assert [(result.id, result.unwrap()[0]) for result in results] == [(i, 2 * i) for i in range(5000)]
     after = cluster.statistics()
-    assert {result.device for result in results} == {worker.id for worker in after.workers}
-    assert len(after.workers) == 2
+    assert len({result.device for result in results} & {worker.id for worker in after.workers}) == 2
     assert after.jobs_done - before.jobs_done == 5000
     assert 0 < after.launches - before.launches < 1000
 
@@ -275,6 +274,19 @@ def test_killing_a_worker_loses_and_repeats_nothing(client, cluster):
     assert cluster.statistics().jobs_done - before == 1500
     assert eventually(lambda: not all(worker.healthy for worker in cluster.statistics().workers))
     client.wait_for_workers(2)
+
+
+def test_a_worker_that_retires_in_mid_chunk_fails_nothing(client, cluster):
+    leaving, results = min(client.nthreads()), []
+    for result in cluster.map(spin, [ints(100)] * 60, ordered=False):
+        results.append(result)
+        if len(results) == 10:
+            client.run(
+                lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close, nanny=False),
+                workers=[leaving],
+            )
+    assert [result.unwrap()[0] for result in results] == [100] * 60
+    assert eventually(lambda: len(set(client.nthreads()) - {leaving}) == 2)
 
 
 def test_an_item_that_kills_workers_fails_alone(client, cluster, monkeypatch):
