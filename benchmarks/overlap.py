@@ -11,7 +11,7 @@ from benchmarks.baselines import Loop
 from benchmarks.measure import Row, kernel_seconds, median_seconds, steady_seconds
 from clspool import kernels as k
 
-CELLS, JOBS = 8 << 20, 64
+CELLS, JOBS = 8 << 20, 128
 _SOURCE = """
 kernel void churn(global const uint *x, global uint *y, const int rounds) {
     uint state = x[get_global_id(0)];

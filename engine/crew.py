@@ -33,10 +33,14 @@ class Sizing(NamedTuple):
     pending_bytes: int
 
 
-# A GPU needs a batch in each of staging, upload, compute and download. A CPU does all of them on the
-# same cores, and is fastest with batches that stay in its cache.
-_CPU = Sizing(lanes=2, batch_bytes=8 << 20, pending_bytes=128 << 20)
-_GPU = Sizing(lanes=4, batch_bytes=32 << 20, pending_bytes=512 << 20)
+def _size_for(device: Device) -> Sizing:
+    if device.kind == "cpu":
+        # One batch is staged while another runs, and small ones stay in the cache.
+        return Sizing(lanes=2, batch_bytes=8 << 20, pending_bytes=128 << 20)
+    # One batch each in staging, upload, compute and download. Under load a batch can cost the host a
+    # millisecond, in which a fast link moves 50 MB. Smaller cards have slower links and smaller hosts.
+    batch_bytes = min(max(device.memory // 256, 32 << 20), 128 << 20)
+    return Sizing(lanes=4, batch_bytes=batch_bytes, pending_bytes=8 * batch_bytes)
 
 
 class Member:
@@ -113,7 +117,7 @@ def _member(
 ) -> Member:
     from clspool.workers.starting import Starter
 
-    sizing = _CPU if device.kind == "cpu" else _GPU
+    sizing = _size_for(device)
     batch_bytes = min(sizing.batch_bytes, (memory_limit or device.memory) // (2 * sizing.lanes))
     model = device.name, device.driver, device.compute_units, device.memory
     starter = Starter(

@@ -22,6 +22,10 @@ OVERLAPPED_JOBS = 3
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
 
+# All workers share one Python thread's time. A slow worker's batch that spares the fastest fewer
+# seconds than this would take more of that time from it.
+WORTH_A_BATCH = 0.0015
+
 
 class Offer(NamedTuple):
     """`predicted` is `None` for a probe: one job, to learn the worker's speed."""
@@ -102,18 +106,21 @@ class Placement:
         best_seconds = costs.job_seconds(fastest, group)
         drain = max(waiting * group.weight / costs.rate, best_seconds)
         share = math.ceil(drain / seconds)
+        is_slow = seconds > 2 * best_seconds
         if worker is not fastest:
-            time_left = fastest.backlog(self._now) + drain - worker.backlog(self._now)
-            share = int(min(share, time_left / seconds))
+            backlog = fastest.backlog(self._now)
+            share = int(min(share, (backlog + drain - worker.backlog(self._now)) / seconds))
+            if is_slow and min(jobs, share) * best_seconds < WORTH_A_BATCH and backlog < HORIZON:
+                share = 0
         if share >= 1:
             jobs = min(jobs, share)
-            # A much slower worker takes the jobs that the others would reach last, so that it does
-            # not hold up ordered results.
-            return Offer(worker, jobs, jobs * seconds, from_back=seconds > 2 * best_seconds)
+            # A slow worker takes the jobs that the others would reach last, so that it does not hold
+            # up ordered results.
+            return Offer(worker, jobs, jobs * seconds, from_back=is_slow)
         if not worker.batches:
             if waiting > 1 and estimate.is_stale(group.weight, self._now):
                 return Offer(worker, 1, None, from_back=True)
-            self.review_at = min(self.review_at, self._now + max(seconds, 0.001))
+            self.review_at = min(self.review_at, self._now + HORIZON)
         return None
 
 

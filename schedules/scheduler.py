@@ -9,7 +9,7 @@ from clspool.schedules import blame
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
 from clspool.schedules.costs import Costs
 from clspool.schedules.fleet import SAMPLE, Fleet, Status, WorkerState
-from clspool.schedules.placement import HORIZON, Placement
+from clspool.schedules.placement import Placement
 from clspool.schedules.timers import Timers
 from clspool.schedules.waiting import WaitingRoom
 from clspool.schedules.work import Batch, Group, Incident, Request, Span, Timing, WorkerSpec
@@ -27,7 +27,7 @@ class Scheduler:
         self._costs = Costs()
         self._waiting = WaitingRoom()
         self._suspects: OrderedDict[Span, None] = OrderedDict()
-        self._probes: dict[Batch, None] = {}
+        self._gambles: dict[Batch, None] = {}  # batches on slow or unmeasured workers, which may be raced
         self._requests: dict[Group, dict[Request, None]] = {}
         # The models that cannot run a group, and why. Forgotten with the group's last job.
         self._refusals: dict[Group, dict[Hashable, Exception]] = {}
@@ -150,8 +150,8 @@ class Scheduler:
             pass
         while self._waiting and self.fleet.has_room and self._start_batch(placement, now):
             pass
-        for probe in list(islice(self._probes, SAMPLE)):
-            self._hedge(probe, placement, now)
+        for gamble in list(islice(self._gambles, SAMPLE)):
+            self._hedge(gamble, placement, now)
         self._review_at = placement.review_at
         commands, self._commands = self._commands, []
         return commands
@@ -163,8 +163,8 @@ class Scheduler:
             if offer := placement.offer(line, self._waiting.jobs_of(group), self._costs[group.kind], refused):
                 spans = self._waiting.take(line, offer.jobs, now, from_back=offer.from_back)
                 batch = self._start(Batch(offer.worker.index, group, spans, offer.predicted, now))
-                if offer.predicted is None and len(self.fleet.workers) > 1:
-                    self._probes[batch] = None
+                if (offer.predicted is None or offer.from_back) and len(self.fleet.workers) > 1:
+                    self._gambles[batch] = None
                 return True
         return False
 
@@ -186,26 +186,29 @@ class Scheduler:
         self._start(Batch(worker.index, span.request.group, [span], None, now, alone=True))
         return True
 
-    def _hedge(self, probe: Batch, placement: Placement, now: float) -> None:
-        """A probe may be on a very slow worker. Once it is all that is left, the fastest races it."""
-        costs = self._costs[probe.group.kind]
+    def _hedge(self, gamble: Batch, placement: Placement, now: float) -> None:
+        """Once a batch on a slow or unmeasured worker is all that is left, the fastest races it if that could win."""
+        group = gamble.group
+        costs = self._costs[group.kind]
         fastest = costs.fastest
         if (
             fastest is None
-            or fastest.index == probe.worker
-            or not fastest.has_room
+            or fastest.index == gamble.worker
+            or fastest.status is not Status.READY
+            or fastest.batches
             or fastest in placement.reserved
-            or fastest.backlog(now) >= HORIZON
-            or fastest.spec.model in self._refusals.get(probe.group, ())
-            or self._waiting.jobs_of(probe.group)
+            or fastest.spec.model in self._refusals.get(group, ())
+            or self._waiting.jobs_of(group)
         ):
             return
-        seconds = costs.job_seconds(fastest, probe.group)
-        if now < probe.started + seconds:
-            placement.review_at = min(placement.review_at, probe.started + seconds)
+        spans = [span for span in gamble.spans if not span.ended]
+        seconds = sum(map(len, spans)) * costs.job_seconds(fastest, group)
+        expected_end = gamble.started + (gamble.predicted or 0)
+        if abs(now - expected_end) <= seconds:
+            placement.review_at = min(placement.review_at, expected_end + 2 * seconds)
             return
-        del self._probes[probe]
-        self._start(Batch(fastest.index, probe.group, probe.spans, seconds, now))
+        del self._gambles[gamble]
+        self._start(Batch(fastest.index, group, spans, seconds, now))
 
     def _start(self, batch: Batch) -> Batch:
         self.fleet.begin(batch)
@@ -217,7 +220,7 @@ class Scheduler:
 
     def _close(self, batch: Batch, now: float) -> float:
         """The batch has left its worker. Returns its cost in seconds."""
-        self._probes.pop(batch, None)
+        self._gambles.pop(batch, None)
         self._overdue.discard(batch)
         for span in batch.spans:
             span.batches = tuple(other for other in span.batches if other is not batch)
@@ -290,7 +293,7 @@ class Scheduler:
         for batch in span.batches:
             batch.open_spans -= 1
             if not batch.open_spans:
-                self._probes.pop(batch, None)
+                self._gambles.pop(batch, None)
                 self._commands.append(Withdraw(batch))
 
     def _forget(self, span: Span) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +15,8 @@ from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.plan import Derived, Plan, Resident, Space, Uploaded
 from clspool.workers.backend import Capacity, Report, Task, TooLargeError, Upload
 from clspool.workers.device_memory import Claim, DeviceMemory
-from clspool.workers.host_memory import Block
 from clspool.workers.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.pinning import PinnedBlocks
 from clspool.workers.programs import ProgramCache
 from clspool.workers.queues import Queues
 from clspool.workers.targets import target_of
@@ -62,8 +61,7 @@ class Executor:
         self._in_host_memory = "shared_memory" in self.target.features
         self.memory = DeviceMemory(self._context, self.capacity, in_host_memory=self._in_host_memory)
         self._programs = ProgramCache(self._context)
-        self._pinned: dict[int, tuple[cl.Buffer, object]] = {}
-        self._pinning = threading.Lock()
+        self._pinned = PinnedBlocks(self._context, device, mapped=not self._in_host_memory)
 
     def compile(self, plan: Plan) -> Compiled:
         with self._translating_errors():
@@ -92,7 +90,7 @@ class Executor:
         return report
 
     def forget_block(self, key: int) -> None:
-        self._pinned.pop(key, None)
+        self._pinned.unpin(key)
 
     def forget_constant(self, key: str) -> None:
         self.memory.forget_constant(key)
@@ -101,25 +99,22 @@ class Executor:
         """OpenCL cannot stop a command."""
 
     def close(self) -> None:
-        self._pinned.clear()
+        self._pinned.unpin_all()
         self.memory.trim()
-        self._queues.finish()
 
     def _execute(self, task: Task, claim: Claim, report: Report) -> None:
         compiled: Compiled = task.compiled
         plan = compiled.plan
         for block in (task.output, task.staging, *(upload.block for upload in task.uploads)):
-            if block.key not in self._pinned:
-                self._pin(block)
-                report.warm_up = True
+            report.warm_up |= self._pinned.pin(block)
 
         with self.memory.acquiring(claim):
             residents = self._residents(compiled, task.constants, claim, report)
             if self._in_host_memory:
                 # The kernels work in the host's blocks. Drivers skip a transfer onto itself.
                 self.memory.count(claim, plan.input_bytes + plan.output_bytes)
-                inputs = self._pinned[task.staging.key][0]
-                outputs = self._pinned[task.output.key][0]
+                inputs = self._pinned[task.staging]
+                outputs = self._pinned[task.output]
             else:
                 inputs = self.memory.take(claim, max(plan.input_bytes, 1))
                 outputs = self.memory.take(claim, plan.output_bytes)
@@ -166,7 +161,7 @@ class Executor:
                     upload.offset,
                     upload.nbytes,
                 ):
-                    buffer = self._pinned[upload.block.key][0]
+                    buffer = self._pinned[upload.block]
                     bindings[position] = Binding(buffer, upload.start)
                     return buffer, upload.start
         return inputs, upload.offset
@@ -214,23 +209,6 @@ class Executor:
             report.launches += len(plan.launches)
         finally:
             self.memory.release(claim)
-
-    def _pin(self, block: Block) -> None:
-        """Drivers pin the memory behind a mapped USE_HOST_PTR buffer, which makes transfers ten times faster."""
-        with self._pinning:
-            if block.key in self._pinned:
-                return
-            memory = block.array[: self._context.devices[0].max_mem_alloc_size]
-            buffer = cl.Buffer(
-                self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory
-            )
-            mapping = None
-            if not self._in_host_memory:
-                queue = self._queues.mapping
-                mapping = cl.enqueue_map_buffer(
-                    queue, buffer, cl.map_flags.READ, 0, memory.shape, memory.dtype
-                )
-            self._pinned[block.key] = buffer, mapping
 
     @contextmanager
     def _commands(self) -> Iterator[Enqueued]:

@@ -27,7 +27,7 @@ _keys = itertools.count()
 def size_class(nbytes: int) -> int:
     """Round up so that blocks fit many batches: to a power of two, or for large ones by at most an eighth."""
     bits = (max(nbytes, 1 << 16) - 1).bit_length()
-    step = 1 << (bits if bits <= 25 else bits - 4)
+    step = 1 << (bits if bits <= 27 else bits - 4)
     return -(-max(nbytes, 1) // step) * step
 
 

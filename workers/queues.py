@@ -32,7 +32,6 @@ class Queues:
         self.compute = cl.CommandQueue(context, device, timed)
         self.upload = cl.CommandQueue(context, device, timed if profile else properties)
         self.download = cl.CommandQueue(context, device, timed if profile else properties)
-        self.mapping = cl.CommandQueue(context, device)  # so that pinning waits for no transfer
         self.lock = threading.Lock()
         self.profile = profile
         self._polls = not device.type & cl.device_type.CPU
@@ -55,10 +54,6 @@ class Queues:
         for event in events:
             with contextlib.suppress(cl.Error, DeviceError):
                 self.wait([event])
-
-    def finish(self) -> None:
-        with contextlib.suppress(cl.Error):
-            self.mapping.finish()
 
     def interval(self, queue: str, name: str, event: cl.Event, enqueued_ns: int) -> Interval:
         """The event's times on the host's clock. `enqueued_ns` is the host's time just before its batch."""

@@ -22,7 +22,7 @@ SMALLEST_DIRECT_UPLOAD = 256 << 10
 _TINY_JOB = 16 << 10
 # Under this, a batch's results are copied rather than made to hold a block.
 _TINY_OUTPUT = 64 << 10
-_BYTES_FOR_A_THREAD = 2 << 20
+_BYTES_FOR_A_THREAD = 4 << 20
 
 
 def usable_cores() -> int:
@@ -34,8 +34,8 @@ class Stager:
 
     def __init__(self, pool: HostPool) -> None:
         self._pool = pool
-        self._helpers = min(usable_cores() // 2, 8)
-        self._threads = ThreadPoolExecutor(max(self._helpers, 1), "clspool-staging")
+        self._helpers = min(usable_cores() // 2, 6)
+        self._threads = ThreadPoolExecutor(max(2 * self._helpers, 1), "clspool-staging")
 
     def stage(
         self, plan: Plan, infos: Sequence[TensorInfo], columns: Sequence[Column], block: Block
@@ -86,12 +86,15 @@ class Stager:
 
     def _direct_uploads(self, slot: Slot, column: Column) -> list[Upload]:
         nbytes = slot.nbytes // len(column)
-        uploads = []
+        uploads: list[Upload] = []
         for job, array in enumerate(column):
             place = self._pool.locate(array) if nbytes >= SMALLEST_DIRECT_UPLOAD else None
             if place is None:
                 return []
-            uploads.append(Upload(*place, nbytes, slot.offset + job * nbytes))
+            if uploads and place == (uploads[-1].block, uploads[-1].start + uploads[-1].nbytes):
+                uploads[-1] = uploads[-1]._replace(nbytes=uploads[-1].nbytes + nbytes)
+            else:
+                uploads.append(Upload(*place, nbytes, slot.offset + job * nbytes))
         return uploads
 
     def _copy(self, copies: list[tuple[Array, Array]]) -> None:

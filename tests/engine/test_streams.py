@@ -91,7 +91,7 @@ async def test_a_stalled_consumer_stops_an_endless_producer(source, limits, expe
 async def test_the_default_limit_counts_bytes(engine):
     read, frame = [], np.zeros(8 << 20, np.uint8)
     async with engine.map(INCREMENT, (read.append(0) or frame for _ in itertools.count())):
-        assert 2 <= await settled(read.__len__) <= 32
+        assert 2 <= await settled(read.__len__) <= 64
 
 
 async def test_leaving_map_cancels_the_rest(engine):

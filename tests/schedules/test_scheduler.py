@@ -145,6 +145,14 @@ def test_a_slow_device_does_not_hold_up_ordered_results(slownesses):
     assert seconds <= 1.1 * 2000 * 2e-3 / sum(1 / slowness for slowness in slownesses)
 
 
+def test_a_slow_device_that_turns_out_slower_does_not_hold_up_the_tail():
+    slow = Device(20)
+    simulation = warmed(Device(), slow)
+    start, slow.slowness = simulation.now, 2000
+    request = simulation.submit(500)
+    assert simulation.run().ended_at(request) - start < 0.55
+
+
 def test_a_device_that_was_slow_once_is_tried_again():
     recovering = Device(100, model="recovering")
     simulation = Simulation(Device(), recovering)

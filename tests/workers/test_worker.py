@@ -3,7 +3,7 @@
 import functools
 import os
 import queue
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ from clspool.workers.backend import TooLargeError
 from clspool.workers.queues import Queues
 from clspool.workers.runner import Work
 from clspool.workers.starting import Starter
+from clspool.workers.targets import target_of
 from tests.engine.helpers import DEVICE, INCREMENT, edges
 from tests.kernels.harness import assert_same, random_array, run
 
@@ -31,9 +32,11 @@ def worker(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "in-order queues":
             patch.setattr(executor, "Queues", functools.partial(Queues, in_order=True))
+        if request.param == "separate memory":  # a GPU's path, on any device
+            patch.setattr(
+                executor, "target_of", lambda device: replace(target_of(device), features=frozenset())
+            )
         worker = starter.start(on_exit=lambda error: None)
-    if request.param == "separate memory":  # a GPU's path, on any device
-        worker.backend._in_host_memory = False
     assert (worker.backend.pid != os.getpid()) == ("worker" in request.param)
     yield worker
     starter.cancel()
@@ -82,9 +85,9 @@ def test_pinned_arrays_are_uploaded_from_where_they_are(worker):
     pinned = worker.empty(k.TensorInfo((3, 100_000), "int32"))
     for value in (1, 2):
         pinned[:] = value * np.arange(pinned.size).reshape(pinned.shape)
-        report, outputs, *_ = submit(worker, INCREMENT, *pinned)()
-        assert_same(np.array(outputs[0]), pinned + 1)
-        assert report.uploads == 3
+        report, outputs, *_ = submit(worker, INCREMENT, pinned[2], pinned[0], pinned[1])()
+        assert_same(np.array(outputs[0]), pinned[[2, 0, 1]] + 1)
+        assert report.uploads == 2  # neighbours go together
         assert_same(submit(worker, INCREMENT, pinned[1])().outputs[0][0], pinned[1] + 1)
 
 
