@@ -118,6 +118,7 @@ def _move(source: str, destination: str) -> None:
 def _clear(drafts: Path, *, in_a_hurry: bool) -> None:
     """Gigabytes take seconds to delete, so after Ctrl-C they are left to the next run."""
     with contextlib.suppress(OSError):
+        drafts = drafts.rename(drafts.with_suffix(".closed"))  # shuts out threads that are still at work
         if in_a_hurry and sum(draft.stat().st_size for draft in drafts.iterdir()) > _SLOW_TO_DELETE:
             return
     shutil.rmtree(drafts.parent, ignore_errors=True)

@@ -50,7 +50,7 @@ class Record(NamedTuple):
     sizes: tuple[int, ...] = ()
 
     def to_line(self) -> bytes:
-        return _encode(self._replace(stamp=self.stamp._asdict())._asdict()).encode() + b"\n"  # type: ignore[arg-type]
+        return _encode(self._asdict() | {"stamp": self.stamp._asdict()}).encode() + b"\n"
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:

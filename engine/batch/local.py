@@ -12,7 +12,7 @@ from clspool.engine.batch.recipe import Prepared
 from clspool.engine.blocking import open_blocking
 from clspool.kernels.errors import DeviceError
 
-_CHUNK_FILES = 32
+_CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20
 _MOST_THREADS = 32
 

@@ -1,13 +1,11 @@
 """Takes a chunk of files to drafts: read, compute, write. It runs on many threads, here or on a cluster."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from clspool.engine.batch import reading
 from clspool.engine.batch.budget import Account, Budget
@@ -19,7 +17,7 @@ from clspool.engine.batch.writing import Writer
 from clspool.engine.blocking import BlockingEngine
 from clspool.engine.jobs import Input
 from clspool.kernels.errors import Error, FormatError, InvalidJobError
-from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.dtypes import Array, DType
 from clspool.kernels.model.tensor import TensorInfo
 
 # Small files reach the engine together, up to this many bytes. A larger one draws on the budget.
@@ -33,11 +31,7 @@ class _Job(NamedTuple):
     name: str
     inputs: tuple[Input, ...]
     outputs: tuple[TensorInfo, ...]
-
-    @property
-    def nbytes(self) -> int:
-        arrays = [value for value in self.inputs if isinstance(value, np.ndarray)]
-        return sum(array.nbytes for array in arrays) + sum(info.nbytes for info in self.outputs)
+    nbytes: int  # of its own inputs and its outputs
 
 
 def usable_cores() -> int:
@@ -49,6 +43,7 @@ class Processor:
         self._engine = engine
         self._recipe = recipe
         self._writer = Writer(order.drafts, order.format)
+        self._outputs_for = functools.lru_cache(self._validate)
         self._timeout = order.timeout
         self._budget = Budget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
         # The engine's timeout includes waiting, and a file must not fail for queueing behind a slow one.
@@ -75,17 +70,18 @@ class Processor:
 
     def _read(self, position: int, record: Record, account: Account) -> _Job:
         arrays = reading.read(record.input, self._recipe.request._replace(reserve=account.grow_to))
-        status = Path(record.input).stat()
+        status = os.stat(record.input)  # noqa: PTH116 (a Path would cost more than the call)
         if (status.st_size, status.st_mtime_ns) != (record.stamp.size, record.stamp.mtime_ns):
             raise FormatError("the file changed while the run was under way; run again")
         inputs: tuple[Input, ...] = (*arrays, *self._recipe.constants)
-        job = _Job(position, record.name, inputs, self._outputs_for(inputs))
-        account.grow_to(min(job.nbytes, _STREAMED_BYTES))
-        return job
+        outputs = self._outputs_for(tuple((each.shape, each.dtype) for each in inputs))
+        nbytes = sum(array.nbytes for array in arrays) + sum(info.nbytes for info in outputs)
+        account.grow_to(nbytes)
+        return _Job(position, record.name, inputs, outputs, nbytes)
 
-    def _outputs_for(self, inputs: Sequence[Input]) -> tuple[TensorInfo, ...]:
+    def _validate(self, inputs: tuple[tuple[tuple[int, ...], DType], ...]) -> tuple[TensorInfo, ...]:
         try:
-            outputs = self._recipe.operator.validate(*(TensorInfo(each.shape, each.dtype) for each in inputs))
+            outputs = self._recipe.operator.validate(*(TensorInfo(*each) for each in inputs))
         except InvalidJobError as error:
             if "channels_last" not in str(error):
                 raise

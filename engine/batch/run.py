@@ -1,5 +1,6 @@
 """One run over the inputs: which files need work, and what became of each."""
 
+import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -77,7 +78,7 @@ class Run:
 
     def _plan(self, found: Found, reserved: set[str]) -> Task | None:
         try:
-            status = Path(found.path).stat()
+            status = os.stat(found.path)  # noqa: PTH116 (a Path would cost more than the call)
         except OSError:  # reading it will fail too, and say why
             stamp = Stamp()
         else:

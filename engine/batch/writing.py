@@ -4,6 +4,7 @@
 # ruff: noqa: PTH108, PTH116, PTH123
 
 import contextlib
+import io
 import itertools
 import mmap
 import os
@@ -89,7 +90,7 @@ class Writer:
 
     def _create(self, paths: list[str]) -> BinaryIO:
         paths.append(f"{self._prefix}{next(self._serial)}")
-        return open(paths[-1], "x+b")
+        return open(paths[-1], "x+b", buffering=io.DEFAULT_BUFFER_SIZE)  # saves asking if it is a terminal
 
     def _map(self, paths: list[str], info: TensorInfo) -> Array:
         with self._create(paths) as file:

@@ -1,10 +1,12 @@
 """Reads any supported file as the inputs of one job. A file's content decides its kind, not its name."""
 
+# Making a Path for each file would cost more than the system call.
+# ruff: noqa: PTH123
+
 import io
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from clspool.engine.batch.reading.arrays import read_msgpack, read_npy, read_npz
@@ -39,7 +41,7 @@ def is_data(path: str) -> bool:
     if path.lower().endswith(_SUFFIXES):
         return True
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb") as file:
             return _kind_of(file.read(_HEAD_BYTES)) is not None
     except OSError:
         return False
@@ -55,10 +57,7 @@ def read(path: str, request: Request) -> list[Array]:
 
 def read_result(path: str, request: Request) -> Result:
     """As `read`, and with the id, device and error of a msgpack result."""
-    with Path(path).open("rb") as file:
-        # Each system call gives up the GIL, which is slow to get back. So a small file is read in one.
-        is_small = os.fstat(file.fileno()).st_size <= SMALL_BYTES
-        source: BinaryIO = io.BytesIO(file.read()) if is_small else file
+    with _open(path) as source:
         head = source.read(_HEAD_BYTES)
         source.seek(0)
         if (kind := _kind_of(head)) is None:
@@ -70,6 +69,14 @@ def read_result(path: str, request: Request) -> Result:
             raise
         except Exception as error:  # decoders raise all sorts on damaged data
             raise FormatError(f"cannot decode it as {kind}: {str(error) or type(error).__name__}") from error
+
+
+def _open(path: str) -> BinaryIO:
+    """Each system call gives up the GIL, which is slow to win back. So a small file is read at once."""
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size <= SMALL_BYTES:
+            return io.BytesIO(file.readall())
+    return open(path, "rb")
 
 
 def _kind_of(head: bytes) -> str | None:
