@@ -1,14 +1,13 @@
 """Memory-bound operators on a GPU, against a device-to-device copy that moves as many bytes."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
 import clspool
+from benchmarks.baselines import copy_seconds
 from benchmarks.measure import Row, kernel_seconds
 from clspool.kernels import Concatenate, MagnitudePhase, Operator, Sobel3x3
 
@@ -45,17 +44,6 @@ def against_a_copy(
     return Row(
         work, "device copy", kernel_seconds(device, op, [inputs], 5), copy_seconds(device, nbytes), TARGET
     )
-
-
-def copy_seconds(device: clspool.Device, nbytes: int) -> float:
-    """The device time of a copy that reads and writes `nbytes` in all."""
-    context = cl.Context([device.opencl])
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    source, target = (cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes // 2) for _ in range(2))
-    cl.enqueue_copy(queue, source, rng.integers(0, 2**64, nbytes // 16, np.uint64))
-    events = [cl.enqueue_copy(queue, target, source) for _ in range(12)]
-    queue.finish()
-    return statistics.median(event.profile.end - event.profile.start for event in events[2:]) / 1e9
 
 
 def random_cells(count: int, width: int, dtype: str) -> Arrays:

@@ -1,5 +1,6 @@
 """The loops that people write by hand, around the same kernels that clspool runs."""
 
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -51,3 +52,14 @@ class Loop:
         return cl.enqueue_map_buffer(
             self.queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, shape, dtype
         )[0]
+
+
+def copy_seconds(device: clspool.Device, nbytes: int) -> float:
+    """The device time of a copy that reads and writes `nbytes` in all."""
+    context = cl.Context([device.opencl])
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    source, target = (cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes // 2) for _ in range(2))
+    cl.enqueue_copy(queue, source, np.random.default_rng(0).integers(0, 2**64, nbytes // 16, np.uint64))
+    events = [cl.enqueue_copy(queue, target, source) for _ in range(12)]
+    queue.finish()
+    return statistics.median(event.profile.end - event.profile.start for event in events[2:]) / 1e9

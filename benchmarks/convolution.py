@@ -6,11 +6,11 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyopencl as cl
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import clspool
+from benchmarks.baselines import copy_seconds
 from benchmarks.measure import Row, kernel_seconds, median_seconds, peer, wall_seconds
 from clspool.kernels import (
     Conv2d,
@@ -193,14 +193,3 @@ def onnxruntime_seconds(
     model = build.make_model(graph, ir_version=9, opset_imports=[build.make_opsetid("", 19)])
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     return median_seconds(lambda: [session.run(None, {"x": each}) for each in images]) / len(images)
-
-
-def copy_seconds(device: clspool.Device, nbytes: int) -> float:
-    """The device time of a copy that reads and writes `nbytes` in all."""
-    context = cl.Context([device.opencl])
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    source, target = (cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes // 2) for _ in range(2))
-    cl.enqueue_copy(queue, source, normal(nbytes // 8))
-    events = [cl.enqueue_copy(queue, target, source) for _ in range(12)]
-    queue.finish()
-    return statistics.median(event.profile.end - event.profile.start for event in events) / 1e9

@@ -23,7 +23,7 @@ kernel void churn(global const uint *x, global uint *y, const int rounds) {
 
 def churn(rounds: int) -> k.CustomKernel:
     """An operator whose time is all arithmetic, and grows with `rounds`."""
-    return k.CustomKernel(_SOURCE, "churn", outputs=lambda x: x, scalars=[np.int32(rounds)])
+    return k.CustomKernel(_SOURCE, "churn", outputs=lambda x: x, scalars=[np.int32(rounds)], batched=True)
 
 
 def churned(state: np.ndarray, rounds: int) -> np.ndarray:

@@ -128,7 +128,7 @@ def _member(
         isolate=isolate,
         track=Track(timeline, index, f"{device.id} {device.name}") if timeline else None,
     )
-    spec = WorkerSpec(model, sizing.lanes, batch_bytes, overlaps=device.kind != "cpu", killable=isolate)
+    spec = WorkerSpec(model, sizing.lanes, batch_bytes, discrete=device.kind != "cpu", killable=isolate)
     return Member(starter, spec, sizing.pending_bytes)
 
 

@@ -11,6 +11,7 @@ from itertools import repeat
 from typing import Any, Protocol
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from clspool.engine.admission import Admission, Admitted
 from clspool.engine.crew import Member
@@ -23,10 +24,14 @@ from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, 
 from clspool.schedules.fleet import Status
 from clspool.schedules.scheduler import Scheduler
 from clspool.schedules.work import Batch, Request, Span, Timing
-from clspool.workers.backend import Report, TooLargeError, WorkerKilledError
+from clspool.workers.backend import Report, WorkerKilledError
 from clspool.workers.runner import Work
 from clspool.workers.staging import Column
 from clspool.workers.worker import Outcome
+
+CLOSED = "the engine is closed; use it inside its `with` block"
+FORKED = "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
+ABANDONED = "the engine was closed before this job ended"
 
 _log = logging.getLogger("clspool")
 
@@ -40,7 +45,7 @@ class Receiver(Protocol):
 class Submission:
     """Valid jobs of one group, like `first`. `columns` has the arrays of all of them, input by input.
 
-    `position` is the first job's place in its stream. Only jobs that are `counted` show in the statistics.
+    `position` is the first job's place in its stream.
     """
 
     first: Admitted
@@ -50,7 +55,6 @@ class Submission:
     deadline: float
     receiver: Receiver
     position: int = 0
-    counted: bool = True
 
 
 class Dispatcher:
@@ -59,7 +63,7 @@ class Dispatcher:
         self.admit = Admission().admit
         self._nursery = nursery
         self._between = 0
-        self.jobs_done = self.jobs_failed = 0
+        self._jobs_done = self._jobs_failed = 0
         self._scheduler = Scheduler([member.spec for member in members])
         self._running: dict[Batch, Work] = {}
         self._totals = Report()
@@ -75,22 +79,22 @@ class Dispatcher:
 
     def check_open(self) -> None:
         if os.getpid() != self._pid:
-            raise DeviceError(
-                "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
-            )
+            raise DeviceError(FORKED)
         if self._closed:
-            raise Error("the engine is closed; use it inside its `with` block")
+            raise Error(CLOSED)
 
+    @enable_ki_protection
     def submit(self, submission: Submission, flow: object = None) -> Request:
         """Flows of equal priority take turns."""
         group, priority = submission.first.shape.group, submission.options.priority
         request = Request(group, len(submission.ids), flow, priority, submission.deadline, submission)
-        self._carry_out(self._scheduler.submit(request, trio.current_time()))
+        if self._closed:  # a stream in an outer task can outlive the engine
+            self._fail(Span(request, 0, request.count), Error(CLOSED), None)
+        else:
+            self._carry_out(self._scheduler.submit(request, trio.current_time()))
         return request
 
-    async def run(
-        self, job: Admitted, options: Options, deadline: float, *, flow: object = None, counted: bool = True
-    ) -> Result:
+    async def run(self, job: Admitted, options: Options, deadline: float, *, flow: object = None) -> Result:
         """Submit one job and wait for it. Cancelling this cancels the job."""
         self.check_open()
         ended, box = trio.Event(), []
@@ -100,15 +104,25 @@ class Dispatcher:
             ended.set()
 
         columns = [[array] for array in job.arrays]
-        request = self.submit(
-            Submission(job, columns, [None], options, deadline, receive, counted=counted), flow
-        )
+        request = self.submit(Submission(job, columns, [None], options, deadline, receive), flow)
         try:
             await ended.wait()
         except BaseException:
             self.cancel([request])
             raise
         return box.pop()
+
+    def count(self, result: Result, jobs: int = 1) -> None:
+        """Enter in the statistics that `jobs` jobs ended like this one, for good."""
+        if result.error is None:
+            self._jobs_done += jobs
+        else:
+            self._jobs_failed += jobs
+
+    async def recovered(self) -> None:
+        """Wait while a job would only queue behind a kill or a restart."""
+        while self._scheduler.is_recovering and not self._closed:  # noqa: ASYNC110  (it is rare)
+            await trio.sleep(0.01)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -120,6 +134,7 @@ class Dispatcher:
             self._between -= 1
             self._drained.unpark_all()
 
+    @enable_ki_protection
     def cancel(self, requests: Iterable[Request]) -> None:
         if not self._closed:
             self._carry_out(self._scheduler.cancel(requests, trio.current_time()))
@@ -133,6 +148,7 @@ class Dispatcher:
         while self._scheduler.has_jobs or self._between:
             await self._drained.park()
 
+    @enable_ki_protection
     def close(self) -> None:
         """Whoever still waits for a job gets an error."""
         self._closed = True
@@ -141,7 +157,7 @@ class Dispatcher:
         self._running.clear()
         for request in self._scheduler.requests():
             for span in list(request.spans):
-                self._fail(span, Error("the engine was closed before this job ended"), None)
+                self._fail(span, Error(ABANDONED), None)
         self._scheduler.cancel(self._scheduler.requests(), trio.current_time())
 
     def statistics(self) -> Statistics:
@@ -156,8 +172,8 @@ class Dispatcher:
             for member, state in zip(self.members, self._scheduler.fleet.workers, strict=True)
         )
         return Statistics(
-            jobs_done=self.jobs_done,
-            jobs_failed=self.jobs_failed,
+            jobs_done=self._jobs_done,
+            jobs_failed=self._jobs_failed,
             launches=self._totals.launches,
             uploads=self._totals.uploads,
             downloads=self._totals.downloads,
@@ -166,7 +182,6 @@ class Dispatcher:
             workers=workers,
         )
 
-    @trio.lowlevel.enable_ki_protection
     def _carry_out(self, commands: list[Command], outputs: Sequence[Column] = ()) -> None:
         # Receivers may submit or cancel, so they hear last, when the workers match the scheduler again.
         for command in commands:
@@ -213,13 +228,10 @@ class Dispatcher:
         rows = zip(*[column[position : position + len(span)] for column in outputs], strict=True)
         results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(member.id)))
         member.jobs_done += len(results)
-        self.jobs_done += len(results) * job.counted
         job.receiver(job, span.start, results)
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
         job: Submission = span.request.payload
-        if job.counted and not isinstance(error, TooLargeError):  # those are tried again, in pieces
-            self.jobs_failed += len(span)
         job.receiver(
             job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]]
         )
@@ -258,6 +270,7 @@ class Dispatcher:
             self._running.pop(batch).withdrawn = True
         self.members[index].worker.close()
 
+    @enable_ki_protection
     async def _restart(self, index: int) -> None:
         error = await self.members[index].restart()
         if self._closed or self._scheduler.fleet[index].status is Status.RETIRED:
@@ -268,6 +281,7 @@ class Dispatcher:
             scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now)
         )
 
+    @enable_ki_protection
     async def _keep_time(self) -> None:
         while True:
             with self._alarm:

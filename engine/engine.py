@@ -14,6 +14,7 @@ from clspool.engine.admission import Admitted, check_operator
 from clspool.engine.crew import open_crew
 from clspool.engine.dispatcher import Dispatcher
 from clspool.engine.jobs import Input, Options
+from clspool.engine.pacing import Pacer
 from clspool.engine.results import Result
 from clspool.engine.scopes import open_plain_nursery
 from clspool.engine.sources import Feeder, Item, JobChannel, snapshot
@@ -25,6 +26,7 @@ from clspool.kernels.model.dtypes import C_TYPES, Array, native
 from clspool.kernels.model.operator import Operator
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.schedules.credit import Credit
+from clspool.schedules.placement import MAX_BATCH_JOBS
 from clspool.workers.backend import TooLargeError
 from clspool.workers.device import Device
 
@@ -33,7 +35,6 @@ if TYPE_CHECKING:
 
 DeviceChoice: TypeAlias = "str | Device | cl.Device | Sequence[str | Device | cl.Device]"
 
-_PENDING_JOBS_FOR_A_WORKER = 4096
 _FILLED_IN_PLACE = 256 << 10  # a larger `out` is filled on a thread
 
 
@@ -75,8 +76,8 @@ class Engine:
             options.check()
             job = dispatcher.admit(op, inputs)
             destinations = None if out is None else _check_out(job, out)
-        except Exception:
-            dispatcher.jobs_failed += 1
+        except Exception as error:
+            dispatcher.count(Result(None, error=error))
             raise
         deadline = options.deadline()
         if copy:
@@ -91,6 +92,7 @@ class Engine:
                 result = await run_in_pieces(
                     dispatcher, job, options, deadline, result.error, out=destinations
                 )
+        dispatcher.count(result)
         if destinations and result.error is None:
             await _fill(destinations, result.outputs)
             result.outputs = destinations
@@ -117,6 +119,8 @@ class Engine:
         if not isinstance(items, AsyncIterable):
             items = iter(items)
         async with self._open_stream(ordered=ordered, packed=False) as stream:
+            if timeout is not None:
+                stream.pacer = Pacer(self._dispatcher, stream.nursery, stream, timeout)
             stream.nursery.start_soon(Feeder(stream, op, options).feed, items)
             try:
                 yield ResultChannel(stream)
@@ -163,7 +167,7 @@ class Engine:
         self._dispatcher.check_open()
         members = self._dispatcher.members
         credit = Credit(
-            max_jobs=self._max_pending_jobs or _PENDING_JOBS_FOR_A_WORKER * len(members),
+            max_jobs=self._max_pending_jobs or MAX_BATCH_JOBS * (len(members) + 3),
             max_bytes=self._max_pending_bytes or sum(member.pending_bytes for member in members),
             min_jobs=1 if self._max_pending_bytes else len(members) + 1,
         )

@@ -48,15 +48,17 @@ class Piece(NamedTuple):
         for share, output in zip(self.shares, outputs, strict=True):
             share.fill(output)
 
-    def choose_cut(self, operator: Operator, parts: int) -> tuple[Cut, int] | None:
-        """A cut, and how many parts it can give: the outermost whose halos stay small, else the longest."""
+    def choose_cut(self, operator: Operator, parts: int, *, thin: bool) -> tuple[Cut, int] | None:
+        """The outermost cut whose halos stay small, and how many parts it can give.
+
+        Failing that, and if the parts may be `thin`, the longest cut in two.
+        """
         cuts = operator.cuts(*(TensorInfo(value.shape, value.dtype) for value in self.inputs))
         for cut in cuts:
             if (most := self._most_parts(cut, 4 * (cut.before + cut.after))) > 1:
                 return cut, min(most, parts)
-        return next(
-            ((cut, 2) for cut in sorted(cuts, key=self._length)[::-1] if self._most_parts(cut, 1) > 1), None
-        )
+        possible = [cut for cut in cuts if thin and self._most_parts(cut, 1) > 1]
+        return (max(possible, key=self._length), 2) if possible else None
 
     def split(self, cut: Cut, parts: int) -> Iterator[Piece]:
         lengths = [

@@ -46,10 +46,22 @@ class JobChannel(trio.abc.SendChannel[Job]):
     async def send(self, value: Job) -> None:
         if not isinstance(value, Job):
             raise TypeError(f"this channel takes clspool.Job(op, *inputs), not {type(value).__name__}")
-        stream = self._stream
         self._check_open()
         await trio.lowlevel.checkpoint()
         await self._wait_for_room()
+        try:
+            await self._accept(value)
+        finally:
+            # Senders are woken one at a time, so each passes its turn on, used or not.
+            if self._stream.senders and self._stream.credit.has_room:
+                self._stream.senders.unpark()
+
+    async def aclose(self) -> None:
+        self._stream.stop_sending()
+        await trio.lowlevel.checkpoint()
+
+    async def _accept(self, value: Job) -> None:
+        stream = self._stream
         options = Options(value.priority, value.timeout, value.copy)
         job: Admitted | Exception
         job_id = value.id
@@ -70,12 +82,6 @@ class JobChannel(trio.abc.SendChannel[Job]):
             stream.accept(job, [[array] for array in job.arrays], [job_id], options)
         else:
             stream.reject(job_id, job)
-        if stream.senders and stream.credit.has_room:
-            stream.senders.unpark()
-
-    async def aclose(self) -> None:
-        self._stream.stop_sending()
-        await trio.lowlevel.checkpoint()
 
     async def _wait_for_room(self) -> None:
         self._check_open()

@@ -1,7 +1,9 @@
 """Runs a job that is too large for a device as a stream of pieces, on all the devices."""
 
+import contextlib
 from collections import deque
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import trio
@@ -43,12 +45,9 @@ async def run_in_pieces(
     """`refusal` is the devices' answer to the whole job, if they were asked. The outputs may be `out` itself."""
     with dispatcher.working():
         try:
-            result = await _Split(dispatcher, job, options, deadline, flow).run(refusal, out)
+            return await _Split(dispatcher, job, options, deadline, flow).run(refusal, out)
         except Exception as error:
-            dispatcher.jobs_failed += 1
             return Result(None, error=error)
-        dispatcher.jobs_done += 1
-        return result
 
 
 class _Split:
@@ -74,11 +73,11 @@ class _Split:
             self._operator, captured = self._operator.fixed(*signature.inputs)
             inputs += captured
         # Filling an `out` that is also an input would spoil the halos of later pieces.
-        if out is None or any(np.may_share_memory(a, b) for a in out for b in self._job.arrays):
+        if out is None or any(_may_overlap(a, b) for a in out for b in self._job.arrays):
             out = [np.empty(info.shape, info.dtype) for info in signature.outputs]
 
         whole = Piece.whole(inputs, out)
-        choice = whole.choose_cut(self._operator, 2)
+        choice = whole.choose_cut(self._operator, 2, thin=True)
         if choice is None:
             return await self._run_whole()
         self._pieces.append(whole._replace(inputs=await trio.to_thread.run_sync(_share, inputs, choice[0])))
@@ -102,25 +101,24 @@ class _Split:
         raise InvalidJobError(f"{self._refusal}, and this operator cannot be cut into pieces")
 
     def _next_piece(self) -> Piece:
-        while self._pieces[0].nbytes > self._piece_bytes and self._cut(self._pieces[0], replace_first=True):
-            pass
-        return self._pieces.popleft()
+        piece = self._pieces.popleft()
+        while piece.nbytes > self._piece_bytes and self._cut(piece, thin=False):
+            piece = self._pieces.popleft()
+        return piece
 
-    def _cut(self, piece: Piece, *, replace_first: bool = False) -> bool:
+    def _cut(self, piece: Piece, *, thin: bool) -> bool:
+        """Put its parts next in line, if it has any."""
         parts = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MOST_PARTS)
-        choice = piece.choose_cut(self._operator, parts)
-        if choice is None:
-            return False
-        if replace_first:
-            self._pieces.popleft()
-        self._pieces.extendleft(reversed(list(piece.split(*choice))))
-        return True
+        choice = piece.choose_cut(self._operator, parts, thin=thin)
+        if choice:
+            self._pieces.extendleft(reversed(list(piece.split(*choice))))
+        return choice is not None
 
     async def _run_piece(self, piece: Piece, slots: trio.Semaphore) -> None:
         result = await self._submit(self._dispatcher.admit(self._operator, piece.inputs))
         if isinstance(result.error, TooLargeError):
             self._piece_bytes = min(self._piece_bytes, piece.nbytes // 2)
-            if not self._cut(piece):
+            if not self._cut(piece, thin=True):
                 raise InvalidJobError(
                     f"{self._refusal or self._operator.label}; even its smallest piece, {result.error}"
                 )
@@ -132,7 +130,21 @@ class _Split:
         slots.release()
 
     async def _submit(self, job: Admitted) -> Result:
-        return await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow, counted=False)
+        return await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow)
+
+
+def _may_overlap(first: Array, second: Array) -> bool:
+    files = _mapped_file(first), _mapped_file(second)
+    with contextlib.suppress(OSError):
+        if files[0] and files[1] and Path(files[0]).samefile(files[1]):
+            return True
+    return np.may_share_memory(first, second)
+
+
+def _mapped_file(array: object) -> str | None:
+    while isinstance(array, np.ndarray) and not isinstance(array, np.memmap):
+        array = array.base
+    return array.filename if isinstance(array, np.memmap) else None
 
 
 def _share(inputs: Sequence[Input], cut: Cut) -> list[Input]:

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerStatistics:
-    """`pid` is the process that calls the driver. A worker is not `healthy` while it restarts, or once retired."""
+    """`pid` is the process that calls the driver. A worker is not `healthy` while it restarts, or once retired.
+
+    `jobs_done` counts each piece of a job that was cut up.
+    """
 
     id: str
     jobs_done: int

@@ -9,6 +9,7 @@ import trio
 from clspool.engine.admission import Admitted
 from clspool.engine.dispatcher import Dispatcher, Submission
 from clspool.engine.jobs import Options
+from clspool.engine.pacing import Pacer
 from clspool.engine.results import Result
 from clspool.engine.splitting import is_huge, run_in_pieces
 from clspool.kernels.errors import FormatError
@@ -31,6 +32,7 @@ class Stream:
         self.nursery = nursery
         self.credit = credit
         self.packed = packed
+        self.pacer: Pacer | None = None
         self.accepted = 0
         self.reading = True
         self.sending = True
@@ -60,6 +62,8 @@ class Stream:
         if is_huge(first):
             for index in range(len(ids)):
                 self.nursery.start_soon(self._split, submission, index, None)
+        elif self.pacer:
+            self.pacer.submit(submission)
         else:
             self.dispatcher.submit(submission, self)
 
@@ -67,8 +71,8 @@ class Stream:
         """An invalid job takes its turn among the results."""
         self.accepted += 1
         self.credit.take(1, 0)
-        self.dispatcher.jobs_failed += 1
         result = Result(job_id, error=error)
+        self.dispatcher.count(result)
         self._put(self.accepted - 1, [_pack(result) if self.packed else result], 0)
 
     def give_back(self, jobs: int, job_bytes: int) -> None:
@@ -91,6 +95,8 @@ class Stream:
             self.ready.clear()
             self._early.clear()
             self.dispatcher.cancel_flow(self)
+            if self.pacer:
+                self.pacer.cancel()
             self._wake_all()
 
     async def finish(self) -> None:
@@ -110,15 +116,15 @@ class Stream:
             self._conclude(submission, start, results)
 
     async def _split(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
+        deadline = submission.options.deadline() if self.pacer else submission.deadline
         job = submission.first._replace(arrays=[column[index] for column in submission.columns])
-        result = await run_in_pieces(
-            self.dispatcher, job, submission.options, submission.deadline, refusal, flow=self
-        )
+        result = await run_in_pieces(self.dispatcher, job, submission.options, deadline, refusal, flow=self)
         result.id = submission.ids[index]
         self._conclude(submission, index, [result])
 
     def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
         position, job_bytes = submission.position + start, submission.first.shape.group.job_bytes
+        self.dispatcher.count(results[0], len(results))
         if not self.packed:
             self._put(position, results, job_bytes)
         elif len(results) * job_bytes <= _PACKED_IN_PLACE:

@@ -1,7 +1,6 @@
 """Puts a batch's tensors where a kernel that takes bare pointers can use them, and do no harm."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -77,13 +76,7 @@ class Pointers:
         return copy
 
     def _clear(self, tensor: Tensor) -> None:
-        itemsize, nbytes = tensor.dtype.itemsize, tensor.info.nbytes
-        as_bytes = replace(
-            tensor,
-            info=TensorInfo(nbytes, np.uint8),
-            offset=tensor.offset * itemsize,
-            job_stride=tensor.job_stride * itemsize,
-        )
+        as_bytes, nbytes = tensor.as_bytes(), tensor.info.nbytes
         grain = grain_for(self._queue.target, as_bytes.dtype)
         self._queue.launch(
             "clear",

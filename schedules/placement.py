@@ -22,9 +22,11 @@ OVERLAPPED_JOBS = 3
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
 
-# All workers share one Python thread's time. A slow worker's batch that spares the fastest fewer
-# seconds than this would take more of that time from it.
-WORTH_A_BATCH = 0.0015
+# A slow worker can cost the others more than it adds. Each batch takes the host's Python time, so it
+# must spare the fastest worker some seconds; and a CPU takes the cores that feed a GPU, so it must
+# not be many times slower. Neither matters while the fastest is stuck behind a long job.
+WORTH_A_BATCH, WORTH_THE_CORES, STUCK = 0.0015, 10, 0.25
+REVIEW_SECONDS = 0.1
 
 
 class Offer(NamedTuple):
@@ -69,7 +71,7 @@ class Placement:
             else:
                 unmeasured.append(worker.index)
 
-        if unmeasured and (waiting > 1 or not measured):
+        if unmeasured:
             idlest = min(unmeasured, key=lambda index: (len(self._fleet[index].batches), index))
             return Offer(self._fleet[idlest], 1, None, from_back=fastest is not None)
         for _, index, estimate in sorted(measured):
@@ -81,7 +83,7 @@ class Placement:
 
     def _may_queue(self, worker: WorkerState, backlog: float, line: Line) -> bool:
         return backlog < HORIZON or (
-            worker.spec.overlaps
+            worker.spec.discrete
             and len(worker.batches) < OVERLAPPED_JOBS
             and all(batch.group == line.group for batch in worker.batches)
             and self._now + backlog < line.head.request.deadline
@@ -110,7 +112,11 @@ class Placement:
         if worker is not fastest:
             backlog = fastest.backlog(self._now)
             share = int(min(share, (backlog + drain - worker.backlog(self._now)) / seconds))
-            if is_slow and min(jobs, share) * best_seconds < WORTH_A_BATCH and backlog < HORIZON:
+            spares_little = is_slow and min(jobs, share) * best_seconds < WORTH_A_BATCH
+            starves_host = (
+                fastest.spec.discrete > worker.spec.discrete and seconds > WORTH_THE_CORES * best_seconds
+            )
+            if (spares_little or starves_host) and backlog < STUCK:
                 share = 0
         if share >= 1:
             jobs = min(jobs, share)
@@ -120,7 +126,7 @@ class Placement:
         if not worker.batches:
             if waiting > 1 and estimate.is_stale(group.weight, self._now):
                 return Offer(worker, 1, None, from_back=True)
-            self.review_at = min(self.review_at, self._now + HORIZON)
+            self.review_at = min(self.review_at, self._now + REVIEW_SECONDS)
         return None
 
 

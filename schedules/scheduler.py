@@ -11,12 +11,14 @@ from clspool.schedules.costs import Costs
 from clspool.schedules.fleet import SAMPLE, Fleet, Status, WorkerState
 from clspool.schedules.placement import Placement
 from clspool.schedules.timers import Timers
-from clspool.schedules.waiting import WaitingRoom
+from clspool.schedules.waiting import Line, WaitingRoom
 from clspool.schedules.work import Batch, Group, Incident, Request, Span, Timing, WorkerSpec
 
-# Seconds that a killable worker may spend on a job past its deadline, or on a cancelled batch.
-# They double with each kill in a row, so that a slow compile gets through in the end.
-EXPIRED_GRACE, CANCELLED_GRACE = 0.1, 1.0
+# Seconds that a killable worker may go on with a job that has expired, was cancelled, or has ended
+# elsewhere. They double with each kill in a row, so that a slow compile gets through in the end.
+EXPIRED_GRACE, CANCELLED_GRACE, LONG_GRACE = 0.1, 1.0, 10.0
+# A probe is raced after at most this long.
+PROBE_HEAD_START = 0.02
 
 
 class Scheduler:
@@ -45,6 +47,13 @@ class Scheduler:
     def has_jobs(self) -> bool:
         return bool(self._requests)
 
+    @property
+    def is_recovering(self) -> bool:
+        """Whether a worker is about to be killed, or none is in service until one has restarted."""
+        statuses = {worker.status for worker in self.fleet.workers}
+        is_overdue = any(batch.grace == EXPIRED_GRACE for batch in self._overdue)
+        return is_overdue or (Status.RESTARTING in statuses and Status.READY not in statuses)
+
     def requests(self) -> list[Request]:
         """Those with jobs that have not ended."""
         return [request for requests in self._requests.values() for request in requests]
@@ -70,10 +79,7 @@ class Scheduler:
         """The requests' jobs end without a command of their own."""
         for request in requests:
             for span in list(request.spans):
-                self._end(span)
-                for batch in span.batches:
-                    if not batch.open_spans:
-                        self._watch(batch, CANCELLED_GRACE, now)
+                self._end(span, CANCELLED_GRACE, now)
         return self._dispatch(now)
 
     def tick(self, now: float) -> list[Command]:
@@ -86,7 +92,7 @@ class Scheduler:
         position, broken = 0, []
         for span in batch.spans:
             if not span.ended:
-                self._end(span, finished=True)
+                self._end(span, LONG_GRACE, now, finished=True)
                 self._commands.append(Deliver(span, batch, position))
                 broken += blame.acquit(span, worker, self.fleet)
             position += len(span)
@@ -105,7 +111,7 @@ class Scheduler:
         self._put_back(self._orphans([batch]))
         if batch.group in self._requests:
             self._refusals.setdefault(batch.group, {})[self.fleet[batch.worker].spec.model] = error
-            self._fail_if_refused_by_all(batch.group, batch.worker)
+            self._fail_if_refused_by_all(batch.group, batch.worker, now)
         return self._dispatch(now)
 
     def worker_lost(self, index: int, error: Exception, now: float, *, killed: bool = False) -> list[Command]:
@@ -157,7 +163,7 @@ class Scheduler:
         return commands
 
     def _start_batch(self, placement: Placement, now: float) -> bool:
-        for line in islice(self._waiting.lines(now), SAMPLE):
+        for line in islice(filter(self._has_takers, self._waiting.lines(now)), SAMPLE):
             group = line.group
             refused = self._refusals.get(group, ())
             if offer := placement.offer(line, self._waiting.jobs_of(group), self._costs[group.kind], refused):
@@ -167,6 +173,9 @@ class Scheduler:
                     self._gambles[batch] = None
                 return True
         return False
+
+    def _has_takers(self, line: Line) -> bool:
+        return line.group not in self._refusals or bool(self.fleet.sample(self._refusals[line.group]))
 
     def _start_suspect(self, placement: Placement, now: float) -> bool:
         span = next(iter(self._suspects))
@@ -203,9 +212,13 @@ class Scheduler:
             return
         spans = [span for span in gamble.spans if not span.ended]
         seconds = sum(map(len, spans)) * costs.job_seconds(fastest, group)
-        expected_end = gamble.started + (gamble.predicted or 0)
-        if abs(now - expected_end) <= seconds:
-            placement.review_at = min(placement.review_at, expected_end + 2 * seconds)
+        if gamble.predicted is None:
+            race_at = gamble.started + min(seconds, PROBE_HEAD_START)
+        else:  # now, or else once it is late
+            expected_end = gamble.started + gamble.predicted
+            race_at = now if now + seconds < expected_end else expected_end + seconds
+        if now < race_at:
+            placement.review_at = min(placement.review_at, race_at)
             return
         del self._gambles[gamble]
         self._start(Batch(fastest.index, group, spans, seconds, now))
@@ -224,7 +237,10 @@ class Scheduler:
         self._overdue.discard(batch)
         for span in batch.spans:
             span.batches = tuple(other for other in span.batches if other is not batch)
-        return self.fleet.end(batch, now)
+        seconds = self.fleet.end(batch, now)
+        for successor in self.fleet[batch.worker].batches[:1]:
+            self._watch(successor, now)
+        return seconds
 
     def _stop(self, worker: WorkerState, status: Status, now: float) -> list[Span]:
         """Take the worker out of service. Returns the spans that now run nowhere."""
@@ -253,38 +269,40 @@ class Scheduler:
         self._commands.append(Retire(worker.index))
         if error and not self.fleet.models:
             self._no_workers = error
-            self._fail([span for request in self.requests() for span in request.spans], error, worker.index)
+            self._fail(
+                [span for request in self.requests() for span in request.spans], error, worker.index, now
+            )
         for group in list(self._refusals):
-            self._fail_if_refused_by_all(group, None)
+            self._fail_if_refused_by_all(group, None, now)
 
     def _refused(self, span: Span) -> Sequence[Hashable]:
         return list(self._refusals.get(span.request.group, ()))
 
-    def _fail_if_refused_by_all(self, group: Group, worker: int | None) -> None:
+    def _fail_if_refused_by_all(self, group: Group, worker: int | None, now: float) -> None:
         if self._refusals[group].keys() >= self.fleet.models.keys():
             error = next(iter(self._refusals.pop(group).values()))
             suspects = [span for span in self._suspects if span.request.group == group]
-            self._fail([*self._waiting.spans_of(group), *suspects], error, worker)
+            self._fail([*self._waiting.spans_of(group), *suspects], error, worker, now)
 
-    def _fail(self, spans: Sequence[Span], error: Exception, worker: int | None) -> None:
+    def _fail(self, spans: Sequence[Span], error: Exception, worker: int | None, now: float) -> None:
         for span in spans:
-            self._end(span)
+            self._end(span, LONG_GRACE, now)
             self._commands.append(Fail(span, error, worker))
 
     def _expire(self, request: Request, now: float) -> None:
         for span in list(request.spans):
-            self._end(span)
+            self._end(span, EXPIRED_GRACE, now)
             self._commands.append(Expire(span))
-            for batch in span.batches:
-                self._watch(batch, EXPIRED_GRACE, now)
 
-    def _watch(self, batch: Batch, grace: float, now: float) -> None:
+    def _watch(self, batch: Batch, now: float) -> None:
+        """Have the batch's worker killed if it outstays its grace. Behind another batch it is probably just waiting."""
         worker = self.fleet[batch.worker]
-        if worker.spec.killable:
+        if worker.spec.killable and batch.grace < math.inf:
+            grace = batch.grace if batch is worker.batches[0] else LONG_GRACE
             self._overdue.add(batch, now + grace * 2 ** min(worker.overdue_kills, 6))
 
-    def _end(self, span: Span, *, finished: bool = False) -> None:
-        """End a span that is waiting or running, or that has just `finished`."""
+    def _end(self, span: Span, grace: float, now: float, *, finished: bool = False) -> None:
+        """End a span that is waiting or running, or that has just `finished`. Its batches get `grace` to end too."""
         if span in self._suspects:
             del self._suspects[span]
         elif not span.batches and not finished:
@@ -292,6 +310,8 @@ class Scheduler:
         self._forget(span)
         for batch in span.batches:
             batch.open_spans -= 1
+            batch.grace = min(batch.grace, grace)
+            self._watch(batch, now)
             if not batch.open_spans:
                 self._gambles.pop(batch, None)
                 self._commands.append(Withdraw(batch))

@@ -15,11 +15,11 @@ class Timers(Generic[T]):
     def __init__(self) -> None:
         self._heap: list[tuple[float, int]] = []
         self._items: dict[int, T] = {}
-        self._serials: dict[T, int] = {}
+        self._entries: dict[T, tuple[float, int]] = {}
         self._counter = itertools.count()
 
-    def __len__(self) -> int:
-        return len(self._items)
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._entries)
 
     @property
     def next_due(self) -> float:
@@ -28,15 +28,17 @@ class Timers(Generic[T]):
         return self._heap[0][0] if self._heap else math.inf
 
     def add(self, item: T, due: float) -> None:
-        """An item that already has a time keeps it."""
-        if item not in self._serials:
-            serial = self._serials[item] = next(self._counter)
-            self._items[serial] = item
-            heapq.heappush(self._heap, (due, serial))
+        """An item that already has a time keeps the earlier one."""
+        if item in self._entries and self._entries[item][0] <= due:
+            return
+        self.discard(item)
+        entry = self._entries[item] = due, next(self._counter)
+        self._items[entry[1]] = item
+        heapq.heappush(self._heap, entry)
 
     def discard(self, item: T) -> None:
-        if item in self._serials:
-            del self._items[self._serials.pop(item)]
+        if item in self._entries:
+            del self._items[self._entries.pop(item)[1]]
             if len(self._heap) > 2 * len(self._items) + 64:
                 self._heap = sorted(entry for entry in self._heap if entry[1] in self._items)
 

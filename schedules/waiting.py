@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from clspool.schedules.work import Group, Span
 
-# Once lower priorities have been passed over for this many seconds, their oldest job gets every
+# Once lower priorities have been passed over for this many seconds, their oldest line gets every
 # fourth turn. Unlike a priority that grows with age, this bounds the wait whatever the numbers are.
 PATIENCE = 0.25
 AGED_TURN = 4
@@ -24,15 +24,28 @@ class Line:
     jobs: int = 0
 
     @property
+    def key(self) -> tuple[Group, Hashable, float]:
+        return self.group, self.flow, self.priority
+
+    @property
     def head(self) -> Span:
         return next(iter(self.spans))
+
+
+@dataclass(slots=True)
+class _Crowd:
+    """A group's lines, highest priority first, and their jobs in all."""
+
+    lines: list[Line] = field(default_factory=list)
+    jobs: int = 0
 
 
 class WaitingRoom:
     def __init__(self) -> None:
         self._levels: dict[float, OrderedDict[Hashable, OrderedDict[Group, Line]]] = {}
         self._priorities: list[float] = []
-        self._groups: dict[Group, dict[tuple[Hashable, float], Line]] = {}
+        self._groups: dict[Group, _Crowd] = {}
+        self._by_age: OrderedDict[tuple[Group, Hashable, float], Line] = OrderedDict()
         self._passed_over_since: float | None = None
         self._turns_passed_over = 0
 
@@ -40,40 +53,31 @@ class WaitingRoom:
         return bool(self._groups)
 
     def jobs_of(self, group: Group) -> int:
-        return sum(line.jobs for line in self._groups.get(group, {}).values())
+        return self._groups[group].jobs if group in self._groups else 0
 
     def spans_of(self, group: Group) -> list[Span]:
-        return [span for line in self._groups.get(group, {}).values() for span in line.spans]
+        return [span for line in self._groups.get(group, _Crowd()).lines for span in line.spans]
 
     def add(self, span: Span, *, in_front: bool = False) -> Line:
-        request = span.request
-        lines = self._groups.setdefault(request.group, {})
-        line = lines.get((request.flow, request.priority))
-        if line is None:
-            line = lines[request.flow, request.priority] = Line(request.group, request.flow, request.priority)
-            if line.priority not in self._levels:
-                self._levels[line.priority] = OrderedDict()
-                bisect.insort(self._priorities, line.priority)
-            self._levels[line.priority].setdefault(line.flow, OrderedDict())[line.group] = line
+        key = span.request.group, span.request.flow, span.request.priority
+        line = self._by_age.get(key) or self._open(Line(*key))
         line.spans[span] = None
         if in_front:
             line.spans.move_to_end(span, last=False)
-        line.jobs += len(span)
+        self._count(line, len(span))
         return line
 
     def remove(self, span: Span) -> None:
-        request = span.request
-        line = self._groups[request.group][request.flow, request.priority]
+        line = self._by_age[span.request.group, span.request.flow, span.request.priority]
         del line.spans[span]
-        line.jobs -= len(span)
+        self._count(line, -len(span))
         if not line.spans:
             self._close(line)
 
     def lines(self, now: float) -> Iterator[Line]:
         """The lines in the order in which they should be served."""
         if self._aged_turn_is_due(now):
-            lower = (line for priority in self._priorities[:-1] for line in self._lines_at(priority))
-            yield min(lower, key=lambda line: line.head.request.submitted)
+            yield next(line for line in self._by_age.values() if line.priority < self._priorities[-1])
         for priority in reversed(self._priorities):
             yield from self._lines_at(priority)
 
@@ -83,20 +87,25 @@ class WaitingRoom:
         flows = self._levels[line.priority]
         flows.move_to_end(line.flow)
         flows[line.flow].move_to_end(line.group)
+        self._by_age.move_to_end(line.key)
 
         taken: list[Span] = []
-        others = [other for other in self._groups[line.group].values() if other is not line]
-        for source in (line, *sorted(others, key=lambda other: -other.priority)):
-            while count and source.spans:
-                span = next(reversed(source.spans)) if from_back else source.head
-                if len(span) > count:
-                    span = span.split(count, from_back=from_back)
-                    source.jobs -= count
-                else:
-                    self.remove(span)
-                taken.append(span)
-                count -= len(span)
+        crowd = self._groups[line.group]
+        while count and crowd.lines:
+            source = line if line.spans else crowd.lines[0]
+            span = next(reversed(source.spans)) if from_back else source.head
+            if len(span) > count:
+                span = span.split(count, from_back=from_back)
+                self._count(source, -count)
+            else:
+                self.remove(span)
+            taken.append(span)
+            count -= len(span)
         return taken
+
+    def _count(self, line: Line, jobs: int) -> None:
+        line.jobs += jobs
+        self._groups[line.group].jobs += jobs
 
     def _lines_at(self, priority: float) -> Iterator[Line]:
         for groups in self._levels[priority].values():
@@ -119,9 +128,21 @@ class WaitingRoom:
         if self._passed_over_since is None:
             self._passed_over_since = now
 
+    def _open(self, line: Line) -> Line:
+        self._by_age[line.key] = line
+        bisect.insort(
+            self._groups.setdefault(line.group, _Crowd()).lines, line, key=lambda each: -each.priority
+        )
+        if line.priority not in self._levels:
+            self._levels[line.priority] = OrderedDict()
+            bisect.insort(self._priorities, line.priority)
+        self._levels[line.priority].setdefault(line.flow, OrderedDict())[line.group] = line
+        return line
+
     def _close(self, line: Line) -> None:
-        del self._groups[line.group][line.flow, line.priority]
-        if not self._groups[line.group]:
+        del self._by_age[line.key]
+        self._groups[line.group].lines.remove(line)
+        if not self._groups[line.group].lines:
             del self._groups[line.group]
         flows = self._levels[line.priority]
         del flows[line.flow][line.group]

@@ -29,13 +29,14 @@ class WorkerSpec(NamedTuple):
     """What the scheduler needs to know about a worker.
 
     Workers of one `model` accept the same jobs and are presumed equally fast until measured.
-    `depth` batches may be in flight. `overlaps` says that transfers can run beside a long kernel.
+    `depth` batches may be in flight. A `discrete` device leaves the host's cores free, and can
+    transfer beside a long kernel.
     """
 
     model: Hashable = ""
     depth: int = 2
     batch_bytes: int = 8 << 20
-    overlaps: bool = False
+    discrete: bool = False
     killable: bool = False
 
 
@@ -114,6 +115,7 @@ class Batch:
     started: float
     alone: bool = False  # nothing else may run beside it
     open_spans: int = 0
+    grace: float = math.inf  # seconds that it may still take, once one of its jobs has ended without it
 
     @property
     def jobs(self) -> int:

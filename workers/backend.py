@@ -1,10 +1,11 @@
 """What a worker needs from a device. `Executor` provides it in this process, and `RemoteExecutor` in another."""
 
+import errno
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from clspool.kernels.errors import DeviceError, InvalidJobError
+from clspool.kernels.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.plan import Plan
 from clspool.kernels.model.target import Target
@@ -17,6 +18,13 @@ class TooLargeError(InvalidJobError):
 
 class WorkerKilledError(DeviceError):
     """The worker's process was killed from outside, so its jobs are not under suspicion."""
+
+
+def shortage(error: OSError | MemoryError) -> Error:
+    """The error for a host block that could not be made. A smaller one helps only if memory was short."""
+    if isinstance(error, MemoryError) or error.errno == errno.ENOMEM:
+        return TooLargeError(f"the host is out of memory ({error})")
+    return Error(f"cannot map memory for a batch: {error}")
 
 
 class Capacity(NamedTuple):

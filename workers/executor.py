@@ -155,13 +155,16 @@ class Executor:
         self, upload: Upload, plan: Plan, inputs: cl.Buffer, bindings: list[Binding]
     ) -> tuple[cl.Buffer, int]:
         """Where an upload goes. A device in the host's memory reads a whole input where it lies."""
-        if self._in_host_memory and upload.start % self.target.alignment == 0:
+        buffer = self._pinned[upload.block]
+        is_in_reach = (
+            upload.start % self.target.alignment == 0 and upload.start + upload.nbytes <= buffer.size
+        )
+        if self._in_host_memory and is_in_reach:
             for position in plan.inputs:
                 if (plan.slots[position].offset, plan.slots[position].nbytes) == (
                     upload.offset,
                     upload.nbytes,
                 ):
-                    buffer = self._pinned[upload.block]
                     bindings[position] = Binding(buffer, upload.start)
                     return buffer, upload.start
         return inputs, upload.offset

@@ -17,11 +17,23 @@ import numpy as np
 
 from clspool.kernels.model.dtypes import Array
 
-# A block that is shared with a worker process takes two file descriptors.
+# A block that is shared with a worker process holds a file descriptor.
 _MAX_IDLE_BLOCKS = 64
 _MAX_LEASED_BLOCKS = 96
 
 _keys = itertools.count()
+
+
+class _Forks:
+    count = 0
+
+    def note(self) -> None:
+        self.count += 1
+
+
+_forks = _Forks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_forks.note)
 
 
 def size_class(nbytes: int) -> int:
@@ -41,8 +53,10 @@ class Block:
         self.array: Array = np.frombuffer(memory, np.uint8)
         self.address: int = self.array.ctypes.data
         self.nbytes = len(memory)
-        if fd is not None:
-            weakref.finalize(self, os.close, fd).atexit = False
+        # To be called once the other process has it.
+        self.close_fd = weakref.finalize(self, _close, fd)
+        self.close_fd.atexit = False
+        self.lent_at_fork = _forks.count
 
     @classmethod
     def allocate(cls, nbytes: int, *, shared: bool) -> "Block":
@@ -58,6 +72,11 @@ class Block:
         except OSError:
             os.close(fd)
             raise
+
+
+def _close(fd: int | None) -> None:
+    if fd is not None:
+        os.close(fd)
 
 
 class _Lease:
@@ -114,6 +133,7 @@ class HostPool:
         """The block's bytes. It returns to the pool when the last array that views them is gone."""
         with self._lock:
             self._leased[block.key] = block.nbytes
+        block.lent_at_fork = _forks.count
         return np.asarray(_Lease(self, block))
 
     def end_lease(self, block: Block) -> None:
@@ -144,7 +164,10 @@ class HostPool:
         while self._returned:
             block = self._returned.popleft()
             del self._leased[block.key]
-            self._idle.append(block)
+            if self._on_drop and self._shared and block.lent_at_fork != _forks.count:
+                self._on_drop(block.key)  # a forked child may still be reading the results in it
+            else:
+                self._idle.append(block)
         if not self._on_drop:
             self._idle.clear()
             return

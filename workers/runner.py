@@ -13,7 +13,7 @@ from clspool.kernels.model.plan import Plan
 from clspool.kernels.model.recorder import Recording, record_plan
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
-from clspool.workers.backend import Backend, Report, Task, TooLargeError
+from clspool.workers.backend import Backend, Report, Task, TooLargeError, shortage
 from clspool.workers.host_memory import HostPool
 from clspool.workers.staging import Column, Stager
 from clspool.workers.timeline import Track
@@ -154,7 +154,7 @@ class Runner:
         try:
             staging, output = self._pool.take(plan.input_bytes), self._pool.take(plan.output_bytes)
         except (OSError, MemoryError) as error:
-            raise TooLargeError(f"the host is out of memory ({error})") from None
+            raise shortage(error) from None
         try:
             if plan.output_bytes:
                 columns = [column[start:stop] for column in work.columns]

@@ -109,6 +109,8 @@ class Worker:
             return Outcome(report, error=error.with_traceback(None))
         except Exception as error:  # from a user's operator, who needs the traceback
             return Outcome(report, error=error)
+        except BaseException as error:  # such as its `sys.exit`, which would only end this lane
+            return Outcome(report, error=work.operator.refusal(f"planning it raised {error!r}"))
 
     def _free(self) -> None:
         self._pool.close()

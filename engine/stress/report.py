@@ -59,7 +59,7 @@ async def run_stress(
             {
                 "id": worker.id,
                 "jobs_done": worker.jobs_done,
-                "share": worker.jobs_done / max(statistics.jobs_done, 1),
+                "share": worker.jobs_done / max(sum(each.jobs_done for each in statistics.workers), 1),
                 "restarts": worker.restarts,
             }
             for worker in statistics.workers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -216,8 +216,8 @@ class Recorder:
         self.launch(
             "copy",
             Window.over((nbytes,), (16,)),
-            reads=[_as_bytes(source)],
-            writes=[_as_bytes(destination)],
+            reads=[source.as_bytes()],
+            writes=[destination.as_bytes()],
             scalars=[np.int64(nbytes)],
             local_size=_default_local_size(self.target, 1),
             program=load_program(self.target, _COPY, name="copy"),
@@ -282,14 +282,6 @@ def _allocate(
 
 def _resident(info: TensorInfo, resident: Uploaded | Derived, offset: int = 0) -> Tensor:
     return Tensor(info, Storage(Space.RESIDENT, info.nbytes, offset, resident), jobs=1, job_stride=0)
-
-
-def _as_bytes(tensor: Tensor) -> Tensor:
-    itemsize = tensor.dtype.itemsize
-    info = TensorInfo(tensor.info.nbytes, np.uint8)
-    return replace(
-        tensor, info=info, offset=tensor.offset * itemsize, job_stride=tensor.job_stride * itemsize
-    )
 
 
 def _scalar(value: Scalar) -> Argument:

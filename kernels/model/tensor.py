@@ -109,6 +109,11 @@ class Tensor:
     def reshape(self, *shape: int) -> Tensor:
         return replace(self, info=self.info.reshape(*shape))
 
+    def as_bytes(self) -> Tensor:
+        scale = self.dtype.itemsize
+        info = TensorInfo(self.info.nbytes, np.uint8)
+        return replace(self, info=info, offset=self.offset * scale, job_stride=self.job_stride * scale)
+
     def rows(self, start: int, stop: int) -> Tensor:
         """`[start:stop]` of each job's tensor."""
         start, stop, _ = slice(start, stop).indices(self.shape[0])

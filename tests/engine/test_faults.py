@@ -64,8 +64,10 @@ async def test_a_dead_device_is_retired_and_its_work_moves(monkeypatch):
         inject(
             monkeypatch, lambda executor, task: executor is not survivor and fail(clspool.DeviceError("gone"))
         )
+        while engine.statistics().workers[0].healthy:
+            assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
         assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
-        assert [(w.healthy, w.jobs_done) for w in engine.statistics().workers] == [(False, 0), (True, 60)]
+        assert engine.statistics().workers[0].jobs_done == 0
 
 
 async def test_with_no_worker_left_jobs_fail(engine, monkeypatch):
@@ -227,3 +229,40 @@ def test_use_after_fork_names_spawn(tmp_path):
         in_a_fork(lambda: trio.run(reopen))
     """
     assert output_of(start_script(tmp_path, script)).split() == ["True", "[2]", "True"]
+
+
+async def test_an_endless_item_costs_a_timed_map_no_other():
+    async with clspool.open_engine("cpu", isolate=True) as engine:
+        await collect(engine, TREACHEROUS, ITEMS)
+        results = await collect(engine, TREACHEROUS, [*ITEMS[:40], HANG, *ITEMS[40:]], timeout=3)
+        assert values(results) == [*range(40), clspool.JobTimeoutError, *range(40, 60)]
+        assert engine.statistics().jobs_failed == 1
+
+
+async def test_an_operator_that_exits_fails_alone(engine):
+    class Quitter(k.Gaussian3x3):
+        def configure(self, target, *inputs):
+            raise SystemExit
+
+    with pytest.raises(clspool.InvalidJobError, match="SystemExit"):
+        await engine.run(Quitter(), np.zeros((3, 3), np.uint8))
+    assert await engine.run(INCREMENT, ITEMS[0]) == 1
+
+
+def test_a_forked_child_keeps_the_results_that_it_inherited(tmp_path):
+    script = """
+        async def main():
+            async with clspool.open_engine("cpu", isolate=True) as engine:
+                result = await engine.run(INCREMENT, np.zeros(100_000, np.int32))
+                wait, go = os.pipe()
+                if os.fork() == 0:
+                    os.read(wait, 1)
+                    print(result.max())
+                    os._exit(0)
+                del result
+                for _ in range(5):
+                    await engine.run(INCREMENT, np.full(100_000, 50, np.int32))
+                os.write(go, b"!")
+        trio.run(main)
+    """
+    assert output_of(start_script(tmp_path, script)) == "1"

@@ -44,6 +44,12 @@ async def test_awkward_shapes(shape):
     await assert_split_equals_whole(edges, random_array(RNG, shape, "uint8"))
 
 
+async def test_a_wide_halo_does_not_shred_the_job():
+    op = k.SimpleKernel("at(-95, 95) - at(95, -95)", border_size=95)
+    statistics = await assert_split_equals_whole(op, random_array(RNG, (600, 600), "float32"))
+    assert statistics.downloads < 30
+
+
 async def test_a_pipeline_that_reads_its_shape_and_captures_an_image():
     dark = random_array(RNG, (700, 900), "int16")
 
@@ -100,6 +106,8 @@ async def test_mapped_files_and_an_out_that_is_the_input(tmp_path):
     async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
         assert await engine.run(k.Gaussian3x3(), np.load(tmp_path / "in.npy", mmap_mode="r"), out=out) is out
         await engine.run(k.Gaussian3x3(), image, out=image)
+        reading, writing = (np.load(tmp_path / "in.npy", mmap_mode=mode) for mode in ("r", "r+"))
+        assert_same(np.asarray(await engine.run(k.Gaussian3x3(), reading[:], out=writing)), expected)
     assert_same((np.load(tmp_path / "out.npy"), image), (expected, expected))
 
 

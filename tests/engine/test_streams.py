@@ -271,3 +271,30 @@ async def test_100_000_traced_jobs_leave_resources_flat_and_a_valid_trace(tmp_pa
     assert sum(batch[0]["args"]["jobs"] for batch in batches.values()) == 100_000
     for upload, kernel, download in batches.values():
         assert 0 < upload["ts"] <= kernel["ts"] <= download["ts"]
+
+
+async def test_items_of_a_map_do_not_spend_their_time_waiting_for_each_other(engine):
+    job = spin_for(0.01 if engine.statistics().workers[0].id.startswith("cpu") else 0.002)
+    await collect(engine, SPIN, [job] * 5)
+    assert [result.error for result in await collect(engine, SPIN, [job] * 200, timeout=1)] == [None] * 200
+
+
+async def test_a_sender_that_is_cancelled_passes_its_turn_on():
+    async def send(job, scope):
+        with scope:
+            await jobs.send(job)
+
+    first = trio.CancelScope()
+    async with (
+        clspool.open_engine(DEVICE, max_pending_jobs=1) as engine,
+        engine.open_channels() as (jobs, results),
+    ):
+        await jobs.send(Job(INCREMENT, np.int32([1])))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(send, Job(INCREMENT, np.zeros(1 << 24, np.int32), copy=True), first)
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.start_soon(send, Job(INCREMENT, np.int32([5])), trio.CancelScope())
+            await trio.testing.wait_all_tasks_blocked()
+            await results.receive()
+            first.cancel()
+        assert (await results.receive()).unwrap() == 6

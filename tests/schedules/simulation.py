@@ -22,6 +22,7 @@ class Device:
     model: object = None
     depth: int = 2
     killable: bool = False
+    discrete: bool = False
     refuses: tuple = ()  # names of groups
     always_crashes: bool = False
     restarts_left: float = math.inf
@@ -31,7 +32,12 @@ class Device:
 
     @property
     def spec(self):
-        return WorkerSpec(self.model or (self.slowness, self.refuses), self.depth, killable=self.killable)
+        return WorkerSpec(
+            self.model or (self.slowness, self.refuses),
+            self.depth,
+            discrete=self.discrete,
+            killable=self.killable,
+        )
 
 
 @dataclass

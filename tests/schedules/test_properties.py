@@ -12,6 +12,7 @@ DEVICES = st.lists(
             "slowness": st.sampled_from([1, 1, 3, 50]),
             "depth": st.integers(1, 4),
             "killable": st.booleans(),
+            "discrete": st.booleans(),
             "refuses": st.sampled_from([(), (), ("b",)]),
             "always_crashes": st.sampled_from([False] * 5 + [True]),
             "restarts_left": st.sampled_from([math.inf, math.inf, 0, 2]),

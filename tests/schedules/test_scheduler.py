@@ -1,3 +1,4 @@
+import math
 import sys
 
 import pytest
@@ -126,6 +127,46 @@ def test_an_endless_job_is_killed_and_its_neighbours_run_again(ending):
     assert set(simulation.outcomes(others)) == {"done"}
 
 
+def test_a_cancelled_endless_job_does_not_take_its_batch_with_it():
+    simulation = warmed(Device(killable=True), seconds=1e-5)
+    simulation.submit(seconds=1e-5)
+    endless, good = simulation.submit(endless=[0]), simulation.submit(seconds=1e-5)
+    simulation.at(simulation.now + 0.5, simulation.cancel, endless)
+    simulation.run().assert_settled()
+    assert (0, 2) in simulation.batches
+    assert simulation.outcomes(good) == ["done"]
+
+
+def test_a_job_that_expires_behind_a_long_one_does_not_get_it_killed():
+    device = Device(killable=True)
+    simulation = warmed(device, groups="ab")
+    simulation.submit(1, "a", 2.5)
+    simulation.submit(1, "b", timeout=0.05)
+    simulation.run().assert_settled()
+    assert device.generation == 0
+
+
+def test_a_worker_that_hangs_in_a_race_that_it_lost_is_restarted():
+    hung = Device(math.inf, killable=True)
+    simulation = Simulation(Device(), hung)
+    simulation.submit(50)
+    simulation.run().assert_settled()
+    assert hung.generation == 1
+
+
+def test_jobs_that_come_one_at_a_time_find_the_faster_device():
+    simulation = Simulation(Device(100), Device())
+    assert stream(simulation, 50, window=1, seconds=0.01) < 2
+
+
+def test_groups_that_a_device_refuses_do_not_hide_its_own():
+    simulation = Simulation(Device(refuses=("g",)), Device(refuses=tuple("abcdef")))
+    for group in "abcdef":
+        simulation.submit(500, group, 0.01)
+    own = simulation.submit(500, "g", 0.01)
+    assert simulation.run().ended_at(own) < 5.5
+
+
 FLEETS = [(1, 1), (1, 2, 4, 8), (30, 1), (1, 1000), (1000, 1), (1, 3) * 10, (1, 2, 5, 100) * 250]
 
 
@@ -151,6 +192,16 @@ def test_a_slow_device_that_turns_out_slower_does_not_hold_up_the_tail():
     start, slow.slowness = simulation.now, 2000
     request = simulation.submit(500)
     assert simulation.run().ended_at(request) - start < 0.55
+
+
+def test_a_far_slower_cpu_works_only_while_the_gpu_is_stuck():
+    simulation = warmed(Device(discrete=True), Device(30), seconds=2e-3)
+    simulation.submit(200, seconds=2e-3)
+    assert simulation.run().devices[1].jobs_done <= 1
+    simulation.submit(1, "long", 5)
+    quick = simulation.submit(3, seconds=2e-3)
+    start = simulation.now
+    assert simulation.run().ended_at(quick) - start < 1
 
 
 def test_a_device_that_was_slow_once_is_tried_again():

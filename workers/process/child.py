@@ -58,7 +58,8 @@ class _Server:
         self._blocks[key] = Block(memory)
 
     def add_constant(self, key: str, nbytes: int, *, memory: mmap.mmap) -> None:
-        self._constants[key] = Constant(np.frombuffer(memory, np.uint8, nbytes), key)
+        # A copy, since each map holds a file descriptor.
+        self._constants[key] = Constant(np.frombuffer(memory, np.uint8, nbytes).copy(), key)
 
     def forget_block(self, key: int) -> None:
         self._executor.forget_block(self._blocks.pop(key).key)

@@ -18,7 +18,7 @@ from clspool.kernels.errors import DeviceError
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.plan import Plan
 from clspool.kernels.model.target import Target
-from clspool.workers.backend import Capacity, Report, Task, TooLargeError, WorkerKilledError
+from clspool.workers.backend import Capacity, Report, Task, WorkerKilledError, shortage
 from clspool.workers.host_memory import Block
 from clspool.workers.process.link import Link, encode
 
@@ -101,6 +101,7 @@ class RemoteExecutor:
     def _share(self, method: str, key: int | str, block: Block, *arguments: object) -> None:
         self._send(method, key, *arguments, fd=block.fd)
         self._sent.add(key)
+        block.close_fd()
 
     def _forget(self, method: str, key: int | str) -> None:
         with self._link.sending:
@@ -145,7 +146,7 @@ def _shared_copy(constant: Constant) -> Block:
     try:
         block = Block.allocate(max(constant.array.nbytes, 1), shared=True)
     except OSError as error:
-        raise TooLargeError(f"the host cannot share a constant with the worker process ({error})") from None
+        raise shortage(error) from None
     np.ndarray(constant.shape, constant.dtype, block.array)[...] = constant.array
     return block
 
