@@ -22,9 +22,7 @@ def run(
     operator: Annotated[
         str, typer.Argument(metavar="OP", help="edges, a built-in operator, file.py:name or module:name.")
     ],
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", readable=False, help="Files and folders.")
-    ],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", readable=False, help="Files and folders.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The output folder.")],
     file_format: Annotated[
         Format, typer.Option("--format", help="png is for viewing; the others are exact.")

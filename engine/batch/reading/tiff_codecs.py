@@ -14,6 +14,7 @@ import numpy as np
 from tifffile import COMPRESSION, PREDICTOR, TIFF, TiffPage
 
 from clspool.engine.batch.reading.pictures import open_picture
+from clspool.kernels.errors import FormatError
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.window import ceil_div
 
@@ -97,4 +98,7 @@ def _decompress(strips: Sequence[bytes], compression: int, height: int, width: i
         lists += struct.pack(f"<{len(values)}I", *values)
     header = b"II*\0" + struct.pack("<I", end + len(lists))
     tiff = b"".join([header, *strips, lists, struct.pack("<H", len(entries)), *entries, bytes(4)])
-    return np.asarray(open_picture(io.BytesIO(tiff), ("TIFF",)))
+    try:
+        return np.asarray(open_picture(io.BytesIO(tiff), ("TIFF",)))
+    except OSError as error:
+        raise FormatError(f"the TIFF's {COMPRESSION(compression).name} data is corrupt ({error})") from None

@@ -323,6 +323,13 @@ def test_a_flipped_bit_in_a_png_is_noticed(path):
     assert "checksum" in refusal(path)
 
 
+def test_corrupt_lzw_is_named(path):
+    Image.fromarray(GREY).save(path, "TIFF", compression="tiff_lzw")
+    data = path.read_bytes()
+    path.write_bytes(data[:100] + b"\xff" * 100 + data[200:])
+    assert "LZW data is corrupt" in refusal(path)
+
+
 def test_false_headers_are_refused_before_anything_is_reserved(path):
     def refused():
         request = reading.Request(4 << 30, reserve=lambda nbytes: pytest.fail("reserved"))
