@@ -28,8 +28,11 @@ class Queues:
         flags = cl.command_queue_properties
         properties: Any = 0 if in_order else device.queue_properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE
         timed: Any = properties | flags.PROFILING_ENABLE
-        # Kernels are always timed, since the scheduler sizes batches by them.
-        self.compute = cl.CommandQueue(context, device, timed)
+        # Kernels are always timed, since the scheduler sizes batches by them. On NVIDIA's out-of-order
+        # queues, a kernel that waits for another also waits for any download under way, which costs a
+        # third of the throughput; so there the kernels go in order.
+        is_nvidia = "NVIDIA" in device.platform.name
+        self.compute = cl.CommandQueue(context, device, flags.PROFILING_ENABLE if is_nvidia else timed)
         self.upload = cl.CommandQueue(context, device, timed if profile else properties)
         self.download = cl.CommandQueue(context, device, timed if profile else properties)
         self.lock = threading.Lock()

@@ -68,14 +68,14 @@ def workloads(rng: np.random.Generator) -> list[Workload]:
     )
     convolved = cases(lambda: (integers(1, 5, 13, 11, dtype="float32"), weights), _solve_convolution)
     return [
-        affine(1024, 3000),
-        affine(37, 3000),
+        affine(1024, 10_000),
+        affine(37, 20_000),
         affine(300_001, 10),
         edges(33, 47, 500),
         edges(480, 641, 20),
-        product(1, 64, 10, 1000),
+        product(1, 64, 10, 5000),
         product(130, 257, 129, 30),
-        Workload(k.Concatenate(), joined, 500),
+        Workload(k.Concatenate(), joined, 2000),
         Workload(k.Conv2d(), convolved, 100),
         Workload(_REVERSE, cases(lambda: (integers(250, dtype="int32"),), lambda x: x[::-1].copy()), 30),
     ]
