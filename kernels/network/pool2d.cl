@@ -4,11 +4,21 @@
 #ifdef AVERAGE
 #define NOTHING 0.f
 INLINE Channels combine(Channels one, Channels other) { return one + other; }
+
+// Kahan's summation: `excess` is how much too large rounding has made the total, and 0 once that is not finite.
+INLINE Channels combine_run(Channels total, Channels run, Channels *excess) {
+    const Channels added = run - *excess, sum = total + added, error = sum - total - added;
+    *excess = error - error == 0 ? error : (Channels)0;
+    return sum;
+}
 #else
 #define NOTHING (-INFINITY)
 // NaN wins, as in NumPy.
 INLINE Channels combine(Channels one, Channels other) { return other != other ? other : MAX(one, other); }
+INLINE Channels combine_run(Channels total, Channels run, Channels *excess) { return combine(total, run); }
 #endif
+
+#define RUN 64
 
 // Splits the innermost axis off a flat index.
 INLINE int take_axis(long *index, int size) {
@@ -34,15 +44,18 @@ kernel void pool(WINDOW, TENSOR(const float, source), TENSOR(float, result), con
     const int2 end = (int2)(MIN(top + sliding.s0, in.height), MIN(first + sliding.s1, in.width));
     global const float *from = DATA(source, cell.job) + offset_of(in, image, channel, 0, 0);
 
-    // Row by row, which keeps the rounding of a large sum small.
-    Channels pooled = NOTHING;
+    // In short runs: a large float sum would round away the cells that are added to it one by one.
+    Channels pooled = NOTHING, excess = 0;
 #pragma unroll 1
     for (int y = start.s0; y < end.s0; y++) {
-        Channels line = NOTHING;
 #pragma unroll 1
-        for (int x = start.s1; x < end.s1; x++)
-            line = combine(line, load_channels(from + offset_of(in, 0, 0, y, x), in.channel_stride, left));
-        pooled = combine(pooled, line);
+        for (int x = start.s1; x < end.s1;) {
+            Channels run = NOTHING;
+#pragma unroll 1
+            for (const int stop = MIN(x + RUN, end.s1); x < stop; x++)
+                run = combine(run, load_channels(from + offset_of(in, 0, 0, y, x), in.channel_stride, left));
+            pooled = combine_run(pooled, run, &excess);
+        }
     }
 #ifdef AVERAGE
     const int2 counted = sliding.s6 ? sliding.s01 : end - start;

@@ -83,3 +83,10 @@ def test_pool(kind, layout):
     expected = windows(images, 3, 2, 1, -np.inf).max(axis=(4, 5))
     actual = run(Pool2d("max", 3, 2, 1, layout), in_layout(images, layout), kind=kind)
     assert_close(actual, in_layout(expected, layout), 0)
+
+
+@for_each_kind
+def test_average_pool(kind):
+    (images,) = normal(0, (1, 3, 3, 67))
+    actual = run(Pool2d("average", "global"), images, kind=kind)
+    assert_close(actual, images.mean(axis=(2, 3), dtype=np.float64, keepdims=True))

@@ -68,3 +68,16 @@ def test_gathers_and_splits(layout, arguments):
 def test_refusals(op, shape, message):
     with pytest.raises(InvalidJobError, match=message):
         op.validate(TensorInfo(shape, "float32"))
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize("size", [(1, 1_000_000), (1_000_000, 1), (1000, 1000)])
+def test_the_average_of_many_cells_does_not_drift(size, kind):
+    images = np.full((1, 1, *size), 0.7, np.float32)
+    assert run(Pool2d("average", "global"), images, kind=kind).item() == pytest.approx(0.7, rel=2e-6)
+
+
+def test_an_infinity_stays_one_in_an_average():
+    images = np.ones((1, 2, 3, 3), np.float32)
+    images[0, :, 0, 0] = np.inf, -np.inf
+    assert run(Pool2d("average", 3), images).ravel().tolist() == [np.inf, -np.inf]
