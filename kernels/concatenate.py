@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from clspool.kernels.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_integer, size_class
 from clspool.kernels.model.dtypes import REAL_DTYPES, Array, DType
 from clspool.kernels.model.operator import Configuration, Cut, Operator
@@ -38,8 +39,9 @@ class Concatenate(Operator):
     output_quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.quantization, list):
-            object.__setattr__(self, "quantization", tuple(self.quantization))
+        normalise_arguments(self)
+        if isinstance(self.quantization, Quantization):
+            object.__setattr__(self, "quantization", (self.quantization,))
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         if not inputs:
@@ -52,11 +54,8 @@ class Concatenate(Operator):
         axis = self.axis % first.ndim
         before, after = first.shape[:axis], first.shape[axis + 1 :]
         for position, info in enumerate(inputs):
-            same_sizes = info.ndim == first.ndim and (info.shape[:axis], info.shape[axis + 1 :]) == (
-                before,
-                after,
-            )
-            if info.dtype != first.dtype or not same_sizes:
+            others = info.shape[:axis], info.shape[axis + 1 :]
+            if info.dtype != first.dtype or info.ndim != first.ndim or others != (before, after):
                 raise self.refusal(
                     f"input 0 is {first} and input {position} is {info}; "
                     f"they may differ only in the size of axis {self.axis}"

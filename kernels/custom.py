@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import NamedTuple, TypeAlias
 
+from clspool.kernels.arguments import check_flag
 from clspool.kernels.custom_pointers import Pointers
 from clspool.kernels.custom_source import read_only_parameters
 from clspool.kernels.custom_values import as_integers, as_scalar, as_tuple, identity
-from clspool.kernels.model.checks import check_choice, check_dtype, check_integer, size_class
+from clspool.kernels.model.checks import check_dtype, check_integer, size_class
 from clspool.kernels.model.dtypes import C_TYPES
 from clspool.kernels.model.operator import Border, Configuration, Cut, Operator
 from clspool.kernels.model.plan import Program
@@ -196,7 +197,7 @@ class CustomKernel(Operator):
             raise self.refusal("name must be the name of a kernel in the source, which comes first")
         if not isinstance(self.options, tuple) or not all(isinstance(each, str) for each in self.options):
             raise self.refusal(f'options is {self.options!r}; it must hold strings, such as "-DTAPS=5"')
-        check_choice(self, "batched", self.batched, (True, False))
+        check_flag(self, "batched", self.batched)
         positions = set(map(identity, range(inputs)))
         if not isinstance(self.shared, tuple) or not positions.issuperset(map(identity, self.shared)):
             raise self.refusal(f"shared is {self.shared!r}; it must hold positions among the {inputs} inputs")

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from clspool.kernels.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.program import load_program
@@ -34,6 +35,9 @@ class MagnitudePhase(Operator):
 
     magnitude: Literal["l1", "l2"] | None = "l2"
     phase: Literal["signed", "unsigned"] | None = "signed"
+
+    def __post_init__(self) -> None:
+        normalise_arguments(self)
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         check_choice(self, "magnitude", self.magnitude, ("l1", "l2", None))

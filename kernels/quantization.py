@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from clspool.kernels.arguments import plain_value
 from clspool.kernels.model.checks import check_integer
 from clspool.kernels.model.dtypes import Array, DType
 from clspool.kernels.model.operator import Operator
@@ -20,9 +21,15 @@ class Quantization:
     scale: float | tuple[float, ...]
     zero_point: int
 
-    def __init__(self, scale: float | Sequence[float] | Array, zero_point: int = 0) -> None:
+    def __init__(
+        self, scale: float | Sequence[float] | Array, zero_point: int | Sequence[int] | Array = 0
+    ) -> None:
         object.__setattr__(self, "scale", plain_value(scale))
-        object.__setattr__(self, "zero_point", plain_value(zero_point))
+        zeros = plain_value(zero_point)
+        # Models with a scale for each column also repeat the zero point for each.
+        if isinstance(zeros, tuple) and zeros and zeros.count(zeros[0]) == len(zeros):
+            zeros = zeros[0]
+        object.__setattr__(self, "zero_point", zeros)
 
     def __hash__(self) -> int:
         return self._hash
@@ -54,10 +61,3 @@ def _is_scale(value: object) -> bool:
         with contextlib.suppress(OverflowError):
             return 0 < float(value) < math.inf
     return False
-
-
-def plain_value(value: object) -> object:
-    """NumPy values as Python's, and sequences as tuples, so that they hash."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    return tuple(map(plain_value, value)) if isinstance(value, list | tuple) else value

@@ -8,11 +8,12 @@ import numpy as np
 
 from clspool.kernels.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
 from clspool.kernels.gemm.reshape import Interleave4x4, Restore, Transpose1xW
-from clspool.kernels.gemm.variants import Defines
+from clspool.kernels.matrices import product_shape
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, check_integer
 from clspool.kernels.model.operator import Cut
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import Tensor, TensorInfo
+from clspool.kernels.simple.cells import Defines
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class GemmLowp(Product):
         if self.reshaped is not None:
             self._check_reshaped(*inputs)
         a, b = self._matrices(inputs)
-        shape = self._output_shape(a, b)
+        shape = product_shape(self, a, b)
         self._check_depth(a, b)
         if max(self._addend, *self._scaled_range(a, b)) >= 2**63:
             raise self.refusal(
@@ -56,9 +57,9 @@ class GemmLowp(Product):
         return (TensorInfo(shape, np.uint8),)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
-        # `reshaped` fixes M, so a piece with fewer rows would not be a job of this operator.
+        # `reshaped` fixes M and N, so a piece with fewer rows or columns would not be a job of this operator.
         cuts = super().cuts(*inputs)
-        return cuts if self.reshaped is None else cuts[:-1]
+        return cuts if self.reshaped is None else cuts[:-2]
 
     def _check_reshaped(self, a: TensorInfo, b: TensorInfo) -> None:
         if not isinstance(self.reshaped, tuple) or len(self.reshaped) != 2:

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clspool.kernels.arguments import normalise_arguments
 from clspool.kernels.gemm.packing import PackColumns, PackRows, flip_of
-from clspool.kernels.gemm.variants import Defines, Sizes, Variant, variants_for
+from clspool.kernels.gemm.variants import Sizes, Variant, variants_for
+from clspool.kernels.matrices import product_cuts, product_shape
 from clspool.kernels.model.checks import check_dtype, check_inputs, check_integer
 from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.quantization import plain_value
+from clspool.kernels.simple.cells import Defines
 
 BYTES = ("uint8", "int8")
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
@@ -34,9 +36,7 @@ class Product(Operator):
     """The sums over k of `(a + a's offset) * (b + b's offset)`, passed through an output stage."""
 
     def __post_init__(self) -> None:
-        # NumPy's integers would wrap around in the arithmetic on offsets.
-        for field, value in vars(self).items():
-            object.__setattr__(self, field, plain_value(value))
+        normalise_arguments(self)
 
     @property
     @abstractmethod
@@ -84,11 +84,7 @@ class Product(Operator):
         self._launch(variant, window, queue, a, b)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
-        a, b, *others = inputs
-        return tuple(
-            Cut((axis, axis if axis < b.ndim - 2 else None, *[None] * len(others)), (axis,))
-            for axis in range(a.ndim - 1)
-        )
+        return product_cuts(*inputs)
 
     def _launch(self, variant: Variant, window: Window, queue: Recorder, a: Tensor, b: Tensor) -> None:
         matrices, rows, columns, depth = _sizes(a.info, b.info)
@@ -120,17 +116,6 @@ class Product(Operator):
             ],
             local_size=(variant.items,),
         )
-
-    def _output_shape(self, a: TensorInfo, b: TensorInfo) -> tuple[int, ...]:
-        """Also checks that the shapes agree."""
-        given = f"a is {a.shape} and b is {b.shape}"
-        if a.ndim < 2 or b.ndim < 2:
-            raise self.refusal(f"{given}; a must be (..., M, K), and b (K, N) or (..., K, N)")
-        if a.shape[-1] != b.shape[-2]:
-            raise self.refusal(f"{given}; a's columns must equal b's rows")
-        if b.shape[:-2] not in ((), a.shape[:-2]):
-            raise self.refusal(f"{given}; b must have a's leading axes, or none")
-        return (*a.shape[:-1], b.shape[-1])
 
     def _check_depth(self, a: TensorInfo, b: TensorInfo) -> None:
         depth = a.shape[-1]
@@ -168,7 +153,7 @@ class MatMulInteger(Product):
             check_dtype(self, name, info.dtype, BYTES)
             limits = np.iinfo(info.dtype)
             check_integer(self, f"{name}_zero_point", zero_point, limits.min, limits.max)
-        shape = self._output_shape(a, b)
+        shape = product_shape(self, a, b)
         self._check_depth(a, b)
         return (TensorInfo(shape, np.int32),)
 

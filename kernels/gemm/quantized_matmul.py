@@ -4,15 +4,18 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from clspool.kernels.arguments import check_flag
 from clspool.kernels.gemm.packing import COLUMN_GROUP
 from clspool.kernels.gemm.product import BYTES, Product, Stage
-from clspool.kernels.gemm.variants import Defines
-from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs
+from clspool.kernels.matrices import product_shape
+from clspool.kernels.model.checks import check_dtype, check_inputs
 from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Cut
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import round_up
 from clspool.kernels.quantization import Quantization, check_quantization
+from clspool.kernels.simple.cells import Defines
 
 # Further left, every sum but zero saturates all the same. Further right, every sum rounds to zero.
 _SHIFT_RANGE = (-10, 34)
@@ -33,12 +36,12 @@ class QuantizedMatMul(Product):
     relu: bool = False
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
-        check_choice(self, "relu", self.relu, (False, True))
+        check_flag(self, "relu", self.relu)
         check_inputs(self, inputs, "a", "b", "bias", optional=1)
         a, b, *bias = inputs
         check_dtype(self, "a", a.dtype, BYTES)
         check_dtype(self, "b", b.dtype, BYTES)
-        shape = self._output_shape(a, b)
+        shape = product_shape(self, a, b)
         check_quantization(self, "a", self.a, a.dtype)
         check_quantization(self, "b", self.b, b.dtype, columns=shape[-1])
         check_quantization(self, "out", self.out, a.dtype)
@@ -46,6 +49,11 @@ class QuantizedMatMul(Product):
             raise self.refusal(f"bias is {bias[0]}; it must be {needed}, one for each of b's columns")
         self._check_depth(a, b)
         return (TensorInfo(shape, a.dtype),)
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        # A scale for each column fixes N, so a piece with fewer would not be a job of this operator.
+        cuts = super().cuts(*inputs)
+        return cuts[:-1] if isinstance(self.b.scale, tuple) else cuts
 
     @property
     def _offsets(self) -> tuple[int, int]:

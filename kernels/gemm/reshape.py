@@ -16,9 +16,9 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
+from clspool.kernels.simple.cells import Defines, bits_type
 
 _SOURCE = Path(__file__).with_suffix(".cl")
-_CELL_TYPES = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 
 class _Strips(Operator):
@@ -56,8 +56,8 @@ class _Strips(Operator):
         lines, depth = self._lines_and_depth(matrix)
         lanes = self._lanes(matrix)
         strips = ceil_div(lines, lanes)
-        defines = {
-            "T": _CELL_TYPES[matrix.dtype.itemsize],
+        defines: Defines = {
+            "T": bits_type(matrix.dtype),
             "LANES": lanes,
             "STRIPS_OF_ROWS": self._OF_ROWS,
             "RESTORE": restore,
@@ -66,15 +66,15 @@ class _Strips(Operator):
         return Configuration(
             config_id=f"{self.label}{'/restore' * restore}/{matrix.dtype}/{size_class(matrix.size)}",
             window=Window.over((math.prod(matrix.shape[:-2]), *plane)),
-            program=load_program(target, _SOURCE, name=self.label, defines=defines),  # type: ignore[arg-type]
+            program=load_program(target, _SOURCE, name=self.label, defines=defines),
         )
 
     def _launch(self, window: Window, queue: Recorder, matrix: TensorInfo) -> None:
         queue.launch(
             "reshape",
             window,
-            reads=[as_matrices(queue.inputs[0])],
-            writes=[as_matrices(queue.outputs[0])],
+            reads=[_as_matrices(queue.inputs[0])],
+            writes=[_as_matrices(queue.outputs[0])],
             scalars=[np.int64(size) for size in self._lines_and_depth(matrix)],
         )
 
@@ -119,6 +119,6 @@ class Restore(Operator):
         self.reshape._launch(window, queue, self.matrix)
 
 
-def as_matrices(tensor: Tensor) -> Tensor:
+def _as_matrices(tensor: Tensor) -> Tensor:
     """`tensor` with exactly one leading axis."""
     return tensor.reshape(math.prod(tensor.shape[:-2]), *tensor.shape[-2:])

@@ -1,8 +1,7 @@
 """The kernels that can make a product, and which suits a target and a size."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from clspool.kernels.gemm.packing import Layout, flip_of
 from clspool.kernels.model.dtypes import DType
@@ -10,8 +9,7 @@ from clspool.kernels.model.plan import Program
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.window import ceil_div
-
-Defines: TypeAlias = Mapping[str, str | int | None]
+from clspool.kernels.simple.cells import Defines
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {
@@ -68,7 +66,7 @@ class Variant(NamedTuple):
         return min(tiles, target.compute_units) if self.kernel == "wgmma" else tiles
 
     def program(self, target: Target, name: str, a: DType, output: DType, stage: Defines) -> Program:
-        defines: dict[str, str | int | None] = {
+        defines: Defines = {
             **stage,
             "TILE_ROWS": self.rows,
             "TILE_COLUMNS": self.columns,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clspool.kernels.arguments import check_flag, normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
 from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES
 from clspool.kernels.model.operator import Configuration, Cut, Operator
@@ -16,7 +17,6 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.arguments import check_flag
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _DTYPES = tuple(name for name in REAL_DTYPES if name not in ("bool", "float16"))
@@ -36,6 +36,9 @@ class Add(Operator):
     """`a + b` of one dtype, broadcast as in NumPy. Integers wrap round, as they do there."""
 
     relu: bool = False
+
+    def __post_init__(self) -> None:
+        normalise_arguments(self)
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         check_flag(self, "relu", self.relu)

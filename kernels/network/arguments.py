@@ -4,7 +4,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_choice, check_dtype
+from clspool.kernels.arguments import normalise_arguments
+from clspool.kernels.model.checks import check_dtype
 from clspool.kernels.model.operator import Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import Tensor, TensorInfo
@@ -20,14 +21,12 @@ def pair(size: Size) -> tuple[int, int]:
 
 
 def normalise_sizes(owner: object, *fields: str) -> None:
-    """Make `3`, `(3, 3)` and `[3, 3]` the same argument. What is no size is left for `validate`."""
+    """As `normalise_arguments`, and in these fields `3` and `(3, 3)` become the same argument."""
+    normalise_arguments(owner)
     for field in fields:
         value = getattr(owner, field)
-        if isinstance(value, list | tuple | np.ndarray | np.generic):
-            value = _hashable(value)
         if isinstance(value, tuple) and tuple(map(type, value)) == (int, int) and value[0] == value[1]:
-            value = value[0]
-        object.__setattr__(owner, field, value)
+            object.__setattr__(owner, field, value[0])
 
 
 def check_size(op: Operator, name: str, size: object, low: int) -> None:
@@ -37,10 +36,6 @@ def check_size(op: Operator, name: str, size: object, low: int) -> None:
             f"{name} is {size!r}; it must be an integer from {low} to {LARGEST_SIZE}, "
             "or a (height, width) pair of them"
         )
-
-
-def check_flag(op: Operator, name: str, value: object) -> None:
-    check_choice(op, name, value, (False, True))
 
 
 def check_weights(op: Operator, weights: TensorInfo) -> None:
@@ -65,9 +60,3 @@ def bias_or_zeros(queue: Recorder, bias: list[Tensor], size: int) -> Tensor:
 def lowest_output(relu: bool) -> np.float32:
     """The kernels' `lowest` argument, to which smaller results are raised."""
     return np.float32(0 if relu else -np.inf)
-
-
-def _hashable(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from clspool.kernels.arguments import check_flag
 from clspool.kernels.model.checks import check_choice, check_inputs
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.recorder import Recorder
@@ -14,7 +15,6 @@ from clspool.kernels.model.window import Window
 from clspool.kernels.network.arguments import (
     Size,
     check_bias,
-    check_flag,
     check_size,
     check_weights,
     normalise_sizes,

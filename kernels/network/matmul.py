@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 
+from clspool.kernels.arguments import check_flag, normalise_arguments
+from clspool.kernels.matrices import product_cuts, product_shape
 from clspool.kernels.model.checks import check_dtype, check_inputs
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.network.arguments import check_bias, check_flag
+from clspool.kernels.network.arguments import check_bias
 from clspool.kernels.network.product import LARGEST_DEPTH, matrix_product
 
 
@@ -19,23 +21,20 @@ class MatMul(Operator):
 
     relu: bool = False
 
+    def __post_init__(self) -> None:
+        normalise_arguments(self)
+
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         check_flag(self, "relu", self.relu)
         check_inputs(self, inputs, "a", "b", "bias", optional=1)
         a, b, *bias = inputs
-        for name, info, axes in (("a", a, "(..., M, K)"), ("b", b, "(K, N) or (..., K, N)")):
-            check_dtype(self, name, info.dtype, ["float32"])
-            if info.ndim < 2:
-                raise self.refusal(f"{name} has shape {info.shape}; it must be {axes}")
-        shapes = f"a is {a.shape} and b is {b.shape}"
-        if a.shape[-1] != b.shape[-2]:
-            raise self.refusal(f"{shapes}; a's columns must equal b's rows")
-        if b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
-            raise self.refusal(f"{shapes}; b must be one matrix, or have the same leading axes as a")
+        check_dtype(self, "a", a.dtype, ["float32"])
+        check_dtype(self, "b", b.dtype, ["float32"])
+        shape = product_shape(self, a, b)
         if max(b.shape[-2:]) > LARGEST_DEPTH:
-            raise self.refusal(f"{shapes}; K and N must be at most {LARGEST_DEPTH}")
+            raise self.refusal(f"b is {b.shape}; K and N must be at most {LARGEST_DEPTH}")
         check_bias(self, bias, b.shape[-1], "column of b")
-        return (TensorInfo((*a.shape[:-1], b.shape[-1]), a.dtype),)
+        return (TensorInfo(shape, a.dtype),)
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         """The window is over the rows that share one `b`, or else over the matrices."""
@@ -57,10 +56,4 @@ class MatMul(Operator):
         queue.record(product, a, b, *bias, outputs=[out.reshape(*product.output.shape)])
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
-        a, b, *bias = inputs
-        rows = a.ndim - 2
-        of_a = (
-            Cut((axis, axis if axis < b.ndim - 2 else None, *[None] * len(bias)), (axis,))
-            for axis in range(rows + 1)
-        )
-        return (*of_a, Cut((None, b.ndim - 1, *[0] * len(bias)), (rows + 1,)))
+        return product_cuts(*inputs)

@@ -59,12 +59,16 @@ VARIANTS = {
 }
 
 
+def has_work_groups(target: Target) -> bool:
+    """Whether the kernels that go through local memory suit `target`."""
+    return not target.is_cpu and target.max_local_size >= 128 and target.local_memory >= 32 * 1024
+
+
 def variants_for(target: Target) -> tuple[str, ...]:
     """The fastest first."""
-    has_work_groups = not target.is_cpu and target.max_local_size >= 128 and target.local_memory >= 32 * 1024
     usable = {
         "float_wgmma": "ptx" in target.features and target.architecture == "sm_90",
-        "float_tiles": has_work_groups,
+        "float_tiles": has_work_groups(target),
         "float_registers": True,
     }
     return tuple(name for name in VARIANTS if usable[name])

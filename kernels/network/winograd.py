@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clspool.kernels.arguments import check_flag, normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_inputs, either, size_class
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Configuration, Cut, Operator
@@ -18,7 +19,6 @@ from clspool.kernels.network.arguments import (
     Size,
     bias_or_zeros,
     check_bias,
-    check_flag,
     check_size,
     check_weights,
     lowest_output,
@@ -33,6 +33,7 @@ from clspool.kernels.network.images import (
     check_layout,
     check_window_fits,
 )
+from clspool.kernels.network.product_variants import has_work_groups
 
 FORMS = ((2, 3), (4, 3), (4, 5))
 """The output tiles and kernel sizes that have matrices."""
@@ -117,8 +118,7 @@ class _TileTransform(_Transform):
         info = self.info
         form = f"F({info.output_tile},{info.kernel_size})"
         config_id = f"{self.label}/{form}/{info.layout}/{size_class(images.info.size)}"
-        has_work_groups = target.max_local_size >= 128 and target.local_memory >= 32 * 1024
-        can_stage = info.layout == "NCHW" and not target.is_cpu and has_work_groups
+        can_stage = info.layout == "NCHW" and has_work_groups(target)
         variants = (_STAGED, "general") if can_stage else ("general",)
         variant = target.choose(config_id, variants)
         return Configuration(
@@ -208,6 +208,9 @@ class WinogradOutputTransform(_TileTransform):
     """Aᵀ M A + bias for each tile `M` of (batches, α², tiles, C_out), as images. The bias is optional."""
 
     relu: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        normalise_arguments(self)
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         self._check_info()

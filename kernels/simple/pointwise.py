@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from clspool.kernels.arguments import normalise_arguments
 from clspool.kernels.model.checks import (
     check_choice,
     check_dtype,
@@ -42,6 +43,9 @@ class _Formula(NamedTuple):
 
 
 class Pointwise(Operator):
+    def __post_init__(self) -> None:
+        normalise_arguments(self)
+
     @abstractmethod
     def _formula(self, dtype: DType) -> _Formula: ...
 
@@ -115,6 +119,7 @@ class Convert(Pointwise):
     offset: float = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         normalise_dtype(self, "dtype")
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:

@@ -48,11 +48,12 @@ class SimpleKernel(Stencil):
     border_size: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         normalise_dtype(self, "dtype")
 
     @property
     def _radius(self) -> int:
-        return int(self.border_size)
+        return self.border_size
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         check_inputs(self, inputs, "x")

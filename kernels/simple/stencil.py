@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from clspool.kernels.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_choice, check_fits
 from clspool.kernels.model.operator import Cut, Operator
 from clspool.kernels.model.recorder import Recorder
@@ -35,6 +36,9 @@ class Stencil(Operator):
     border: BorderMode = "replicate"
     constant: float = 0
     channels_last: bool | None = None
+
+    def __post_init__(self) -> None:
+        normalise_arguments(self)
 
     @property
     @abstractmethod

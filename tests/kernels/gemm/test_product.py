@@ -1,13 +1,17 @@
 """MatMulInteger, and what all the products share."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
+import clspool
 from clspool import kernels as k
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.gemm import MatMulInteger
 from clspool.kernels.model.constant import constant
 from clspool.kernels.model.plan import Derived
+from tests.kernels.gemm import references
 from tests.kernels.gemm.cases import CASES, integer_case, lowp_case, onnx_peer, operands, quantized_case
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run, run_batch
 
@@ -109,7 +113,8 @@ def test_layers_in_a_pipeline():
 def test_pieces_along_each_cut_make_the_whole(case, b_leading):
     op, inputs, expected = case(*operands(5, 7, 6, a_leading=(2, 3), b_leading=b_leading))
     cuts = op.cuts(*(k.TensorInfo(each.shape, each.dtype) for each in inputs))
-    assert [cut.outputs for cut in cuts] == [(0,), (1,), (2,)]
+    # That case has a scale for each column, which rules out a cut by columns.
+    assert [cut.outputs[0] for cut in cuts] == ([0, 1, 2] if case is quantized_case else [0, 1, 2, 3])
     for cut in cuts:
         parts = [
             [each] * 2 if axis is None else np.array_split(each, 2, axis)
@@ -117,6 +122,13 @@ def test_pieces_along_each_cut_make_the_whole(case, b_leading):
         ]
         pieces = [run(op, *piece) for piece in zip(*parts, strict=True)]
         assert_same(np.concatenate(pieces, cut.outputs[0]), expected)
+
+
+def test_a_b_too_large_for_the_device_is_cut_by_columns():
+    op, (a, b, bias), _ = quantized_case(*operands(8, 64, 20000))
+    op = dataclasses.replace(op, b=k.Quantization(1, op.b.zero_point))
+    with clspool.open_blocking(memory_limit=2**20) as engine:
+        assert_same(engine.run(op, a, b, bias), references.quantized_matmul(op, a, b, bias))
 
 
 @pytest.mark.parametrize(

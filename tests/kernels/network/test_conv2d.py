@@ -164,7 +164,7 @@ IMAGES, WEIGHTS = (1, 3, 8, 8), (4, 3, 3, 3)
     ("op", "shapes", "message"),
     [
         (Conv2d(stride=0), [IMAGES, WEIGHTS], "stride is 0"),
-        (Conv2d(stride=1.0), [IMAGES, WEIGHTS], "stride is 1.0"),
+        (Conv2d(stride=1.5), [IMAGES, WEIGHTS], "stride is 1.5"),
         (Conv2d(padding="same"), [IMAGES, WEIGHTS], "padding is 'same'"),
         (Conv2d(padding=(1, 1, 1, 1)), [IMAGES, WEIGHTS], r"padding is \(1, 1, 1, 1\)"),
         (Conv2d(layout="nchw"), [IMAGES, WEIGHTS], "layout is 'nchw'"),

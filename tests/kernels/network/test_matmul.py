@@ -89,8 +89,8 @@ def test_jobs_with_a_constant_b_are_one_product_of_stacked_rows():
     ("inputs", "message"),
     [
         ([(4, 8), (9, 3)], r"a is \(4, 8\) and b is \(9, 3\); a's columns must equal b's rows"),
-        ([(8,), (8, 3)], r"a has shape \(8,\)"),
-        ([(2, 4, 8), (3, 8, 3)], "same leading axes"),
+        ([(8,), (8, 3)], r"a is \(8,\)"),
+        ([(2, 4, 8), (3, 8, 3)], "a's leading axes"),
         ([(4, 8), (8, 3), (4,)], r"bias has shape \(4,\); it must be \(3,\)"),
         ([(1, 2**31), (2**31, 1)], "K and N must be at most"),
         ([(4, 8)], "takes 2 or 3 inputs"),

@@ -1,0 +1,25 @@
+"""The shapes of matrix products, integer and float alike."""
+
+from clspool.kernels.model.operator import Cut, Operator
+from clspool.kernels.model.tensor import TensorInfo
+
+
+def product_shape(op: Operator, a: TensorInfo, b: TensorInfo) -> tuple[int, ...]:
+    """The shape of `a @ b`. Also checks that theirs agree."""
+    given = f"a is {a.shape} and b is {b.shape}"
+    if a.ndim < 2 or b.ndim < 2:
+        raise op.refusal(f"{given}; a must be (..., M, K), and b (K, N) or (..., K, N)")
+    if a.shape[-1] != b.shape[-2]:
+        raise op.refusal(f"{given}; a's columns must equal b's rows")
+    if b.shape[:-2] not in ((), a.shape[:-2]):
+        raise op.refusal(f"{given}; b must have a's leading axes, or none")
+    return (*a.shape[:-1], b.shape[-1])
+
+
+def product_cuts(a: TensorInfo, b: TensorInfo, *bias: TensorInfo) -> tuple[Cut, ...]:
+    """Along each leading axis, then by rows, and last by columns."""
+    of_a = (
+        Cut((axis, axis if axis < b.ndim - 2 else None, *[None] * len(bias)), (axis,))
+        for axis in range(a.ndim - 1)
+    )
+    return (*of_a, Cut((None, b.ndim - 1, *[0] * len(bias)), (a.ndim - 1,)))
