@@ -19,6 +19,7 @@ MODULES = [
     "bandwidth",
     "files",
     "cluster",
+    "resnet",
 ]
 
 

@@ -4,19 +4,17 @@ import functools
 import math
 import os
 import time
-import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any
 
-import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
 from clspool.engine.admission import check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
 from clspool.engine.engine_thread import EngineThread
+from clspool.engine.front import Front, Out, copy_of, wait_for
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.sources import Feeder, Item
@@ -25,53 +23,11 @@ from clspool.engine.streams import ResultChannel, Stream
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
 
-T = TypeVar("T")
-
 _TURN_SECONDS = 0.001  # the longest that items already read wait while more are read
 
 
-class BlockingEngine:
+class BlockingEngine(Front[Engine]):
     """An engine on a thread of its own. Any number of threads may share it, and their jobs gather."""
-
-    def __init__(self, thread: EngineThread[Engine]) -> None:
-        self._thread = thread
-        weakref.finalize(self, thread.abandon)
-
-    def run(
-        self,
-        op: Operator,
-        *inputs: Input,
-        out: Array | tuple[Array, ...] | None = None,
-        priority: float = 0,
-        timeout: float | None = None,
-        copy: bool = False,
-    ) -> Any:
-        """The output array, or a tuple if the operator has several. Raises the job's error.
-
-        `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
-        """
-        self._thread.check_may_wait()
-        return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
-
-    def submit(
-        self,
-        op: Operator,
-        *inputs: Input,
-        out: Array | tuple[Array, ...] | None = None,
-        priority: float = 0,
-        timeout: float | None = None,
-        copy: bool = False,
-    ) -> Future[Any]:
-        """`run` without the wait. Cancelling the future cancels the job, also while it runs.
-
-        The future's callbacks run on the engine's thread, so keep them short.
-        """
-        if copy:
-            inputs = copy_of(inputs)
-        return self._thread.call(
-            lambda: self._thread.engine.run(op, *inputs, out=out, priority=priority, timeout=timeout),
-            finish=True,
-        )
 
     def map(
         self,
@@ -105,16 +61,10 @@ class BlockingEngine:
         self._thread.check_process()
         return self._thread.engine.statistics()
 
-    def close(self) -> None:
-        """Finish the jobs of `run` and `submit`, cancel those of unfinished maps, and free the devices."""
-        self._thread.close(finish=True)
-
-    def __enter__(self) -> Self:
-        self._thread.check_open()
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._thread.close(finish=kind is None)
+    async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
+        return await self._thread.engine.run(
+            op, *inputs, out=out, priority=options.priority, timeout=options.timeout
+        )
 
     def _results(self, relay: "_Relay", items: Iterator[Item]) -> Generator[Result, None, None]:
         thread, reader = self._thread, _Reader(items)
@@ -160,25 +110,6 @@ def open_blocking(
     return BlockingEngine(EngineThread(opener))
 
 
-def wait_for(future: Future[T]) -> T:
-    """The future's result. Ctrl-C cancels it."""
-    try:
-        return future.result()
-    except BaseException:
-        future.cancel()
-        raise
-
-
-def copy_of(item: T) -> T:
-    """An input, or a tuple of them, with its arrays copied. Admission judges anything else."""
-    copy: Any = item
-    if isinstance(item, tuple):
-        copy = tuple(map(copy_of, item))
-    elif isinstance(item, np.ndarray):
-        copy = item.copy()
-    return copy  # type: ignore[no-any-return]
-
-
 class _Reader:
     """The caller's side of a map. An exception from the items waits until earlier results are out."""
 
@@ -204,7 +135,7 @@ class _Relay:
     """The trio side of a map. Threads are changed once for each turn of reading, not for each job."""
 
     def __init__(self, engine: Engine, op: Operator, options: Options, ordered: bool) -> None:
-        self._opener = engine._open_stream(ordered=ordered, packed=False)
+        self._opener = engine._open_stream(ordered=ordered)
         self._make_backlog = functools.partial(_Backlog, operator=op, options=options)
         self._opened = trio.Event()
 
@@ -240,10 +171,10 @@ class _Backlog(Feeder):
         """Accept what the credit allows. Returns the room that is left for jobs like the last one."""
         stream, held = self._stream, self._held
         held += items
-        while held and self._may_read():
+        while held and self.may_read():
             accepted = stream.accepted
-            if job := self._admit(held[0]):
-                self._accept_run(job, held[0], islice(held, 1, None), math.inf)
+            if job := self.admit(held[0]):
+                self.accept_run(job, held[0], islice(held, 1, None), math.inf)
                 self._job_bytes = job.shape.group.job_bytes
             del held[: stream.accepted - accepted]
         return stream.credit.room_for(self._job_bytes)

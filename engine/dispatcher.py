@@ -18,7 +18,7 @@ from clspool.engine.crew import Member
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
-from clspool.kernels.errors import DeviceError, Error, JobTimeoutError
+from clspool.kernels.errors import DeviceError, Error
 from clspool.kernels.model.dtypes import Array
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
 from clspool.schedules.fleet import Status
@@ -205,8 +205,7 @@ class Dispatcher:
                     self._fail(span, error, None if worker is None else self.members[worker].id)
                 case Expire(span):
                     job: Submission = span.request.payload
-                    message = f"{job.first.operator.label} did not end within its timeout of {job.options.timeout:g} s"
-                    self._fail(span, JobTimeoutError(message), None)
+                    self._fail(span, job.options.timeout_error(job.first.operator), None)
         if (wake_at := self._scheduler.wake_at) < self._alarm_at:
             self._alarm.deadline = self._alarm_at = wake_at
         if self._drained and not self._scheduler.has_jobs:

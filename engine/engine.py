@@ -10,11 +10,11 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.admission import Admitted, check_operator
+from clspool.engine.admission import check_operator
 from clspool.engine.crew import open_crew
+from clspool.engine.destinations import check_out, fill
 from clspool.engine.dispatcher import Dispatcher
 from clspool.engine.jobs import Input, Options
-from clspool.engine.pacing import Pacer
 from clspool.engine.results import Result
 from clspool.engine.scopes import open_plain_nursery
 from clspool.engine.sources import Feeder, Item, JobChannel, snapshot
@@ -22,7 +22,7 @@ from clspool.engine.splitting import is_huge, run_in_pieces
 from clspool.engine.statistics import Statistics
 from clspool.engine.streams import ResultChannel, Stream
 from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.dtypes import C_TYPES, Array, native
+from clspool.kernels.model.dtypes import C_TYPES, Array
 from clspool.kernels.model.operator import Operator
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.schedules.credit import Credit
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 DeviceChoice: TypeAlias = "str | Device | cl.Device | Sequence[str | Device | cl.Device]"
-
-_FILLED_IN_PLACE = 256 << 10  # a larger `out` is filled on a thread
 
 
 def devices() -> list[Device]:
@@ -75,7 +73,7 @@ class Engine:
         try:
             options.check()
             job = dispatcher.admit(op, inputs)
-            destinations = None if out is None else _check_out(job, out)
+            destinations = None if out is None else check_out(job, out)
         except Exception as error:
             dispatcher.count(Result(None, error=error))
             raise
@@ -94,7 +92,7 @@ class Engine:
                 )
         dispatcher.count(result)
         if destinations and result.error is None:
-            await _fill(destinations, result.outputs)
+            await fill(destinations, result.outputs)
             result.outputs = destinations
         return result.unwrap()
 
@@ -118,9 +116,7 @@ class Engine:
         check_operator(op)
         if not isinstance(items, AsyncIterable):
             items = iter(items)
-        async with self._open_stream(ordered=ordered, packed=False) as stream:
-            if timeout is not None:
-                stream.pacer = Pacer(self._dispatcher, stream.nursery, stream, timeout)
+        async with self._open_stream(ordered=ordered) as stream:
             stream.nursery.start_soon(Feeder(stream, op, options).feed, items)
             try:
                 yield ResultChannel(stream)
@@ -145,7 +141,7 @@ class Engine:
 
         A normal exit waits for the jobs that were sent; an error, or closing `results`, cancels them.
         """
-        async with self._open_stream(ordered=False, packed=packed) as stream:
+        async with self._open_stream(packed=packed) as stream:
             yield JobChannel(stream), ResultChannel(stream)
             stream.stop_sending()
             await stream.finish()
@@ -163,7 +159,7 @@ class Engine:
         return self._dispatcher.statistics()
 
     @contextlib.asynccontextmanager
-    async def _open_stream(self, *, ordered: bool, packed: bool) -> AsyncIterator[Stream]:
+    async def _open_stream(self, *, ordered: bool = False, packed: bool = False) -> AsyncIterator[Stream]:
         self._dispatcher.check_open()
         members = self._dispatcher.members
         credit = Credit(
@@ -218,26 +214,3 @@ async def open_engine(
         finally:
             dispatcher.close()
             nursery.cancel_scope.cancel()
-
-
-def _check_out(job: Admitted, out: object) -> tuple[Array, ...]:
-    arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
-    infos = job.shape.signature.outputs
-    if len(arrays) != len(infos):
-        raise job.operator.refusal(f"out has {len(arrays)} arrays, and there are {len(infos)} outputs")
-    for array, info in zip(arrays, infos, strict=True):
-        if not isinstance(array, np.ndarray) or not array.flags.writeable:
-            raise job.operator.refusal(f"out must be a writable NumPy array, {info}")
-        if (array.shape, native(array.dtype)) != (info.shape, info.dtype):
-            raise job.operator.refusal(f"out is {array.dtype} {array.shape}; it must be {info}")
-    return arrays
-
-
-async def _fill(destinations: Sequence[Array], outputs: Sequence[Array]) -> None:
-    for destination, output in zip(destinations, outputs, strict=True):
-        if destination is output:
-            continue
-        if output.nbytes <= _FILLED_IN_PLACE:
-            destination[...] = output
-        else:
-            await trio.to_thread.run_sync(np.copyto, destination, output)

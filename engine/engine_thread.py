@@ -11,13 +11,12 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from clspool.engine.dispatcher import ABANDONED, CLOSED, FORKED
 from clspool.engine.scopes import open_plain_nursery
 from clspool.kernels.errors import DeviceError, Error
 
 E = TypeVar("E")
 T = TypeVar("T")
-
-CLOSED = "the engine is closed; use it inside its `with` block"
 
 
 class _Call(Future[T]):
@@ -86,9 +85,7 @@ class EngineThread(Generic[E]):
 
     def check_process(self) -> None:
         if os.getpid() != self._pid:
-            raise DeviceError(
-                "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
-            )
+            raise DeviceError(FORKED)
 
     def check_open(self) -> None:
         self.check_process()
@@ -158,7 +155,7 @@ class EngineThread(Generic[E]):
             with call.scope:
                 value = await function()
         except trio.Cancelled:
-            call.end(None, Error("the engine was closed before this job ended"))
+            call.end(None, Error(ABANDONED))
             raise
         except BaseException as error:  # even a pipeline's SystemExit belongs to its caller alone
             call.end(None, error)

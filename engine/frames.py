@@ -29,6 +29,7 @@ ALIGNMENT = 64
 _TYPE = re.compile(r"[<>|=][biufc]\d{1,2}", re.ASCII)
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 _MAX_DIMENSIONS = 64
+_DATA_KEY = msgpack.packb(b"data")
 _ERRORS: dict[str, type[errors.Error]] = {
     kind.__name__: kind
     for kind in (
@@ -115,15 +116,19 @@ def _tensor_header(array: Array, position: int) -> bytes:
             f"cannot pack {array.dtype} {array.shape}: its {array.nbytes:,} bytes exceed msgpack's 4 GiB; "
             "split it, or save it as .npy"
         )
-    fields = {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape}
-    data = msgpack.packb(b"data") + b"\xc6" + array.nbytes.to_bytes(4, "big")
-
-    def header(padding: int) -> bytes:
-        # `data` comes last, so packing it empty and replacing that tail leaves a whole map.
-        empty = msgpack.packb({**fields, b"pad": bytes(padding), b"data": b""})
-        return empty.removesuffix(msgpack.packb(b"data") + msgpack.packb(b"")) + data
-
-    return header(-(position + len(header(0))) % ALIGNMENT)
+    # The map is packed with an empty pad and no data, and then those two are written out by hand.
+    fields = {
+        b"nd": True,
+        b"type": array.dtype.str,
+        b"kind": b"",
+        b"shape": array.shape,
+        b"pad": b"",
+        b"data": b"",
+    }
+    head = msgpack.packb(fields).removesuffix(b"\xc4\x00" + _DATA_KEY + b"\xc4\x00")
+    data = _DATA_KEY + b"\xc6" + array.nbytes.to_bytes(4, "big")
+    padding = -(position + len(head) + 2 + len(data)) % ALIGNMENT
+    return head + bytes([0xC4, padding]) + bytes(padding) + data
 
 
 def _python_number(value: object) -> object:
@@ -164,6 +169,7 @@ class _Reader:
     def __init__(self, memory: memoryview) -> None:
         self._memory = memory
         self.position = 0
+        self._restart()
 
     def value(self) -> Any:
         start = self.position
@@ -217,20 +223,26 @@ class _Reader:
         return self._memory[self.position - size : self.position]
 
     def _step(self, read: Callable[[msgpack.Unpacker], T]) -> T:
-        """Apply an unpacker's method here, showing it only as many bytes as it turns out to need."""
-        size = 256
+        """Apply the unpacker's method here, showing it only as many bytes as it turns out to need."""
+        if self._origin + self._unpacker.tell() != self.position:
+            self._restart()
         while True:
-            unpacker = msgpack.Unpacker(max_buffer_size=size, read_size=size)
-            unpacker.feed(self._memory[self.position : self.position + size])
             try:
-                value = read(unpacker)
+                value = read(self._unpacker)
             except msgpack.OutOfData:
-                if self.position + size >= len(self._memory):
+                if self._shown == len(self._memory):
                     raise
-                size *= 16
+                more = self._memory[self._shown : self._shown + max(self._shown - self._origin, 256)]
+                self._unpacker.feed(more)
+                self._shown += len(more)
             else:
-                self.position += unpacker.tell()
+                self.position = self._origin + self._unpacker.tell()
                 return value
+
+    def _restart(self) -> None:
+        """A new unpacker, since the last one cannot jump over a tensor's data."""
+        self._unpacker = msgpack.Unpacker(max_buffer_size=len(self._memory) + 256, read_size=256)
+        self._origin = self._shown = self.position
 
 
 def _read(data: BytesLike, read: Callable[[_Reader], T]) -> T:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.errors import InvalidJobError, JobTimeoutError
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
@@ -30,6 +30,9 @@ class Options:
     def deadline(self) -> float:
         """For a job that is submitted now."""
         return math.inf if self.timeout is None else trio.current_time() + self.timeout
+
+    def timeout_error(self, operator: Operator) -> JobTimeoutError:
+        return JobTimeoutError(f"{operator.label} did not end within its timeout of {self.timeout:g} s")
 
 
 class Job:

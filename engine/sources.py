@@ -13,6 +13,7 @@ import trio
 from clspool.engine import frames
 from clspool.engine.admission import Admitted
 from clspool.engine.jobs import Input, Job, Options
+from clspool.engine.pacing import Pacer
 from clspool.engine.streams import Stream
 from clspool.kernels.errors import FormatError, InvalidJobError
 from clspool.kernels.model.dtypes import Array
@@ -104,6 +105,8 @@ class Feeder:
         self._stream = stream
         self._operator = operator
         self._options = options
+        if options.timeout is not None:
+            stream.pacer = Pacer(stream.dispatcher, stream.nursery, stream, options.timeout)
 
     async def feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
         """An exception from the items reaches the reader after the results of the items before it."""
@@ -124,7 +127,7 @@ class Feeder:
                 stack.push_async_callback(iterator.aclose)
             while await self._wait_for_turn():
                 turn_ends = time.perf_counter() + _TURN_SECONDS
-                while self._may_read() and time.perf_counter() < turn_ends:
+                while self.may_read() and time.perf_counter() < turn_ends:
                     if (item := await anext(iterator, _END)) is _END:
                         return
                     await self._accept_alone(item)
@@ -134,19 +137,19 @@ class Feeder:
         while await self._wait_for_turn():
             # The first item leaves alone, in case the second is slow to come.
             turn_ends = time.perf_counter() + (_TURN_SECONDS if self._stream.accepted else 0)
-            while self._may_read():
+            while self.may_read():
                 if item is _END and (item := next(items, _END)) is _END:
                     return
                 if self._options.copy:
                     await self._accept_alone(item)
                     item = _END
                 else:
-                    job = self._admit(item)
-                    item = self._accept_run(job, item, items, turn_ends) if job else _END
+                    job = self.admit(item)
+                    item = self.accept_run(job, item, items, turn_ends) if job else _END
                 if time.perf_counter() > turn_ends:
                     break
 
-    def _accept_run(self, job: Admitted, first: Item, items: Iterator[Item], turn_ends: float) -> Item:
+    def accept_run(self, job: Admitted, first: Item, items: Iterator[Item], turn_ends: float) -> Item:
         """Accept `job` and the items like it that follow, as one. Returns the unlike item that ended the run."""
         stream, clock = self._stream, time.perf_counter
         rows: list[Any] = [first]
@@ -174,7 +177,7 @@ class Feeder:
             stream.accept(job, _columns(job, rows), ids, self._options)
 
     async def _accept_alone(self, item: Item) -> None:
-        if job := self._admit(item):
+        if job := self.admit(item):
             if self._options.copy:
                 job = await snapshot(job)
             if self._stream.reading:
@@ -183,14 +186,15 @@ class Feeder:
                     job, [[array] for array in job.arrays], [self._stream.accepted], self._options
                 )
 
-    def _admit(self, item: Item) -> Admitted | None:
+    def admit(self, item: Item) -> Admitted | None:
+        """`None` for an invalid item, whose error has then taken its place among the results."""
         try:
             return self._stream.dispatcher.admit(self._operator, item if isinstance(item, tuple) else (item,))
         except Exception as error:
             self._stream.reject(self._stream.accepted, error)
             return None
 
-    def _may_read(self) -> bool:
+    def may_read(self) -> bool:
         return self._stream.reading and self._stream.credit.has_room
 
     async def _wait_for_turn(self) -> bool:

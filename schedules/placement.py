@@ -103,7 +103,7 @@ class Placement:
         if not jobs:
             return None
         if fastest is None:
-            return Offer(worker, jobs, jobs * seconds)
+            return Offer(worker, _round_down(jobs), _round_down(jobs) * seconds)
 
         best_seconds = costs.job_seconds(fastest, group)
         drain = max(waiting * group.weight / costs.rate, best_seconds)
@@ -119,7 +119,7 @@ class Placement:
             if (spares_little or starves_host) and backlog < STUCK:
                 share = 0
         if share >= 1:
-            jobs = min(jobs, share)
+            jobs = _round_down(min(jobs, share))
             # A slow worker takes the jobs that the others would reach last, so that it does not hold
             # up ordered results.
             return Offer(worker, jobs, jobs * seconds, from_back=is_slow)
@@ -128,6 +128,12 @@ class Placement:
                 return Offer(worker, 1, None, from_back=True)
             self.review_at = min(self.review_at, self._now + REVIEW_SECONDS)
         return None
+
+
+def _round_down(jobs: int) -> int:
+    """To 8, 12, 16, 24 and so on. Each new size needs a new plan, and a long one takes milliseconds to record."""
+    dropped_bits = jobs.bit_length() - 2 if jobs > 8 else 0
+    return jobs >> dropped_bits << dropped_bits
 
 
 def _batch_size(worker: WorkerState, estimate: Estimate, group: Group, waiting: int) -> int:

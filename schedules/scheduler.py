@@ -64,7 +64,6 @@ class Scheduler:
             return [Fail(span, self._no_workers, None)]
         if request.deadline <= now:
             return [Expire(span)]
-        request.submitted = now
         request.spans[span] = None
         self._requests.setdefault(request.group, {})[request] = None
         if request.deadline < math.inf:

@@ -61,7 +61,6 @@ class Request:
     priority: float = 0
     deadline: float = math.inf
     payload: Any = None
-    submitted: float = 0.0
     spans: dict[Span, None] = field(default_factory=dict)  # those that have not ended
 
 

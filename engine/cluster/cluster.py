@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import count, islice, takewhile
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
 from clspool.engine.admission import Admitted, check_operator
-from clspool.engine.blocking import BlockingEngine, copy_of, wait_for
+from clspool.engine.blocking import BlockingEngine
 from clspool.engine.cluster.chunks import Pace, admitted_chunks, counted_chunks
 from clspool.engine.engine_thread import EngineThread
+from clspool.engine.front import Front, Out, copy_of, wait_for
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.sources import Item
@@ -36,42 +36,13 @@ V = TypeVar("V")
 _RECOUNT_SECONDS = 0.25  # how soon a waiting map sees that workers have joined
 
 
-class Cluster:
+class Cluster(Front["RemoteEngine"]):
     """`BlockingEngine`'s interface, with an engine in each Dask worker. Any number of threads may share it."""
 
     def __init__(self, thread: EngineThread[RemoteEngine]) -> None:
-        self._thread = thread
+        super().__init__(thread)
         self._remote = thread.engine
         self._courier = thread.engine.courier
-        weakref.finalize(self, thread.abandon)
-
-    def run(
-        self,
-        op: Operator,
-        *inputs: Input,
-        out: Array | tuple[Array, ...] | None = None,
-        priority: float = 0,
-        timeout: float | None = None,
-        copy: bool = False,
-    ) -> Any:
-        """The output array, or a tuple if the operator has several. Raises the job's error."""
-        self._thread.check_may_wait()
-        return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
-
-    def submit(
-        self,
-        op: Operator,
-        *inputs: Input,
-        out: Array | tuple[Array, ...] | None = None,
-        priority: float = 0,
-        timeout: float | None = None,
-        copy: bool = False,
-    ) -> Future[Any]:
-        """`run` without the wait. Jobs that wait for room gather into chunks."""
-        if copy:
-            inputs = copy_of(inputs)
-        options = Options(priority, timeout)
-        return self._thread.call(lambda: self._remote.run(op, inputs, out, options), finish=True)
 
     def map(
         self,
@@ -142,16 +113,8 @@ class Cluster:
         self._thread.check_process()
         return self._courier.ledger.statistics()
 
-    def close(self) -> None:
-        """Finish the jobs of `run` and `submit`, and free the workers' engines. The client stays open."""
-        self._thread.close(finish=True)
-
-    def __enter__(self) -> Self:
-        self._thread.check_open()
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._thread.close(finish=kind is None)
+    async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
+        return await self._remote.run(op, inputs, out, options)
 
     def _stream(
         self, calls: Iterator[Callable[[], Awaitable[list[V]]]], ordered: bool

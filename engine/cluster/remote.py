@@ -13,11 +13,10 @@ from clspool.engine.admission import Admission, Admitted
 from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace
 from clspool.engine.cluster.courier import Courier
 from clspool.engine.cluster.host import Host, RunJobs
-from clspool.engine.engine import _check_out, _fill
+from clspool.engine.destinations import check_out, fill
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.scopes import open_plain_nursery
-from clspool.kernels.errors import JobTimeoutError
 from clspool.kernels.model.caches import PerOperator
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
@@ -60,7 +59,7 @@ class RemoteEngine:
         try:
             options.check()
             job = self._admit(op, inputs)
-            destinations = None if out is None else _check_out(job, out)
+            destinations = None if out is None else check_out(job, out)
             result = await self._run_alone(job, options)
             result.unwrap()
         except Exception:
@@ -68,7 +67,7 @@ class RemoteEngine:
             raise
         self.courier.ledger.count(1, failed=0)
         if destinations:
-            await _fill(destinations, result.outputs)
+            await fill(destinations, result.outputs)
             result.outputs = destinations
         return result.unwrap()
 
@@ -154,5 +153,4 @@ async def open_remote_engine(client: Client, host: Host) -> AsyncIterator[Remote
 
 
 def _timed_out(job: Admitted, options: Options) -> Result:
-    message = f"{job.operator.label} did not end within its timeout of {options.timeout:g} s"
-    return Result(None, error=JobTimeoutError(message))
+    return Result(None, error=options.timeout_error(job.operator))

@@ -10,8 +10,6 @@ from clspool.kernels.errors import InvalidJobError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-NUMERIC_KINDS = "biufc"
-
 C_TYPES: dict[DType, str] = {
     np.dtype(dtype): name
     for dtype, name in {

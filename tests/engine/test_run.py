@@ -75,7 +75,7 @@ async def test_empty_and_zero_dimensional_arrays(engine, value):
         (edges, [BASE, BASE], {}, "edges: got 2 inputs"),
         (k.Sobel3x3, [BASE], {}, r"pass an instance, such as Sobel3x3\(\)"),
         (lambda x: x, [BASE], {}, "pipeline"),
-        (k.Sobel3x3(border=["reflect"]), [BASE], {}, "hashable"),
+        (k.Sobel3x3(border={"mode": "reflect"}), [BASE], {}, "hashable"),
         (INCREMENT, [BASE], {"priority": "high"}, "priority is 'high'"),
         (INCREMENT, [BASE], {"priority": float("nan")}, "priority is nan"),
         (INCREMENT, [BASE], {"timeout": -1}, "timeout is -1"),

@@ -1,0 +1,34 @@
+"""The `out` argument: arrays of the caller's to fill."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import trio
+
+from clspool.engine.admission import Admitted
+from clspool.kernels.model.dtypes import Array, native
+
+_FILLED_IN_PLACE = 256 << 10  # a larger array is filled on a thread
+
+
+def check_out(job: Admitted, out: object) -> tuple[Array, ...]:
+    arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
+    infos = job.shape.signature.outputs
+    if len(arrays) != len(infos):
+        raise job.operator.refusal(f"out has {len(arrays)} arrays, and there are {len(infos)} outputs")
+    for array, info in zip(arrays, infos, strict=True):
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise job.operator.refusal(f"out must be a writable NumPy array, {info}")
+        if (array.shape, native(array.dtype)) != (info.shape, info.dtype):
+            raise job.operator.refusal(f"out is {array.dtype} {array.shape}; it must be {info}")
+    return arrays
+
+
+async def fill(destinations: Sequence[Array], outputs: Sequence[Array]) -> None:
+    for destination, output in zip(destinations, outputs, strict=True):
+        if destination is output:
+            continue
+        if output.nbytes <= _FILLED_IN_PLACE:
+            destination[...] = output
+        else:
+            await trio.to_thread.run_sync(np.copyto, destination, output)

@@ -1,0 +1,91 @@
+"""What the blocking engine and the cluster share: calls from any thread into a trio run."""
+
+import weakref
+from abc import ABC, abstractmethod
+from concurrent.futures import Future
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from clspool.engine.engine_thread import EngineThread
+from clspool.engine.jobs import Input, Options
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Operator
+
+E = TypeVar("E")
+T = TypeVar("T")
+
+Out: TypeAlias = Array | tuple[Array, ...] | None
+
+
+class Front(ABC, Generic[E]):
+    def __init__(self, thread: EngineThread[E]) -> None:
+        self._thread = thread
+        weakref.finalize(self, thread.abandon)
+
+    def run(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Out = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Any:
+        """The output array, or a tuple if the operator has several. Raises the job's error.
+
+        `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
+        """
+        self._thread.check_may_wait()
+        return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
+
+    def submit(
+        self,
+        op: Operator,
+        *inputs: Input,
+        out: Out = None,
+        priority: float = 0,
+        timeout: float | None = None,
+        copy: bool = False,
+    ) -> Future[Any]:
+        """`run` without the wait. Cancelling the future cancels the job, also while it runs.
+
+        The future's callbacks run on the engine's thread, so keep them short.
+        """
+        if copy:
+            inputs = copy_of(inputs)
+        options = Options(priority, timeout)
+        return self._thread.call(lambda: self._run(op, inputs, out, options), finish=True)
+
+    def close(self) -> None:
+        """Finish the jobs of `run` and `submit`, cancel those of unfinished maps, and free the devices."""
+        self._thread.close(finish=True)
+
+    def __enter__(self) -> Self:
+        self._thread.check_open()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._thread.close(finish=kind is None)
+
+    @abstractmethod
+    async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any: ...
+
+
+def wait_for(future: Future[T]) -> T:
+    """The future's result. Ctrl-C cancels it."""
+    try:
+        return future.result()
+    except BaseException:
+        future.cancel()
+        raise
+
+
+def copy_of(item: T) -> T:
+    """An input, or a tuple of them, with its arrays copied. Admission judges anything else."""
+    copy: Any = item
+    if isinstance(item, tuple):
+        copy = tuple(map(copy_of, item))
+    elif isinstance(item, np.ndarray):
+        copy = item.copy()
+    return copy  # type: ignore[no-any-return]

@@ -1,0 +1,140 @@
+"""These names and arguments are a promise: add to them, and never remove or reorder."""
+
+import inspect
+
+import pytest
+
+import clspool
+from clspool import kernels as k
+
+OPTIONS = "priority=0, timeout=None, copy=False"
+ENGINE = (
+    "(devices='auto', *, memory_limit=None, isolate=False, trace=None, "
+    "max_pending_jobs=None, max_pending_bytes=None)"
+)
+BORDER = "border='replicate', constant=0, channels_last=None"
+RUN = f"(self, op, *inputs, out=None, {OPTIONS})"
+MAP = f"(self, op, items, *, ordered=True, {OPTIONS})"
+
+# `None` marks a name that users meet but do not call.
+LIBRARY = {
+    "BlockingEngine": None,
+    "BuildError": None,
+    "Cluster": None,
+    "Constant": None,
+    "Device": None,
+    "DeviceError": None,
+    "Engine": None,
+    "Error": None,
+    "FormatError": None,
+    "InvalidJobError": None,
+    "Job": f"(op, *inputs, id=None, {OPTIONS})",
+    "JobChannel": None,
+    "JobTimeoutError": None,
+    "Result": "(id, outputs=(), error=None, device=None)",
+    "ResultChannel": None,
+    "Statistics": None,
+    "WorkerStatistics": None,
+    "constant": "(array)",
+    "devices": "()",
+    "kernels": None,
+    "open_blocking": ENGINE,
+    "open_cluster": "(client, devices='auto', *, memory_limit=None, isolate=True, divide_devices=True)",
+    "open_engine": ENGINE,
+    "pack": "(array)",
+    "unpack": "(data, *, copy=True)",
+}
+KERNELS = {
+    "Activation": "(function='relu', limit=6)",
+    "Add": "(*, relu=False)",
+    "Border": "(top=0, right=0, bottom=0, left=0)",
+    "Box3x3": f"(*, {BORDER})",
+    "Concatenate": "(axis=-1, *, quantization=None, output_quantization=None)",
+    "Configuration": None,
+    "Conv2d": "(stride=1, padding=0, layout='NCHW', algorithm='auto', relu=False)",
+    "Convert": "(dtype, *, scale=1, offset=0)",
+    "CustomKernel": (
+        "(source, name, *, outputs, scalars=(), global_size=None, "
+        "local_size=None, options=(), batched=False, shared=(), border_size=None)"
+    ),
+    "Cut": "(inputs, outputs, before=0, after=0)",
+    "Dilate": f"(*, {BORDER})",
+    "Erode": f"(*, {BORDER})",
+    "Gaussian3x3": f"(*, {BORDER})",
+    "GemmLowp": "(a_offset=0, b_offset=0, output_offset=0, output_mult_int=1, shift=0, rounding='nearest', reshaped=None)",
+    "Interleave4x4": "()",
+    "LocalMemory": "(nbytes)",
+    "MagnitudePhase": "(magnitude='l2', phase='signed')",
+    "MatMul": "(*, relu=False)",
+    "MatMulInteger": "(a_zero_point=0, b_zero_point=0)",
+    "Median3x3": f"(*, {BORDER})",
+    "Operator": None,
+    "Pipeline": None,
+    "Pool2d": "(mode='max', size=2, stride=None, padding=0, layout='NCHW', *, count_padding=False)",
+    "Program": "(source, options=(), name='program', patches=())",
+    "Quantization": "(scale, zero_point=0)",
+    "QuantizedMatMul": "(a, b, out, *, relu=False)",
+    "Recorder": None,
+    "SimpleKernel": f"(expression, *, {BORDER}, dtype=None, border_size=0)",
+    "Sobel3x3": f"(*, {BORDER})",
+    "Symbol": None,
+    "TableLookup": "(table)",
+    "Target": None,
+    "Tensor": None,
+    "TensorInfo": "(shape, dtype)",
+    "Threshold": "(threshold, value=None, mode='binary')",
+    "Transpose1xW": "()",
+    "Trial": "(operator, inputs)",
+    "Window": "(*dimensions)",
+    "WinogradFilterTransform": "(info)",
+    "WinogradInfo": "(output_tile, kernel_size, input_size, padding=0, layout='NCHW')",
+    "WinogradInputTransform": "(info)",
+    "WinogradOutputTransform": "(info, *, relu=False)",
+    "load_program": "(target, *sources, name, defines=None, options=())",
+    "pipeline": "(function)",
+}
+METHODS = {
+    clspool.Engine: {
+        "run": RUN,
+        "map": MAP,
+        "open_channels": "(self, *, packed=False)",
+        "empty": "(self, shape, dtype)",
+        "statistics": "(self)",
+    },
+    clspool.BlockingEngine: {
+        "run": RUN,
+        "submit": RUN,
+        "map": MAP,
+        "empty": "(self, shape, dtype)",
+        "statistics": "(self)",
+        "close": "(self)",
+    },
+    clspool.Result: {"unwrap": "(self)", "pack": "(self)", "unpack": "(data, *, copy=True)"},
+}
+METHODS[clspool.Cluster] = {
+    **METHODS[clspool.BlockingEngine],
+    "map_chunks": "(self, function, items, *, chunk_size, ordered=True)",
+}
+
+
+def arguments(function):
+    signature = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()
+    ]
+    return str(inspect.Signature(parameters))
+
+
+@pytest.mark.parametrize(
+    ("module", "promised"), [(clspool, LIBRARY), (k, KERNELS)], ids=["clspool", "kernels"]
+)
+def test_exports(module, promised):
+    assert {
+        name: promised.get(name) and arguments(getattr(module, name)) for name in module.__all__
+    } == promised
+
+
+@pytest.mark.parametrize("kind", METHODS)
+def test_methods(kind):
+    public = [name for name, _ in inspect.getmembers(kind, callable) if not name.startswith("_")]
+    assert {name: arguments(getattr(kind, name)) for name in public} == METHODS[kind]
