@@ -15,10 +15,12 @@ from clspool.engine.batch.errors import UsageError, cause_of
 class Found(NamedTuple):
     """A file, or a folder that cannot be listed.
 
-    `path` is absolute and the same however the input was spelled. `shown` is as the user would write it.
+    `path` is absolute and the same however the input was spelled. `route` leads there from the output
+    folder, and `shown` is as the user would write it.
     """
 
     path: str
+    route: str
     relative: str
     shown: str
     is_hidden: bool = False
@@ -40,13 +42,13 @@ def check_inputs(inputs: Sequence[Path], output: Path) -> None:
 def find(inputs: Sequence[Path], output: Path) -> Iterator[Found]:
     """Each file once, in the order of `inputs` and then by name. `output` must exist, and is not entered."""
     avoided = frozenset([_identity(str(output))])
+    top = output.resolve()
     seen: set[str] = set()
     for given in inputs:
-        if given.is_dir():
-            files = _walk(Found(str(given.resolve()), "", str(given)), avoided)
-        else:
-            files = iter([Found(str(given.parent.resolve() / given.name), given.name, str(given))])
-        for found in files:
+        is_folder = given.is_dir()
+        path = str(given.resolve() if is_folder else given.parent.resolve() / given.name)
+        start = Found(path, os.path.relpath(path, top), "" if is_folder else given.name, str(given))
+        for found in _walk(start, avoided) if is_folder else [start]:
             if found.is_hidden or len(inputs) == 1:
                 yield found
             elif found.path not in seen:
@@ -65,10 +67,12 @@ def _walk(folder: Found, avoided: frozenset[tuple[int, int]]) -> Iterator[Found]
     except OSError as error:
         yield folder._replace(error=f"cannot list the folder: {cause_of(error)}")
         return
-    prefixes = [os.path.join(start, "") for start in (folder.path, folder.relative, folder.shown)]
-    path, relative, shown = prefixes
+    starts = folder.path, folder.route, folder.relative, folder.shown
+    path, route, relative, shown = (os.path.join(start, "") for start in starts)
     for name in sorted(is_folder):
-        found = Found(path + name, relative + name, shown + name, is_hidden=name.startswith("."))
+        found = Found(
+            path + name, route + name, relative + name, shown + name, is_hidden=name.startswith(".")
+        )
         if is_folder[name] and not found.is_hidden:
             yield from _walk(found, avoided | {identity})
         else:

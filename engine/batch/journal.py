@@ -40,11 +40,15 @@ class Stamp(NamedTuple):
 
 
 class Record(NamedTuple):
-    """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place."""
+    """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place.
+
+    `route` is the input's path from the output folder, which lasts when both are copied or moved together.
+    """
 
     name: str
     format: Format
     input: str
+    route: str
     stamp: Stamp
     recipe: str
     sizes: tuple[int, ...] = ()
@@ -59,11 +63,12 @@ class Record(NamedTuple):
                 "name": str(name),
                 "format": str(file_format),
                 "input": str(path),
+                "route": str(route),
                 "stamp": dict(stamp),
                 "recipe": str(recipe),
                 "sizes": list(sizes),
             }:
-                return cls(name, Format(file_format), path, Stamp(**stamp), recipe, tuple(sizes))
+                return cls(name, Format(file_format), path, route, Stamp(**stamp), recipe, tuple(sizes))
         raise ValueError("not a record")
 
 
@@ -74,6 +79,7 @@ class Journal:
         self._path = path
         self._fold = fold
         self._positions: dict[Format, dict[str, int]] = {file_format: {} for file_format in Format}
+        self._tagged_names: dict[str, str] = {}
         self._doubted_before = 0
         self._is_tidy = True
         self._appender = path.open("ab", buffering=0)
@@ -98,11 +104,15 @@ class Journal:
         positions = [each[key] for each in self._positions.values() if key in each]
         return self._read(max(positions)) if positions else None
 
+    def tagged_name(self, route: str) -> str | None:
+        """The name with a `~` that the file at the end of `route` has had."""
+        return self._tagged_names.get(route)
+
     def append(self, record: Record) -> None:
         self._is_tidy = False
         position = self._end
         self._write(record.to_line())
-        self._positions[record.format][self._fold(record.name)] = position
+        self._index(record, position)
 
     def tidy(self, draft: Path) -> None:
         """Leave one line for each record, sorted, so that the file does not show how the runs went."""
@@ -131,9 +141,8 @@ class Journal:
                     self._check_version(json.loads(line)["version"])
                 else:
                     record = Record.from_line(line)
-                    key = self._fold(record.name)
-                    self._positions[record.format][key] = position
-                    place = list(Format).index(record.format), key
+                    self._index(record, position)
+                    place = list(Format).index(record.format), self._fold(record.name)
                     self._is_tidy &= place > previous
                     previous = place
             except (ValueError, TypeError, KeyError):
@@ -141,6 +150,11 @@ class Journal:
                 self._doubted_before, self._is_tidy = position, False
             position += len(line)
         return position
+
+    def _index(self, record: Record, position: int) -> None:
+        self._positions[record.format][self._fold(record.name)] = position
+        if "~" in record.name:
+            self._tagged_names[record.route] = record.name
 
     def _check_version(self, version: object) -> None:
         if version != VERSION:

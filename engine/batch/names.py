@@ -2,13 +2,25 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from clspool.engine.batch.finding import Found
 from clspool.engine.batch.formats import name_behind
 from clspool.engine.batch.journal import Journal, Record, Stamp
 
 _LONGEST_NAME = 255 - len(".9999.tiff")  # in bytes
+
+
+def names_in_the_way(inputs: Sequence[Path], output: Path) -> set[str]:
+    """The names whose outputs would replace an input and, ending in "/", the input folders in `output`."""
+    top, names = output.resolve(), set()
+    for given in inputs:
+        is_folder = given.is_dir()
+        if (is_folder or name_behind(given.name)) and top in (path := given.resolve()).parents:
+            inside = str(path.relative_to(top))
+            names.add(f"{inside}/" if is_folder else name_behind(inside) or "")
+    return names
 
 
 def choose_name(found: Found, stamp: Stamp, journal: Journal, reserved: Collection[str]) -> str:
@@ -18,23 +30,28 @@ def choose_name(found: Found, stamp: Stamp, journal: Journal, reserved: Collecti
         owner = journal.owner(name)
         return name not in reserved if owner is None else _is_same_file(owner, found, stamp)
 
-    return next(filter(is_available, _candidates(found)))
+    return next(filter(is_available, _candidates(found, reserved, journal.tagged_name(found.route))))
 
 
-def _candidates(found: Found) -> Iterator[str]:
+def _candidates(found: Found, reserved: Collection[str], earlier: str | None) -> Iterator[str]:
     *folders, base = found.relative.split("/")
-    # A folder called like an output file would be in that file's way.
-    folder = "".join(f"{part}/" if name_behind(part) is None else f"{part}~/" for part in folders)
+    folder = ""
+    for part in folders:
+        # A folder called like an output file would be in that file's way.
+        is_free = name_behind(part) is None and f"{folder}{part}/" not in reserved
+        folder += f"{part}/" if is_free else f"{part}~/"
     if len(os.fsencode(base)) <= _LONGEST_NAME:
         yield folder + base
     digest = hashlib.sha256(os.fsencode(found.path)).hexdigest()
     for tag in (f"~{digest[:8]}", f"~{digest}"):
         while len(os.fsencode(base + tag)) > _LONGEST_NAME:
             base = base[:-1]
+        if earlier is not None and earlier.rpartition("~")[0] == folder + base:
+            yield earlier  # its tag is that of the path which the file had then
         yield folder + base + tag
 
 
 def _is_same_file(owner: Record, found: Found, stamp: Stamp) -> bool:
-    if owner.input == found.path:
+    if owner.input == found.path or owner.route == found.route:
         return True
     return stamp.may_be_moved_from(owner.stamp) and not os.path.lexists(owner.input)

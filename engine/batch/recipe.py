@@ -1,12 +1,13 @@
 """What is done to each file: the operator and its constant inputs, with a fingerprint of all that shapes them."""
 
+import contextlib
 import difflib
 import hashlib
 import importlib.metadata
 import inspect
 import json
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -44,6 +45,15 @@ def built_in() -> dict[str, Callable[..., object]]:
     return {"edges": edges, **{name: kind for name, kind in classes.items() if kind is not k.Pipeline}}
 
 
+def _built_in_named(name: str) -> object:
+    known = built_in()
+    if name not in known:
+        close = difflib.get_close_matches(name.capitalize(), known, 1)
+        hint = f"did you mean {close[0]}?" if close else f"the built-in ones are {', '.join(known)}."
+        raise UsageError(f"there is no operator {name!r}; {hint} Give your own as file.py:name")
+    return known[name]
+
+
 class Prepared(NamedTuple):
     operator: k.Operator
     constants: tuple[Constant, ...]
@@ -78,9 +88,10 @@ class Recipe:
                 raise UsageError(f"{path} holds {len(arrays)} arrays; --set takes one")
             return arrays[0]
 
+        code_files: set[Path] = set()
         try:
-            target, code_files = self._find()
-            operator = self._build(target, read_one)
+            with self._find(code_files) as target:
+                operator = self._build(target, read_one)
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
@@ -98,20 +109,17 @@ class Recipe:
         fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
         return Prepared(operator, constants, reading.Request(self.decode_limit, grey), fingerprint)
 
-    def _find(self) -> tuple[object, set[Path]]:
+    @contextlib.contextmanager
+    def _find(self, code_files: set[Path]) -> Iterator[object]:
         source, colon, name = self.operator.rpartition(":")
-        if colon:
-            module, files = import_source(source, self.folder)
+        if not colon:
+            yield _built_in_named(name)
+            return
+        with import_source(source, self.folder, code_files) as module:
             if not hasattr(module, name):
                 found = [key for key, value in vars(module).items() if isinstance(value, k.Operator)]
                 raise UsageError(f"{source} has no {name!r}; its operators are: {', '.join(found) or 'none'}")
-            return getattr(module, name), files
-        known = built_in()
-        if name not in known:
-            close = difflib.get_close_matches(name.capitalize(), known, 1)
-            hint = f"did you mean {close[0]}?" if close else f"the built-in ones are {', '.join(known)}."
-            raise UsageError(f"there is no operator {name!r}; {hint} Give your own as file.py:name")
-        return known[name], set()
+            yield getattr(module, name)
 
     def _build(self, target: object, read_array: Callable[[str], Array]) -> k.Operator:
         if isinstance(target, k.Operator):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from clspool.engine.batch.errors import StopError, cause_of, write_error
 from clspool.engine.batch.finding import Found, find
 from clspool.engine.batch.folder import OutputFolder
-from clspool.engine.batch.formats import Format, name_behind
+from clspool.engine.batch.formats import Format
 from clspool.engine.batch.journal import Record, Stamp
-from clspool.engine.batch.names import choose_name
+from clspool.engine.batch.names import choose_name, names_in_the_way
 from clspool.engine.batch.order import Outcome, Task
 from clspool.engine.batch.reading import is_data
 
@@ -55,7 +55,7 @@ class Run:
 
     def tasks(self) -> Iterator[Task]:
         """The files that need work. Taking one removes its old outputs."""
-        reserved = self._names_that_would_overwrite_inputs()
+        reserved = names_in_the_way(self.inputs, self.folder.path)
         for found in find(self.inputs, self.folder.path):
             if found.error:
                 self._fail(found.shown, found.error)
@@ -93,8 +93,10 @@ class Run:
             self.summary.skipped += 1
             return None
         self.summary.renamed += name != found.relative
-        record = Record(name, self.format, found.path, stamp, self.fingerprint)
+        record = Record(name, self.format, found.path, found.route, stamp, self.fingerprint)
         if old is not None and not self.force and self._is_up_to_date(old, record):
+            if old.route != record.route:  # the output folder has moved, and the old route leads elsewhere
+                self.folder.journal.append(old._replace(route=record.route))
             self.summary.up_to_date += 1
             return None
         try:
@@ -107,13 +109,6 @@ class Run:
     def _is_up_to_date(self, old: Record, new: Record) -> bool:
         is_same_work = (old.name, old.input, old.recipe) == (new.name, new.input, new.recipe)
         return is_same_work and new.stamp.is_unchanged_since(old.stamp) and self.folder.holds(old)
-
-    def _names_that_would_overwrite_inputs(self) -> set[str]:
-        top = self.folder.path.resolve()
-        inside = [
-            given for given in self.inputs if name_behind(given.name) and top in given.resolve().parents
-        ]
-        return {name_behind(str(given.resolve().relative_to(top))) or "" for given in inside}
 
     def _fail_or_stop(self, file: str, error: Exception) -> None:
         if isinstance(error, StopError):

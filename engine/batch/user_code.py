@@ -1,5 +1,6 @@
 """Imports a user's operator, and notes the files that it is made from."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -7,6 +8,7 @@ import site
 import sys
 import sysconfig
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -18,15 +20,16 @@ _LIBRARY_FOLDERS = tuple(
     for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 )
 
-_opened: dict[int, set[Path]] = {}  # by the thread that is importing
+_opened: dict[int, set[Path]] = {}  # by the thread that is loading
 _imported: set[str] = set()
 
 
-def import_source(source: str, folder: Path) -> tuple[ModuleType, set[Path]]:
-    """`source` is a .py file or a module's name, as seen from `folder`.
+@contextlib.contextmanager
+def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[ModuleType]:
+    """`source` is a .py file or a module's name, as seen from `folder`. Build the operator in the block.
 
-    The files are the module's, those of the user's other modules that it imports, those that any of them
-    opens while it is imported, and the .cl files beside them, which an operator may read later.
+    At its end `files` gains the module's, those of the user's other modules that it imported, those that
+    any of them opened, and the .cl files beside them, which an operator may read later.
     """
     # A cluster's worker outlives a run, and the code may have been edited since.
     while _imported:
@@ -43,6 +46,7 @@ def import_source(source: str, folder: Path) -> tuple[ModuleType, set[Path]]:
     was_off, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         module = _run_file(folder / source) if is_file else importlib.import_module(source)
+        yield module
     finally:
         sys.dont_write_bytecode = was_off
         del _opened[threading.get_ident()]
@@ -51,7 +55,7 @@ def import_source(source: str, folder: Path) -> tuple[ModuleType, set[Path]]:
     package = [name for name in list(sys.modules) if name.split(".")[0] == module.__name__.split(".")[0]]
     sources = {Path(file) for name in (*_imported, *package) if (file := _file_of(name))}
     kernels = {kernel for file in sources for kernel in file.parent.glob("*.cl")}
-    return module, {file for file in (*sources, *kernels, *opened) if file.is_file()}
+    files.update(file for file in (*sources, *kernels, *opened) if file.is_file())
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -87,10 +91,13 @@ def _watch_opens() -> None:
 
 
 def _user_is_asking() -> bool:
-    """As opposed to the import system, or a library that is itself being imported."""
-    frame: FrameType | None = sys._getframe()
+    """As opposed to clspool, the import system, or a library that is itself being imported."""
+    frame: FrameType | None = sys._getframe(2)  # past the hook
     while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        if frame.f_code.co_name == "<module>":
-            return _is_users(frame.f_globals.get("__name__", ""))
+        module_name = frame.f_globals.get("__name__", "")
+        if module_name.startswith("clspool.engine."):
+            return False
+        if _is_users(module_name):
+            return True
         frame = frame.f_back
     return False

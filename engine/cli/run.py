@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -74,6 +75,7 @@ def run(
     from clspool.engine.cli.report import Report
 
     with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # the user's code may print
         check_inputs(inputs, output)
         recipe = Recipe(
             operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd()

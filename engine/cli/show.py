@@ -87,7 +87,7 @@ def _save(arrays: tuple[Array, ...], path: Path, source: Path) -> None:
     picture = side_by_side(arrays)
     try:
         picture.save(path)
-    except ValueError:
+    except (ValueError, KeyError):  # the latter for a kind that Pillow only reads
         raise UsageError(f"{path} has no picture's suffix; use one such as .png") from None
     except OSError as error:
         raise Error(f"cannot save {path}: {cause_of(error)}") from None

@@ -37,10 +37,12 @@ def read_tiff(file: BinaryIO, request: Request) -> Result:
 
         if count == len(pages):
             images = (_pixels(page, file, request.grey) for page in pages)
-        elif len(pages) == 1 and first.is_contiguous:  # ImageJ describes only the first page of a large stack
+        elif len(pages) == 1 and first.is_contiguous:  # ImageJ and MetaMorph may describe only the first page
             check_length(file, first.dataoffsets[0] + count * first.nbytes)
-            samples = tiff.series[0].asarray().reshape(count, *first.shape)
-            images = (_interpret(each, first, request.grey) for each in samples)
+            tiff.filehandle.seek(first.dataoffsets[0])
+            stored = np.dtype(first.dtype).newbyteorder(tiff.byteorder)
+            planes = (tiff.filehandle.read_array(stored, first.size) for _ in range(count))
+            images = (_interpret(plane.reshape(first.shape), first, request.grey) for plane in planes)
         else:
             raise FormatError(f"the TIFF is cut short: it has {len(pages)} of its {count} pages")
 
@@ -60,6 +62,8 @@ def _full_size_pages(tiff: TiffFile, file: BinaryIO) -> list[TiffPage]:
     pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
     if not pages or not pages[0].size or pages[0].dtype is None:
         raise FormatError("the TIFF has no full-size image in a known sample format")
+    if len(pages) > 1 and any('"truncated": true' in page.description for page in pages):
+        raise FormatError(f"it holds {len(pages)} separate stacks; save each in a file of its own")
     kinds = [f"{page.dtype} {page.shape}" for page in pages]
     if other := next((kind for kind in kinds if kind != kinds[0]), None):
         raise FormatError(f"its pages are {kinds[0]} and {other}; to make a stack they must be alike")
@@ -76,6 +80,8 @@ def _next_page_offset(tiff: TiffFile, file: BinaryIO) -> int:
 
 def _noted_shape(tiff: TiffFile) -> tuple[int, ...]:
     first = tiff.pages.first
+    if first.is_stk:
+        return (first.tags["UIC2tag"].count, *first.shape)
     if first.is_shaped and len(notes := tiff.shaped_metadata or ()) == 1:
         return tuple(notes[0]["shape"])
     imagej: dict[str, Any] = tiff.imagej_metadata or {}
@@ -115,8 +121,9 @@ def _interpret(samples: Array, page: TiffPage, grey: bool) -> Array:
         return _grey_levels(np.moveaxis(image, -1, 0) if has_planes else image, page)
     if photometric == PHOTOMETRIC.PALETTE:
         palette = np.asarray(page.colormap).T
-        # The standard asks for 16-bit entries, but some programs store 8-bit ones.
-        palette = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
+        if page.bitspersample <= 8:
+            # The standard asks for 16-bit entries, but some programs store 8-bit ones.
+            palette = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
         image = apply_palette(image.astype(np.uint16), palette)
     elif photometric == PHOTOMETRIC.SEPARATED:
         image = rgb_from_cmyk(image)
@@ -127,4 +134,7 @@ def _grey_levels(image: Array, page: TiffPage) -> Array:
     white = 2**page.bitspersample - 1
     if page.bitspersample < 8:
         image, white = image.astype(np.uint8) * np.uint8(255 // white), 255
-    return white - image if page.photometric == PHOTOMETRIC.MINISWHITE and image.dtype.kind == "u" else image
+    # tifffile marks an array of booleans as zero-is-white, and reads it back as it was.
+    is_mask = page.bitspersample == 1 and page.parent.is_shaped
+    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE and image.dtype.kind == "u" and not is_mask
+    return white - image if is_inverted else image

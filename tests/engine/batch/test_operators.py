@@ -23,6 +23,10 @@ instance = k.Threshold(my_levels.LEVEL)
 def factory(level: int, mode="binary"):
     return k.Threshold(level, mode=mode)
 
+def from_files(path):
+    import late_level
+    return k.Threshold(int(Path(path).read_text()[-1]) + late_level.LEVEL)
+
 def undecorated(image):
     return k.Dilate()(image)
 
@@ -97,6 +101,19 @@ def test_every_file_behind_an_operator_is_in_its_fingerprint(recipe, tmp_path, o
     after = recipe.prepare()
     assert after.fingerprint != before.fingerprint
     assert after.operator == k.Threshold(12 if name == "my_levels.py" else 10)
+
+
+@pytest.mark.parametrize("name", ["level.txt", "late_level.py"])
+def test_what_a_factory_reads_or_imports_is_in_the_fingerprint(recipe, tmp_path, name):
+    for each in ("level.txt", "late_level.py"):
+        (tmp_path / each).write_text("LEVEL = 1")
+    recipe = recipe("my_ops.py:from_files", f"path={tmp_path}/level.txt")
+    before = recipe.prepare()
+    assert recipe.prepare().fingerprint == before.fingerprint
+    (tmp_path / name).write_text("LEVEL = 2")
+    after = recipe.prepare()
+    assert (before.operator, after.operator) == (k.Threshold(2), k.Threshold(3))
+    assert after.fingerprint != before.fingerprint
 
 
 def test_the_fingerprint_follows_the_meaning_of_the_words(recipe, monkeypatch):

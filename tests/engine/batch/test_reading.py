@@ -207,6 +207,34 @@ def test_hyperstacks_keep_their_axes(path, options):
     check(path, stack)
 
 
+def test_a_mask_saved_by_tifffile_is_not_inverted(path):
+    tifffile.imwrite(path, GREY > 99)
+    check(path, (GREY > 99) * np.uint8(255))
+
+
+def test_a_sixteen_bit_palette_keeps_its_depth(path):
+    indices = noise(37, 53, dtype=np.uint16)
+    tifffile.imwrite(path, indices, colormap=np.tile(np.arange(1 << 16, dtype=np.uint16)[::-1], (3, 1)))
+    check(path, ~indices)
+
+
+def test_every_plane_of_a_metamorph_stack_is_read(path):
+    """It has one page, and a tag that counts the planes, with six numbers for each."""
+    planes = noise(3, 37, 53, dtype=np.uint16)
+    tags = [(33628, "2I", 1, (1, 1)), (33629, "I", 18, (1, 1, 2451545, 0, 2451545, 0) * 3)]
+    tifffile.imwrite(path, planes[0], metadata=None, extratags=tags)
+    as_written, as_metamorph = struct.pack("<HHI", 33629, 4, 18), struct.pack("<HHI", 33629, 5, 3)
+    path.write_bytes(path.read_bytes().replace(as_written, as_metamorph) + planes[1:].tobytes())
+    check(path, planes)
+
+
+def test_stacks_that_describe_only_their_first_pages_are_not_taken_for_those(path):
+    with tifffile.TiffWriter(path) as writer:
+        for seed in range(2):
+            writer.write(noise(2, 37, 53, seed=seed), truncate=True)
+    assert "2 separate stacks" in refusal(path)
+
+
 def test_a_thumbnail_is_left_out_and_unlike_pages_are_refused(path):
     tifffile.imwrite(path, GREY, metadata=None)
     tifffile.imwrite(path, GREY[::4, ::4], append=True, subfiletype=1, metadata=None)

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import functools
 import itertools
 import json
 import os
@@ -29,8 +30,9 @@ def night(tmp_path_factory):
         picture(top / f"day{index % 2}/well{index % 3}/{index // 6}.png", index)
     (top / "day0/broken.png").touch()
     command = ["edges", top / "day0", top / "day1", "--format", "npy"]
-    run(*command, "-o", top / "out", status=1)
-    return command, contents(top / "out")
+    out = tmp_path_factory.mktemp("unbroken") / "out"  # as far from the inputs as each test's own
+    run(*command, "-o", out, status=1)
+    return command, contents(out)
 
 
 def wait_for_outputs(process, folder, count):
@@ -94,6 +96,15 @@ def test_a_journal_that_cannot_grow_stops_the_run(night, out):
     assert "File too large. The same command continues" in stderr
     assert run(*command, "-o", out, status=1)["up_to_date"]
     assert contents(out) == unbroken
+
+
+def test_no_room_for_the_compiler_is_a_message_and_no_abort(source, out):
+    picture(source / "a.png")
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (300_000, 300_000))
+    with start("edges", source, "-o", out, "--device", "cpu", preexec_fn=limit) as process:
+        stderr = process.communicate()[1]
+    assert process.returncode == 1
+    assert "File too large; make room, or set POCL_CACHE_DIR" in stderr
 
 
 class Killed(BaseException):
@@ -224,6 +235,7 @@ def test_the_journals_format(blur, source, out):
         "name": "a.png",
         "format": "msgpack",
         "input": str(source / "a.png"),
+        "route": "../in/a.png",
         "stamp": {
             "size": status.st_size,
             "mtime_ns": status.st_mtime_ns,

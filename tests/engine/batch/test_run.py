@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -86,6 +87,44 @@ def test_a_moved_input_keeps_its_name(source, out):
     run("Gaussian3x3", source, "-o", out)
     run("Gaussian3x3", source.rename(source.with_name("moved")), "-o", out)
     assert outputs(out) == ["a.png.msgpack"]
+
+
+def test_a_project_copied_with_its_outputs_keeps_its_names(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    picture(old / "day0/a.png")
+    picture(old / "day1/a.png")
+    run("Gaussian3x3", old / "day0", old / "day1", "-o", old / "out")
+    shutil.copytree(old, new)
+    pixels = [picture(new / f"day{day}/a.png", seed=day + 1) for day in range(2)]
+    run("Gaussian3x3", new / "day1", new / "day0", "-o", new / "out")
+    assert outputs(new / "out") == outputs(old / "out")
+    assert_array_equal([load(new / "out" / name) for name in outputs(new / "out")], [*map(blurred, pixels)])
+
+
+def test_outputs_moved_beside_other_inputs_stay_with_their_own(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    pixels = picture(old / "in/a.png")
+    picture(new / "in/a.png", seed=1)
+    run("Gaussian3x3", old / "in", "-o", old / "out")
+    out = (old / "out").rename(new / "out")
+    assert counts(run("Gaussian3x3", old / "in", new / "in", "-o", out)) == {"up_to_date": 1, "done": 1}
+    assert_array_equal(load(out / "a.png.msgpack"), blurred(pixels))
+
+
+def test_no_output_lands_in_an_input_folder_inside_the_output_folder(source):
+    picture(source / "in/a.png")
+    picture(source / "a.png.0.png", seed=1)
+    before = contents(source)
+    assert counts(run("Gaussian3x3", source, "-o", source.parent, "--format", "png")) == {"done": 2}
+    assert contents(source) == before
+    assert (source.parent / "in~/a.png.0.png").exists()
+
+
+def test_what_an_operator_prints_stays_out_of_the_json(source, out, tmp_path):
+    (tmp_path / "loud.py").write_text("from clspool.kernels import Gaussian3x3\nprint('loading')")
+    result = call("run", f"{tmp_path}/loud.py:Gaussian3x3", source, "-o", out, "--json")
+    assert json.loads(result.stdout)["done"] == 0
+    assert "loading" in result.stderr
 
 
 def test_a_file_given_twice_is_done_once(source, out, monkeypatch):

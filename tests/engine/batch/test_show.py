@@ -39,6 +39,7 @@ def test_exit_statuses(result, tmp_path):
         ([tmp_path / "failed.msgpack"], 1, "error: it melted"),
         ([tmp_path / "missing"], 2, "no file"),
         ([result, "--save", tmp_path / "view.what"], 2, ".png"),
+        ([result, "--save", tmp_path / "view.psd"], 2, ".png"),
         ([result, "--save", result], 2, "overwrite"),
         ([result, "--save", tmp_path / "nowhere/view.png"], 1, "No such file"),
     ]:
