@@ -43,6 +43,7 @@ class JobChannel(trio.abc.SendChannel[Job]):
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
+        stream.has_senders = True
 
     async def send(self, value: Job) -> None:
         if not isinstance(value, Job):

@@ -33,6 +33,7 @@ class Stream:
         self.credit = credit
         self.packed = packed
         self.pacer: Pacer | None = None
+        self.has_senders = False
         self.accepted = 0
         self.reading = True
         self.sending = True
@@ -75,8 +76,7 @@ class Stream:
         self.dispatcher.count(result)
         self._put(self.accepted - 1, [_pack(result) if self.packed else result], 0)
 
-    def give_back(self, jobs: int, job_bytes: int) -> None:
-        self.credit.give_back(jobs, job_bytes)
+    def wake_producers(self) -> None:
         if self.refillers and self.credit.has_ample_room:
             self.refillers.unpark_all()
         if self.senders and self.credit.has_room:
@@ -163,17 +163,23 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
 
     @trio.lowlevel.enable_ki_protection
     async def receive(self) -> T:
-        stream = self._stream
-        if stream.ready:
+        if self._stream.ready:
             await trio.lowlevel.checkpoint()
-        if not stream.ready:
+        if not self._stream.ready:
             await self._wait()
-        results, job_bytes = stream.ready[0]
-        result: T = results.pop()
-        if not results:
-            stream.ready.popleft()
-        stream.give_back(1, job_bytes)
-        return result
+        return self._take()
+
+    @trio.lowlevel.enable_ki_protection
+    async def __anext__(self) -> T:
+        # `receive` again, since one more coroutine for each result shows in a stream of small jobs.
+        if self._stream.ready:
+            await trio.lowlevel.checkpoint()
+        if not self._stream.ready:
+            try:
+                await self._wait()
+            except trio.EndOfChannel:
+                raise StopAsyncIteration from None
+        return self._take()
 
     @trio.lowlevel.enable_ki_protection
     async def receive_many(self) -> list[T]:
@@ -187,12 +193,25 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
         while stream.ready:
             results, job_bytes = stream.ready.popleft()
             received += reversed(results)
-            stream.give_back(len(results), job_bytes)
+            stream.credit.give_back(len(results), job_bytes)
+        stream.wake_producers()
         return received
 
     async def aclose(self) -> None:
         self._stream.stop_reading()
         await trio.lowlevel.checkpoint()
+
+    def _take(self) -> T:
+        stream = self._stream
+        results, job_bytes = stream.ready[0]
+        result: T = results.pop()
+        stream.credit.give_back(1, job_bytes)
+        if not results:
+            stream.ready.popleft()
+        # A map's feeder refills in runs anyway, so it need not be considered for each result.
+        if stream.has_senders or len(results) % 8 == 0:
+            stream.wake_producers()
+        return result
 
     async def _wait(self) -> None:
         stream = self._stream

@@ -59,7 +59,7 @@ def normalise_dtype(op: Operator, field: str) -> None:
     It is kept as a name, because NumPy holds that the float64 dtype equals `None`.
     """
     if (value := getattr(op, field)) is not None:
-        with contextlib.suppress(TypeError):
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
             object.__setattr__(op, field, np.dtype(value).name)
 
 
