@@ -81,8 +81,11 @@ def make(files: Files, folder: Path) -> None:
 def measure(*arguments: object) -> Cost:
     """The peak is watched from here, since a child's own count starts at its parent's size."""
     os.sync()
+    # As in an installed package, the sources are not compiled again for each run.
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, *map(str, arguments)]
     start, peak = time.perf_counter(), 0
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
         while process.poll() is None:
             peak = max(peak, memory_of(process.pid, "VmHWM"))
             time.sleep(0.01)

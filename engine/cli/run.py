@@ -1,6 +1,8 @@
 """`clspool run`."""
 
+import atexit
 import contextlib
+import gc
 import math
 import sys
 from pathlib import Path
@@ -48,7 +50,10 @@ def run(
         bool, typer.Option("--isolate", help="Survive crashing and endless kernels, in worker processes.")
     ] = False,
     timeout: Annotated[
-        float | None, typer.Option(parser=_seconds, metavar="SECONDS", help="For each file's computation.")
+        float | None,
+        typer.Option(
+            parser=_seconds, metavar="SECONDS", help="For each file's computation. Implies --isolate."
+        ),
     ] = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of the devices' work.")
@@ -74,6 +79,7 @@ def run(
     from clspool.engine.batch.run import Run
     from clspool.engine.cli.report import Report
 
+    atexit.register(gc.freeze)  # spares the last collection, which takes as long as hundreds of small files
     with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # the user's code may print
         check_inputs(inputs, output)
@@ -81,7 +87,8 @@ def run(
             operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd()
         )
         prepared = recipe.prepare()
-        options = EngineOptions(devices or "auto", memory_limit, isolate, trace)
+        # In this process a late kernel could not be stopped, and every file after it would time out too.
+        options = EngineOptions(devices or "auto", memory_limit, isolate or timeout is not None, trace)
         process = stack.enter_context(
             open_remote(scheduler, options, report.waiting) if scheduler else open_local(prepared, options)
         )

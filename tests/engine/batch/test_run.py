@@ -316,8 +316,8 @@ def test_an_endless_kernel_costs_only_its_file(source, out, tmp_path):
     )
     for value in range(4):
         np.save(source / f"{value}.npy", np.array([value], np.uint8))
-    command = [f"{tmp_path}/op.py:op", "-o", out, "--device", "cpu", "--isolate"]
-    run(*command, source / "0.npy")  # compiles it
+    command = [f"{tmp_path}/op.py:op", "-o", out, "--device", "cpu"]
+    run(*command, source / "0.npy", "--isolate")  # compiles it
     summary = run(*command, source, "--timeout", 4, status=1)
     assert counts(summary) == {"done": 2, "up_to_date": 1, "failed": 1}
     assert summary["failures"][0]["file"].endswith("1.npy")
