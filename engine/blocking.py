@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from clspool.engine.admission import check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
 from clspool.engine.engine_thread import EngineThread
-from clspool.engine.front import Front, Out, copy_of, wait_for
+from clspool.engine.front import Front, Out, iterate, wait_for
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.sources import Feeder, Item
@@ -49,7 +49,7 @@ class BlockingEngine(Front[Engine]):
         options.check()
         check_operator(op)
         relay = _Relay(self._thread.engine, op, options, ordered)
-        return self._results(relay, map(copy_of, items) if copy else iter(items))
+        return self._results(relay, iterate(items, copy=copy))
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
         """A pinned array to decode into, which the first device uploads with no staging copy."""
@@ -68,11 +68,11 @@ class BlockingEngine(Front[Engine]):
 
     def _results(self, relay: "_Relay", items: Iterator[Item]) -> Generator[Result, None, None]:
         thread, reader = self._thread, _Reader(items)
-        thread.check_may_wait()
         holder = thread.call(relay.hold, finish=False)
         pending, room = 0, 1
         try:
             while (turn := reader.read(room)) or pending:
+                thread.check_may_wait()
                 pending += len(turn)
                 results, room = wait_for(thread.call(functools.partial(relay.exchange, turn), finish=False))
                 pending -= len(results)

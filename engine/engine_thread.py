@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,8 @@ from clspool.kernels.errors import DeviceError, Error
 
 E = TypeVar("E")
 T = TypeVar("T")
+
+_log = logging.getLogger("clspool")
 
 
 class _Call(Future[T]):
@@ -35,10 +38,13 @@ class _Call(Future[T]):
     def end(self, value: Any, error: BaseException | None) -> None:
         if not self.set_running_or_notify_cancel():
             return
-        if error is None:
-            self.set_result(value)
-        else:
-            self.set_exception(error)
+        try:
+            if error is None:
+                self.set_result(value)
+            else:
+                self.set_exception(error)
+        except BaseException:  # `Future` lets a callback's SystemExit through, which would close the engine
+            _log.exception("a future's callback raised")
 
 
 class EngineThread(Generic[E]):

@@ -1,7 +1,9 @@
 """What the blocking engine and the cluster share: calls from any thread into a trio run."""
 
+import itertools
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
@@ -79,6 +81,11 @@ def wait_for(future: Future[T]) -> T:
     except BaseException:
         future.cancel()
         raise
+
+
+def iterate(items: Iterable[T], *, copy: bool = False) -> Iterator[T]:
+    """Never asks `items` again after their end, when a reader of a queue would wait for ever."""
+    return itertools.chain(map(copy_of, items) if copy else iter(items))
 
 
 def copy_of(item: T) -> T:

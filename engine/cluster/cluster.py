@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import uuid
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import count, islice, takewhile
@@ -16,7 +17,7 @@ from clspool.engine.admission import Admitted, check_operator
 from clspool.engine.blocking import BlockingEngine
 from clspool.engine.cluster.chunks import Pace, admitted_chunks, counted_chunks
 from clspool.engine.engine_thread import EngineThread
-from clspool.engine.front import Front, Out, copy_of, wait_for
+from clspool.engine.front import Front, Out, iterate, wait_for
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.sources import Item
@@ -56,20 +57,20 @@ class Cluster(Front["RemoteEngine"]):
     ) -> Generator[Result, None, None]:
         """A `Result` for each item, whose `id` is the item's index. Items are read only so far ahead."""
         self._thread.check_open()
-        options, pace, ids = Options(priority, timeout), Pace(), count()
+        options, pace, ids, map_id = Options(priority, timeout), Pace(), count(), uuid.uuid4().hex
         options.check()
         check_operator(op)
 
         async def run(chunk: list[Admitted | Exception], chunk_ids: list[int]) -> list[Result]:
             jobs = [job for job in chunk if isinstance(job, Admitted)]
-            ran = iter(await self._remote.run_chunk(jobs, options, options.deadline(), pace))
+            ran = iter(await self._remote.run_mapped(jobs, options, pace, map_id))
             results = [next(ran) if isinstance(job, Admitted) else Result(None, error=job) for job in chunk]
             for result, job_id in zip(results, chunk_ids, strict=True):
                 result.id = job_id
             self._courier.ledger.count(len(results), sum(result.error is not None for result in results))
             return results
 
-        chunks = admitted_chunks(op, map(copy_of, items) if copy else iter(items), pace)
+        chunks = admitted_chunks(op, iterate(items, copy=copy), pace)
         calls = (functools.partial(run, chunk, list(islice(ids, len(chunk)))) for chunk in chunks)
         return self._stream(calls, ordered)
 
@@ -101,7 +102,7 @@ class Cluster(Front["RemoteEngine"]):
             courier.ledger.count(len(values), sum(isinstance(value, Exception) for value in values))
             return list(zip(chunk, values, strict=True))
 
-        chunks = counted_chunks(iter(items), int(chunk_size))
+        chunks = counted_chunks(iterate(items), int(chunk_size))
         return self._stream((functools.partial(run, chunk) for chunk in chunks), ordered)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
@@ -120,11 +121,11 @@ class Cluster(Front["RemoteEngine"]):
         self, calls: Iterator[Callable[[], Awaitable[list[V]]]], ordered: bool
     ) -> Generator[V, None, None]:
         """Make the calls, no more at once than the workers can use, and yield the values that they give."""
-        self._thread.check_may_wait()
         in_flight: list[Future[list[V]]] = []
         reading, source_error = True, None
         try:
             while reading or in_flight:
+                self._thread.check_may_wait()
                 if reading and len(in_flight) < self._courier.capacity:
                     try:
                         call = next(calls)

@@ -21,7 +21,7 @@ from clspool.kernels.errors import DeviceError, Error, InvalidJobError
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 _CLOSING_SECONDS = 10
 _SPARE_CHUNKS = 2  # for each worker, beyond one for each thread: they hide the round trip
 
@@ -114,7 +114,7 @@ class Courier:
         try:
             while not answered.is_set():
                 self._check_client()  # a closed client's loop answers nothing
-                with trio.move_on_after(_POLL_SECONDS):
+                with trio.move_on_after(POLL_SECONDS):
                     await answered.wait()
             return answer.result()
         except (CancelledError, OSError) as error:
@@ -142,9 +142,9 @@ class Courier:
 
     async def _keep_house(self) -> None:
         while True:
-            await trio.sleep(_POLL_SECONDS)
-            # The chunks report a lost cluster. A plugin is unknown if registering it failed.
-            with contextlib.suppress(DeviceError, ValueError):
+            await trio.sleep(POLL_SECONDS)
+            # The chunks report a lost cluster. The scheduler or a worker may never have got a plugin.
+            with contextlib.suppress(DeviceError, ValueError, KeyError):
                 await self._count_workers()
                 while self.shelf.unused:
                     await self._ask(

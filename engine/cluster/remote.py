@@ -11,7 +11,7 @@ from distributed import Client
 
 from clspool.engine.admission import Admission, Admitted
 from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace
-from clspool.engine.cluster.courier import Courier
+from clspool.engine.cluster.courier import POLL_SECONDS, Courier
 from clspool.engine.cluster.host import Host, RunJobs
 from clspool.engine.destinations import check_out, fill
 from clspool.engine.jobs import Input, Options
@@ -20,8 +20,6 @@ from clspool.engine.scopes import open_plain_nursery
 from clspool.kernels.model.caches import PerOperator
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
-
-_GRACE_SECONDS = 1  # for a worker to report which of a chunk's jobs ran out of time
 
 
 @dataclass(eq=False)
@@ -71,22 +69,32 @@ class RemoteEngine:
             result.outputs = destinations
         return result.unwrap()
 
-    async def run_chunk(
-        self, jobs: Sequence[Admitted], options: Options, deadline: float, pace: Pace
+    async def run_mapped(
+        self, jobs: Sequence[Admitted], options: Options, pace: Pace, map_id: str
     ) -> list[Result]:
-        """The results, without ids, of valid jobs of one operator."""
+        """The results, without ids, of a map's valid jobs. The worker times each, as a local map would."""
         if not jobs:
             return []
-        # The time left travels, not the deadline, so that the clocks need not agree.
-        left = None if options.timeout is None else max(round(deadline - trio.current_time(), 3), 0)
-        work = RunJobs(jobs[0].operator, options.priority, left)
+        work = RunJobs(jobs[0].operator, options.priority, options.timeout, map_id)
+        results = None
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._cancel_without_workers, nursery.cancel_scope, options.deadline())
+            results = await self._run_chunk(work, jobs, pace)
+            nursery.cancel_scope.cancel()
+        return results or [_timed_out(job, options) for job in jobs]
+
+    async def _cancel_without_workers(self, scope: trio.CancelScope, deadline: float) -> None:
+        await trio.sleep_until(deadline)
+        while self.courier.ledger.alive:  # noqa: ASYNC110  (the workers are counted by polling too)
+            await trio.sleep(POLL_SECONDS)
+        scope.cancel()
+
+    async def _run_chunk(self, work: RunJobs, jobs: Sequence[Admitted], pace: Pace) -> list[Result]:
         items = [tuple(job.inputs()) if job.constants else tuple(job.arrays) for job in jobs]
-        with trio.move_on_at(deadline + _GRACE_SECONDS):
-            return [
-                Result(None, error=value) if isinstance(value, Exception) else Result(None, *value)
-                for value in await self.courier.send(work, items, options.priority, pace)
-            ]
-        return [_timed_out(job, options) for job in jobs]
+        return [
+            Result(None, error=value) if isinstance(value, Exception) else Result(None, *value)
+            for value in await self.courier.send(work, items, work.priority, pace)
+        ]
 
     async def _run_alone(self, job: Admitted, options: Options) -> Result:
         ticket = _Ticket(job, options.deadline())
@@ -130,11 +138,14 @@ class RemoteEngine:
             self._nursery.start_soon(self._send, chunk, tickets, options, pace)
 
     async def _send(self, chunk: _Chunk, tickets: list[_Ticket], options: Options, pace: Pace) -> None:
+        # The time left travels, not the deadline, so that the clocks need not agree.
+        left = (
+            None if options.timeout is None else max(round(tickets[-1].deadline - trio.current_time(), 3), 0)
+        )
+        work = RunJobs(tickets[0].job.operator, options.priority, left)
         with chunk.scope:
             try:
-                results = await self.run_chunk(
-                    [each.job for each in tickets], options, tickets[-1].deadline, pace
-                )
+                results = await self._run_chunk(work, [each.job for each in tickets], pace)
             except Exception as error:
                 results = [Result(None, error=error)] * len(tickets)
             for ticket, result in zip(tickets, results, strict=True):

@@ -17,7 +17,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from distributed import Client, SchedulerPlugin, WorkerPlugin, get_worker
 
 from clspool.engine.cluster.host import CallFunction, host_of
-from clspool.kernels.errors import DeviceError, InvalidJobError
+from clspool.kernels.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.operator import Operator
 from clspool.kernels.model.pipeline import Pipeline
@@ -49,9 +49,9 @@ class Shelf:
         pickler = _Pickler(self, inline)
         try:
             pickler.dump(value)
-        except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
-            if isinstance(error, InvalidJobError):
-                raise
+        except Error:
+            raise
+        except Exception as error:  # a `__reduce__` may raise anything
             raise InvalidJobError(f"everything sent to a cluster must be picklable: {error}") from error
         return pickler.file.getvalue(), pickler.receipts
 

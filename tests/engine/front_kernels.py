@@ -40,5 +40,20 @@ spin = k.CustomKernel(SOURCE, "spin", outputs=lambda rounds: rounds)
 poke = k.CustomKernel(SOURCE, "poke", outputs=lambda x: x)
 
 
+class Drain:
+    """Like the reader of a queue, which would wait for ever if it were asked again after its end."""
+
+    def __init__(self, items):
+        self._items = [None, *reversed(items)]
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if (item := self._items.pop()) is None:
+            raise StopIteration
+        return item
+
+
 def ints(*values):
     return np.array(values, np.int32)

@@ -17,7 +17,7 @@ import trio
 
 import clspool
 from clspool import kernels as k
-from tests.engine.front_kernels import add, ints, scale, spin
+from tests.engine.front_kernels import Drain, add, ints, scale, spin
 
 double = scale(2)
 SLOW = ints(2000)
@@ -106,6 +106,10 @@ def test_map_gathers(engine):
 
 def test_map_of_nothing(engine):
     assert list(engine.map(double, [])) == []
+
+
+def test_items_are_not_asked_again_after_their_end(engine):
+    assert [result.unwrap() for result in engine.map(double, Drain([ints(1)] * 9))] == [2] * 9
 
 
 def test_map_refuses_bad_arguments_when_called(engine):
@@ -247,16 +251,26 @@ def test_beside_running_event_loops(engine):
     assert trio.run(in_trio) == 6
 
 
-def test_a_callback_that_would_deadlock_gets_an_error(engine):
-    refused = threading.Event()
+def test_a_callback_can_neither_deadlock_nor_close_the_engine(engine, caplog):
+    attached, errors = threading.Event(), []
+    results = engine.map(double, itertools.repeat(ints(1)))
+    next(results)
 
     def callback(_):
-        with pytest.raises(clspool.Error, match="use submit"):
-            engine.run(double, ints(1))
-        refused.set()
+        for use in (lambda: engine.run(double, ints(1)), lambda: list(results)):
+            try:
+                use()
+            except clspool.Error as error:
+                errors.append(str(error))
+        sys.exit()
 
-    engine.submit(spin, SLOW).add_done_callback(callback)
-    assert refused.wait(30)
+    future = engine.submit(k.pipeline(lambda x: attached.wait(30) and double(x)), ints(1))
+    future.add_done_callback(callback)
+    attached.set()
+    assert future.result(30) == 2
+    assert engine.submit(double, ints(2)).result(30) == 4
+    assert ["use submit" in error for error in errors] == [True, True]
+    assert "callback raised" in caplog.text
 
 
 def test_a_normal_exit_finishes_submitted_jobs_and_ends_maps(tmp_path):
@@ -290,8 +304,10 @@ def test_a_failure_to_open_is_raised_as_itself():
 
 def test_a_dropped_engine_finishes_its_jobs_and_closes():
     before = engine_threads()
-    future = clspool.open_blocking("cpu").submit(spin, ints(200))
+    engine = clspool.open_blocking("cpu")
     (thread,) = engine_threads() - before
+    future = engine.submit(spin, ints(200))
+    del engine
     assert future.result() == 200
     for _ in range(100):
         gc.collect()
@@ -319,26 +335,30 @@ def test_exiting_with_work_in_flight_is_clean():
     assert outcome(script) == (3, "", "")
 
 
-@pytest.mark.parametrize(
-    "waiting",
-    ["engine.run(spin, ENDLESS)", "list(engine.map(spin, [ENDLESS]))", "engine.submit(spin, ENDLESS)"],
-)
-def test_ctrl_c_ends_a_wait(waiting):
-    script = start_script(f"""
+def test_ctrl_c_ends_a_wait_in_run_in_map_and_in_closing():
+    script = start_script("""
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            with clspool.open_blocking("cpu") as engine:
-                engine.run(spin, ints(1))
-                print(flush=True)
-                {waiting}
-        except KeyboardInterrupt:
-            print("interrupted")
+        engines = [clspool.open_blocking("cpu") for _ in range(3)]
+        for engine in engines:
+            engine.run(spin, ints(1))
+        for engine, use in zip(engines, [
+            lambda: engine.run(spin, ENDLESS),
+            lambda: list(engine.map(spin, [ENDLESS])),
+            lambda: engine.submit(spin, ENDLESS),
+        ]):
+            try:
+                with engine:
+                    print("waiting", flush=True)
+                    use()
+            except KeyboardInterrupt:
+                print("interrupted", file=sys.stderr)
     """)
-    script.stdout.readline()
-    time.sleep(0.2)
-    script.send_signal(signal.SIGINT)
-    assert outcome(script) == (0, "interrupted\n", "")
+    for _ in range(3):
+        script.stdout.readline()
+        time.sleep(0.2)
+        script.send_signal(signal.SIGINT)
+    assert outcome(script) == (0, "", "interrupted\n" * 3)
 
 
 def test_use_after_fork_is_an_error_that_names_spawn():

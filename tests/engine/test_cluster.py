@@ -1,5 +1,6 @@
 import gc
 import itertools
+import multiprocessing
 import os
 import signal
 import threading
@@ -12,7 +13,7 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from tests.engine.front_kernels import add, ints, poke, scale, spin
+from tests.engine.front_kernels import Drain, add, ints, poke, scale, spin
 
 distributed = pytest.importorskip("distributed")
 
@@ -127,6 +128,12 @@ def test_the_items_exception_follows_the_earlier_results(cluster):
             next(results)
 
 
+def test_items_are_not_asked_again_after_their_end(cluster):
+    assert [result.unwrap() for result in cluster.map(double, Drain([ints(1)] * 9))] == [2] * 9
+    pairs = cluster.map_chunks(lambda _, chunk: chunk, Drain([1, 2, 3]), chunk_size=2)
+    assert dict(pairs) == {1: 1, 2: 2, 3: 3}
+
+
 def test_constants_and_pipelines_reach_each_worker_once_and_are_freed(client, cluster):
     assert eventually(lambda: len(plugins(client)) == 1)
     captured, given = np.full(1 << 18, 100, np.int32), clspool.constant(np.full(1 << 18, 10, np.int32))
@@ -143,8 +150,12 @@ def test_constants_and_pipelines_reach_each_worker_once_and_are_freed(client, cl
     assert dict(pairs) == {i: i + 110 for i in range(20)}
     assert (cluster.statistics().bytes_uploaded - before) >> 20 == 2 * 2
     assert eventually(lambda: len(plugins(client)) == 3)
+    # A worker that is still starting may lack a plugin when it is removed.
+    name, worker = max(plugins(client)), min(client.nthreads())
+    client.run(lambda dask_worker: dask_worker.plugins.pop(name) and None, workers=[worker])
     del both, given, pairs
     assert eventually(lambda: len(plugins(client)) == 1)
+    assert cluster.run(double, ints(1)) == 2
 
 
 def test_operators_from_a_notebook_keep_their_identity_on_the_workers(cluster):
@@ -194,6 +205,13 @@ def test_an_endless_job_ends_by_timeout_or_by_cancelling(client, cluster):
     assert eventually(lambda: not busy())
 
 
+def test_an_endless_item_of_a_timed_map_fails_alone(cluster):
+    cluster.run(spin, ints(1))
+    endless, *others = cluster.map(spin, [ENDLESS, *[ints(1)] * 20], timeout=2)
+    assert isinstance(endless.error, clspool.JobTimeoutError)
+    assert [result.unwrap() for result in others] == [1] * 20
+
+
 def test_map_chunks_gives_each_item_its_value_or_error(cluster):
     class Awkward(Exception):
         def __init__(self, first, second):
@@ -204,13 +222,14 @@ def test_map_chunks_gives_each_item_its_value_or_error(cluster):
             raise Awkward("cannot", "unpickle")
         return [threading.Lock() if item == 3 else 12 // item for item in chunk]
 
-    values = [value for _, value in cluster.map_chunks(function, [*range(7), threading.Lock()], chunk_size=3)]
+    items = [*range(7), threading.Lock(), multiprocessing.Lock()]
+    values = [value for _, value in cluster.map_chunks(function, items, chunk_size=3)]
     assert [values[i] for i in (1, 2, 5, 6)] == [12, 6, 2, 2]
     assert isinstance(values[0], ZeroDivisionError)
     assert "in function" in values[0].__notes__[0]
     assert "cannot be pickled" in str(values[3])
     assert "Awkward: cannot unpickle" in str(values[4])
-    assert isinstance(values[7], clspool.InvalidJobError)
+    assert [type(value) for value in values[7:]] == [clspool.InvalidJobError] * 2
     for _, error in cluster.map_chunks(lambda engine, chunk: [], range(2), chunk_size=2):
         assert "0 values for 2 items" in str(error)
 
