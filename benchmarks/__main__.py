@@ -25,9 +25,7 @@ MODULES = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "modules", nargs="*", metavar="MODULE", help=f"of {', '.join(MODULES)}; by default all"
-    )
+    parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"of {', '.join(MODULES)}; by default all")
     parser.add_argument("--device", action="append", help="an id or a kind; by default every device")
     parser.add_argument("-o", "--output", type=Path, default=Path("output/benchmarks"))
     arguments = parser.parse_args()

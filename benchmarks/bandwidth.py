@@ -41,9 +41,7 @@ def against_a_copy(
     check(*(tuple(array[-CHECKED_ROWS:] for array in arrays) for arrays in (inputs, outputs)))
     nbytes = sum(array.nbytes for array in (*inputs, *outputs))
     work = f"{op.label}, {inputs[0].dtype}, {nbytes / 1e6:.0f} MB"
-    return Row(
-        work, "device copy", kernel_seconds(device, op, [inputs], 5), copy_seconds(device, nbytes), TARGET
-    )
+    return Row(work, "device copy", kernel_seconds(device, op, [inputs], 5), copy_seconds(device, nbytes), TARGET)
 
 
 def random_cells(count: int, width: int, dtype: str) -> Arrays:

@@ -23,13 +23,9 @@ class Loop:
         info = TensorInfo(example.shape, example.dtype)
         self.outputs = op.validate(info)
         self.plan = record_plan(op, target_of(device.opencl), [info]).plan
-        self.buffers = [
-            cl.Buffer(self.context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in self.plan.slots
-        ]
+        self.buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in self.plan.slots]
         self.kernels = [ProgramCache(self.context).kernel(launch) for launch in self.plan.launches]
-        enqueue_launches(
-            self.queue, self.plan, self.kernels, [Binding(each, 0) for each in self.buffers], Enqueued()
-        )
+        enqueue_launches(self.queue, self.plan, self.kernels, [Binding(each, 0) for each in self.buffers], Enqueued())
         self.queue.finish()
 
     def enqueue(self, source: np.ndarray, results: Sequence[np.ndarray]) -> list[cl.Event]:
@@ -49,9 +45,7 @@ class Loop:
     def pinned(self, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self.context, flags, TensorInfo(shape, dtype).nbytes)
-        return cl.enqueue_map_buffer(
-            self.queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, shape, dtype
-        )[0]
+        return cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, shape, dtype)[0]
 
 
 def copy_seconds(device: clspool.Device, nbytes: int) -> float:

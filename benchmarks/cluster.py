@@ -80,10 +80,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
         return
     seeds, seconds = list(np.arange(80, dtype=np.uint32).reshape(-1, 1)), []
     for workers in (1, 2):
-        with (
-            _local_client(distributed, workers) as client,
-            clspool.open_cluster(client, device.id) as cluster,
-        ):
+        with _local_client(distributed, workers) as client, clspool.open_cluster(client, device.id) as cluster:
             seconds.append(_job_seconds(cluster, _churn, seeds))
             if workers == 2:
                 yield from _overheads(client, cluster, device)

@@ -12,12 +12,7 @@ from numpy.typing import NDArray
 import clspool
 from benchmarks.baselines import copy_seconds
 from benchmarks.measure import Row, kernel_seconds, median_seconds, peer, wall_seconds
-from clspool.kernels import (
-    Conv2d,
-    WinogradInfo,
-    WinogradInputTransform,
-    WinogradOutputTransform,
-)
+from clspool.kernels import Conv2d, WinogradInfo, WinogradInputTransform, WinogradOutputTransform
 
 Floats = NDArray[np.float32]
 
@@ -59,11 +54,7 @@ WINOGRAD_LAYERS = [
     Layer(512, 512, 7),
     Layer(64, 64, 56, size=5),
 ]
-DIRECT_LAYERS = [
-    Layer(3, 64, 224, size=7, stride=2),
-    Layer(64, 128, 56, stride=2),
-    Layer(256, 64, 56, size=1),
-]
+DIRECT_LAYERS = [Layer(3, 64, 224, size=7, stride=2), Layer(64, 128, 56, stride=2), Layer(256, 64, 56, size=1)]
 
 
 def rows(device: clspool.Device) -> Iterator[Row]:
@@ -111,19 +102,14 @@ def against_a_copy(device: clspool.Device) -> Iterator[Row]:
             products = engine.run(WinogradInputTransform(info), source)
             products = products * np.outer(centre, centre).reshape(-1, 1, 1)
             check(engine.run(op, products), source)
-        ours, theirs = (
-            kernel_seconds(device, op, [products]),
-            copy_seconds(device, products.nbytes + source.nbytes),
-        )
+        ours, theirs = (kernel_seconds(device, op, [products]), copy_seconds(device, products.nbytes + source.nbytes))
         yield Row(f"WinogradOutputTransform F(4x4,3x3), {layout}, 334 MB", "device copy", ours, theirs, 0.75)
 
 
 def geometric_mean(layers: list[Row], target: float) -> Row:
     ours = statistics.geometric_mean(row.ours for row in layers)
     theirs = statistics.geometric_mean(row.theirs for row in layers)
-    return Row(
-        "Conv2d, geometric mean of the five unit-stride layers", layers[0].against, ours, theirs, target
-    )
+    return Row("Conv2d, geometric mean of the five unit-stride layers", layers[0].against, ours, theirs, target)
 
 
 def normal(*shape: int) -> Floats:
@@ -152,8 +138,7 @@ def cudnn_seconds(torch: ModuleType, layer: Layer, images: Floats, weights: Floa
 
     def seconds(memory_format: object) -> float:
         filters, *inputs = (
-            torch.from_numpy(array).cuda().contiguous(memory_format=memory_format)
-            for array in (weights, *images)
+            torch.from_numpy(array).cuda().contiguous(memory_format=memory_format) for array in (weights, *images)
         )
 
         def convolve() -> list[object]:

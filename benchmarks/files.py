@@ -72,9 +72,7 @@ def make(files: Files, folder: Path) -> None:
         if index >= 20:
             shutil.copyfile(path.with_stem(f"{index % 20:05}"), path)
             continue
-        view = np.asarray(
-            photograph.resize((files.width, files.height), box=(index, index, 492 + index, 492 + index))
-        )
+        view = np.asarray(photograph.resize((files.width, files.height), box=(index, index, 492 + index, 492 + index)))
         Image.fromarray((view + random.normal(0, 2, view.shape)).clip(0, 255).astype(np.uint8)).save(path)
 
 
@@ -149,9 +147,7 @@ def main() -> None:
             run_edges(device, next(source.iterdir()), Path(top, "warm"))
             first, again = run_edges(device, source, output), run_edges(device, source, output)
             assert sum(1 for _ in output.glob("*.msgpack")) == count
-        print(
-            f"{files}: {first.seconds:.1f} s, peak {first.peak_bytes >> 20} MiB; again {again.seconds:.1f} s"
-        )
+        print(f"{files}: {first.seconds:.1f} s, peak {first.peak_bytes >> 20} MiB; again {again.seconds:.1f} s")
     for row in rows(device):
         print(f"{row.work}: {row.ours:.1f} s; {row.against}: {row.theirs:.1f} s; {row.ratio:.2f}x")
 

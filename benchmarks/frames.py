@@ -46,20 +46,12 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     loop = Loop(device, gradients, frames[0])
     check(frames[1], *loop(frames[1]))
     yield Row(
-        WORK,
-        "a blocking pyopencl loop",
-        ours,
-        median_seconds(lambda: [*map(len, map(loop, frames[:64]))]) / 64,
-        4.5,
+        WORK, "a blocking pyopencl loop", ours, median_seconds(lambda: [*map(len, map(loop, frames[:64]))]) / 64, 4.5
     )
     if cupy := peer("cupy"):
         yield Row(WORK, "CuPy, four streams, pinned staging", ours, _cupy(cupy, frames[:256]), 2)
-    yield Row(
-        f"{WORK}, pinned", "the link's rate", trio.run(_through_map, device, frames, True), _link(loop), 0.8
-    )
-    yield Row(
-        f"{WORK}, isolated", "in process", wall_seconds(device, gradients, frames, isolate=True), ours, 0.5
-    )
+    yield Row(f"{WORK}, pinned", "the link's rate", trio.run(_through_map, device, frames, True), _link(loop), 0.8)
+    yield Row(f"{WORK}, isolated", "in process", wall_seconds(device, gradients, frames, isolate=True), ours, 0.5)
 
 
 async def _through_map(device: clspool.Device, frames: list[np.ndarray], pinned: bool) -> float:

@@ -56,9 +56,7 @@ def _gpu_rows(device: clspool.Device) -> Iterator[Row]:
             yield Row(work, fastest, ours, theirs[fastest], 0.8)
 
 
-def _opencl_seconds(
-    device: clspool.Device, op: Operator, inputs: Sequence[Array], *shared: clspool.Constant
-) -> float:
+def _opencl_seconds(device: clspool.Device, op: Operator, inputs: Sequence[Array], *shared: clspool.Constant) -> float:
     """Device time for a launch that is queued while the device is still busy, as the peers' are.
 
     On an idle device the timer also counts part of the launch's way there, which outlasts a small product.
@@ -139,9 +137,7 @@ def _cpu_rows(device: clspool.Device) -> Iterator[Row]:
         for a in inputs:
             session.run(None, {"a": a})
 
-    yield Row(
-        "MatMulInteger 1024 x 1024 x 1024", "onnxruntime", ours, median_seconds(run_all) / len(inputs), 0.8
-    )
+    yield Row("MatMulInteger 1024 x 1024 x 1024", "onnxruntime", ours, median_seconds(run_all) / len(inputs), 0.8)
 
 
 def _operands(rows: int, depth: int, columns: int, count: int) -> tuple[list[Array], Array]:

@@ -42,18 +42,7 @@ def main(gibibytes: float = 8) -> None:
     with tempfile.TemporaryDirectory() as top:
         source, output = Path(top, "huge.npy"), Path(top, "out")
         make(source, int(gibibytes * 2**30) // WIDTH)
-        command = [
-            sys.executable,
-            "-m",
-            "clspool",
-            "run",
-            "Gaussian3x3",
-            source,
-            "-o",
-            output,
-            "--format",
-            "npy",
-        ]
+        command = [sys.executable, "-m", "clspool", "run", "Gaussian3x3", source, "-o", output, "--format", "npy"]
         start, peak = time.perf_counter(), 0
         with subprocess.Popen(command) as process:
             while process.poll() is None:

@@ -36,9 +36,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     if len(cores) > 1:
         two, one = (trio.run(_checked, cores[:count], heavy) for count in (2, 1))
         yield Row("Compute-bound jobs, two one-core sub-devices", "one of them", two, one, 1.7)
-    yield Row(
-        "Scheduling a job, 1,000 simulated devices", "4 devices", _scheduling(1000), _scheduling(4), 0.5
-    )
+    yield Row("Scheduling a job, 1,000 simulated devices", "4 devices", _scheduling(1000), _scheduling(4), 0.5)
 
 
 async def _in_turns(first, second, op, jobs) -> list[float]:

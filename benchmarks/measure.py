@@ -68,9 +68,7 @@ async def drain(engine: clspool.Engine, op: Operator, jobs: Sequence[Any], *, ma
     return (time.perf_counter() - start) / len(jobs)
 
 
-async def steady_seconds(
-    engine: clspool.Engine, op: Operator, jobs: Sequence[Any], *, many: bool = False
-) -> float:
+async def steady_seconds(engine: clspool.Engine, op: Operator, jobs: Sequence[Any], *, many: bool = False) -> float:
     """The median of five passes, after one to warm up."""
     return statistics.median([await drain(engine, op, jobs, many=many) for _ in range(6)][1:])
 

@@ -44,9 +44,7 @@ def rows(device: clspool.Device, trace: str | None = None) -> Iterator[Row]:
     loop = Loop(device, churn(rounds), data)
     source, result = loop.pinned(data.shape, data.dtype), loop.pinned(data.shape, data.dtype)
     source[:] = data
-    one_queue = (
-        median_seconds(lambda: [loop.enqueue(source, [result]) for _ in range(JOBS)][-1][-1].wait()) / JOBS
-    )
+    one_queue = median_seconds(lambda: [loop.enqueue(source, [result]) for _ in range(JOBS)][-1][-1].wait()) / JOBS
     assert np.array_equal(result[:1000], churned(data[:1000], rounds))
 
     async def measure() -> float:

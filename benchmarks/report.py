@@ -14,9 +14,7 @@ def duration(seconds: float) -> str:
 
 
 def format_row(row: Row) -> str:
-    target = (
-        "" if row.target is None else f"{row.target:g}x" + (", **missed**" if row.ratio < row.target else "")
-    )
+    target = "" if row.target is None else f"{row.target:g}x" + (", **missed**" if row.ratio < row.target else "")
     cells = (row.work, row.against, duration(row.ours), duration(row.theirs), f"{row.ratio:.2f}x", target)
     return f"| {' | '.join(cells)} |"
 
@@ -32,9 +30,7 @@ def draw_chart(title: str, rows: Sequence[Row], path: Path) -> None:
 
     figure = Figure(figsize=(11, 1.2 + 0.24 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    colours = [
-        NO_TARGET if row.target is None else MET if row.ratio >= row.target else MISSED for row in rows
-    ]
+    colours = [NO_TARGET if row.target is None else MET if row.ratio >= row.target else MISSED for row in rows]
     bars = axes.barh(range(len(rows)), [row.ratio - 1 for row in rows], left=1, color=colours)
     axes.bar_label(bars, [f"{row.ratio:.2f}x" for row in rows], padding=3, fontsize=8)
     axes.set_yticks(range(len(rows)), [f"{row.work} / {row.against}" for row in rows], fontsize=8)

@@ -107,11 +107,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
 
     torch.backends.cudnn.allow_tf32 = False
     yield Row("ResNet-18, one image", "torch, float32", alone, their_seconds(1, 1))
-    yield Row(
-        "ResNet-18, a stream", f"torch, float32, batches of {batch}", stream, their_seconds(batch, batches)
-    )
+    yield Row("ResNet-18, a stream", f"torch, float32, batches of {batch}", stream, their_seconds(batch, batches))
     if not on_cpu:
         torch.backends.cudnn.allow_tf32 = True
-        yield Row(
-            "ResNet-18, a stream", f"torch, TF32, batches of {batch}", stream, their_seconds(batch, batches)
-        )
+        yield Row("ResNet-18, a stream", f"torch, TF32, batches of {batch}", stream, their_seconds(batch, batches))

@@ -28,10 +28,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     yield Row("4 KiB jobs, map", "a blocking pyopencl loop", one_by_one, blocking, 2.5 if on_cpu else 3)
     yield Row("4 KiB jobs, receive_many", "a blocking pyopencl loop", many, blocking, 5 if on_cpu else 6)
     yield Row(
-        "4 KiB jobs, receive_many",
-        "NumPy",
-        many,
-        median_seconds(lambda: [len(2 * x + 1) for x in jobs]) / len(jobs),
+        "4 KiB jobs, receive_many", "NumPy", many, median_seconds(lambda: [len(2 * x + 1) for x in jobs]) / len(jobs)
     )
     yield Row("One job on an idle engine", "200 µs", round_trip, 200e-6, None if on_cpu else 1)
 

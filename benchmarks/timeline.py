@@ -26,9 +26,7 @@ def draw(trace: Path, picture: Path) -> None:
         if start - event["dur"] < event["ts"] < stop:
             colour = COLOURS[event["args"]["batch"] % len(COLOURS)]
             left, width = (event["ts"] - start) / 1e3, event["dur"] / 1e3
-            axes.barh(
-                QUEUES.index(event["cat"]), width, 0.7, left, color=colour, edgecolor="white", linewidth=0.5
-            )
+            axes.barh(QUEUES.index(event["cat"]), width, 0.7, left, color=colour, edgecolor="white", linewidth=0.5)
     axes.set_yticks(range(len(QUEUES)), QUEUES)
     axes.set(xlim=(0, (stop - start) / 1e3), ylim=(2.5, -0.5), xlabel="ms")
     axes.set_title(f"{title}: each batch keeps its colour from queue to queue", fontsize=10)

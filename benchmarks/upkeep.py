@@ -37,17 +37,13 @@ async def main(device: str) -> None:
         ]:
             async with heartbeat() as gaps:
                 await engine.run(op, job)
-            print(
-                f"Longest gap of a 10 ms heartbeat during {name}: {max(wall for _, wall in gaps) * 1e3:.0f} ms"
-            )
+            print(f"Longest gap of a 10 ms heartbeat during {name}: {max(wall for _, wall in gaps) * 1e3:.0f} ms")
 
         print(f"Cores used while idle: {await cores_used(trio.sleep, 1):.4f}")
         if not engine.statistics().workers[0].id.startswith("cpu"):
             slow, job = churn(30_000_000), np.ones(32, np.uint32)
             await engine.run(slow, job)
-            print(
-                f"Cores used while waiting for a long kernel: {await cores_used(engine.run, slow, job):.3f}"
-            )
+            print(f"Cores used while waiting for a long kernel: {await cores_used(engine.run, slow, job):.3f}")
 
 
 if __name__ == "__main__":

@@ -39,18 +39,13 @@ class Admitted(NamedTuple):
 
     def inputs(self) -> list[Input]:
         constants, arrays, signature = iter(self.constants), iter(self.arrays), self.shape.signature
-        return [
-            next(constants) if i in signature.constants else next(arrays)
-            for i in range(len(signature.inputs))
-        ]
+        return [next(constants) if i in signature.constants else next(arrays) for i in range(len(signature.inputs))]
 
 
 @dataclass
 class _Known:
     serial: int = field(default_factory=_serial.__next__)
-    shapes: RecentlyUsed[Hashable, Shape] = field(
-        default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR)
-    )
+    shapes: RecentlyUsed[Hashable, Shape] = field(default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR))
 
 
 class Admission:
@@ -73,9 +68,7 @@ class Admission:
             arrays.append(value)
             # Byte order is in the key, so that staging can judge a whole batch by its first job.
             key.append((value.shape, value.dtype))
-        shape = known.shapes.get(tuple(key)) or known.shapes.put(
-            tuple(key), _validate(operator, inputs, known.serial)
-        )
+        shape = known.shapes.get(tuple(key)) or known.shapes.put(tuple(key), _validate(operator, inputs, known.serial))
         return Admitted(operator, shape, tuple(constants), arrays)
 
     def _known_of(self, operator: Operator) -> _Known:
@@ -90,9 +83,7 @@ def check_operator(operator: object) -> None:
     if isinstance(operator, Operator):
         return
     if isinstance(operator, type) and issubclass(operator, Operator):
-        raise InvalidJobError(
-            f"{operator.__name__} is a class; pass an instance, such as {operator.__name__}()"
-        )
+        raise InvalidJobError(f"{operator.__name__} is a class; pass an instance, such as {operator.__name__}()")
     hint = "; decorate it with @clspool.kernels.pipeline" if callable(operator) else ""
     raise InvalidJobError(f"the operator is a {type(operator).__name__}, not a clspool operator{hint}")
 

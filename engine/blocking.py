@@ -62,9 +62,7 @@ class BlockingEngine(Front[Engine]):
         return self._thread.engine.statistics()
 
     async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
-        return await self._thread.engine.run(
-            op, *inputs, out=out, priority=options.priority, timeout=options.timeout
-        )
+        return await self._thread.engine.run(op, *inputs, out=out, priority=options.priority, timeout=options.timeout)
 
     def _results(self, relay: "_Relay", items: Iterator[Item]) -> Generator[Result, None, None]:
         thread, reader = self._thread, _Reader(items)
@@ -151,11 +149,7 @@ class _Relay:
         if not self._opened.is_set():
             await self._opened.wait()
         self._backlog.offer(items)
-        results = (
-            await ResultChannel[Result](self._stream).receive_many()
-            if self._stream.ready or not items
-            else []
-        )
+        results = await ResultChannel[Result](self._stream).receive_many() if self._stream.ready or not items else []
         return results, self._backlog.offer([])
 
 

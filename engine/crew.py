@@ -61,8 +61,7 @@ class Member:
     async def start(self, *, check: bool = False) -> None:
         restarts = self.restarts
         self.worker = await trio.to_thread.run_sync(
-            lambda: self.starter.start(lambda error: self.on_exit(restarts, error), check=check),
-            abandon_on_cancel=True,
+            lambda: self.starter.start(lambda error: self.on_exit(restarts, error), check=check), abandon_on_cancel=True
         )
 
     async def restart(self) -> DeviceError | None:
@@ -76,9 +75,7 @@ class Member:
                 kills += isinstance(error, WorkerKilledError)
                 failures += not isinstance(error, WorkerKilledError)
                 if failures == _START_ATTEMPTS or kills == _KILLED_START_ATTEMPTS:
-                    hint = (
-                        "" if self.spec.killable else "; with isolate=True it would restart in a new process"
-                    )
+                    hint = "" if self.spec.killable else "; with isolate=True it would restart in a new process"
                     _log.warning("%s is retired: %s", self.id, error)
                     return DeviceError(f"{self.id} failed and could not be restarted ({error}){hint}")
             await trio.sleep(0.1 * failures)
@@ -90,9 +87,7 @@ async def open_crew(
 ) -> AsyncIterator[list[Member]]:
     chosen = await trio.to_thread.run_sync(_select, choice, abandon_on_cancel=True)
     with contextlib.closing(Timeline(trace)) if trace is not None else contextlib.nullcontext() as timeline:
-        members = [
-            _member(index, device, memory_limit, isolate, timeline) for index, device in enumerate(chosen)
-        ]
+        members = [_member(index, device, memory_limit, isolate, timeline) for index, device in enumerate(chosen)]
         try:
             async with open_plain_nursery() as nursery:
                 for member in members:
@@ -112,9 +107,7 @@ def _select(choice: object) -> list[Device]:
     return discovery.select(choice)
 
 
-def _member(
-    index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None
-) -> Member:
+def _member(index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None) -> Member:
     from clspool.workers.starting import Starter
 
     sizing = _size_for(device)

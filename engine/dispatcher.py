@@ -217,9 +217,7 @@ class Dispatcher:
         for span in batch.spans:
             for column, source in zip(columns, span.request.payload.columns, strict=True):
                 column += source[span.start : span.stop]
-        work = self._running[batch] = Work(
-            first.operator, first.shape.signature, first.constants, columns, batch.jobs
-        )
+        work = self._running[batch] = Work(first.operator, first.shape.signature, first.constants, columns, batch.jobs)
         self.members[batch.worker].worker.submit(work, self._from_thread(self._on_outcome, batch))
 
     def _deliver(self, span: Span, member: Member, outputs: Sequence[Column], position: int) -> None:
@@ -231,9 +229,7 @@ class Dispatcher:
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
         job: Submission = span.request.payload
-        job.receiver(
-            job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]]
-        )
+        job.receiver(job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]])
 
     def _on_outcome(self, batch: Batch, outcome: Outcome) -> None:
         self._totals.add(outcome.report)
@@ -276,9 +272,7 @@ class Dispatcher:
             return
         now = trio.current_time()
         scheduler = self._scheduler
-        self._carry_out(
-            scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now)
-        )
+        self._carry_out(scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now))
 
     @enable_ki_protection
     async def _keep_time(self) -> None:

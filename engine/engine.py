@@ -46,9 +46,7 @@ def devices() -> list[Device]:
 class Engine:
     """Runs jobs on the devices that `open_engine` chose. Any number of tasks may share it."""
 
-    def __init__(
-        self, dispatcher: Dispatcher, max_pending_jobs: int | None, max_pending_bytes: int | None
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, max_pending_jobs: int | None, max_pending_bytes: int | None) -> None:
         self._dispatcher = dispatcher
         self._max_pending_jobs = max_pending_jobs
         self._max_pending_bytes = max_pending_bytes
@@ -87,9 +85,7 @@ class Engine:
         else:
             result = await dispatcher.run(job, options, deadline)
             if isinstance(result.error, TooLargeError):
-                result = await run_in_pieces(
-                    dispatcher, job, options, deadline, result.error, out=destinations
-                )
+                result = await run_in_pieces(dispatcher, job, options, deadline, result.error, out=destinations)
         dispatcher.count(result)
         if destinations and result.error is None:
             await fill(destinations, result.outputs)
@@ -134,9 +130,7 @@ class Engine:
     ) -> AbstractAsyncContextManager[tuple[JobChannel, ResultChannel[bytes]]]: ...
 
     @contextlib.asynccontextmanager
-    async def open_channels(
-        self, *, packed: bool = False
-    ) -> AsyncIterator[tuple[JobChannel, ResultChannel[Any]]]:
+    async def open_channels(self, *, packed: bool = False) -> AsyncIterator[tuple[JobChannel, ResultChannel[Any]]]:
         """`(jobs, results)`, with results in the order of completion, as msgpack bytes if `packed`.
 
         A normal exit waits for the jobs that were sent; an error, or closing `results`, cancels them.
@@ -201,9 +195,7 @@ async def open_engine(
         ("max_pending_jobs", max_pending_jobs),
         ("max_pending_bytes", max_pending_bytes),
     ]:
-        if limit is not None and (
-            isinstance(limit, bool) or not isinstance(limit, int | np.integer) or limit < 1
-        ):
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int | np.integer) or limit < 1):
             raise ValueError(f"{name} is {limit!r}; it must be None or a positive integer")
     memory_limit = memory_limit and int(memory_limit)
     async with open_crew(devices, memory_limit, isolate, trace) as members, open_plain_nursery() as nursery:

@@ -54,9 +54,7 @@ def unpack(data: BytesLike, *, copy: bool = True) -> Array:
     return _read(data, lambda reader: reader.tensor(copy))
 
 
-def pack_result(
-    job_id: object, outputs: Sequence[Array], error: Exception | None, device: str | None
-) -> bytes:
+def pack_result(job_id: object, outputs: Sequence[Array], error: Exception | None, device: str | None) -> bytes:
     packer = msgpack.Packer()
     fields = {"version": VERSION, "device": device, "error": None if error is None else _describe(error)}
     head = [packer.pack_map_header(5), *(packer.pack(part) for field in fields.items() for part in field)]
@@ -71,13 +69,9 @@ def pack_id(job_id: object) -> bytes:
         raise FormatError(f"the id {job_id!r} is not a msgpack value: {error}") from None
 
 
-def unpack_result(
-    data: BytesLike, *, copy: bool
-) -> tuple[Any, tuple[Array, ...], Exception | None, str | None]:
+def unpack_result(data: BytesLike, *, copy: bool) -> tuple[Any, tuple[Array, ...], Exception | None, str | None]:
     def read(reader: _Reader) -> dict[object, Any]:
-        return reader.map(
-            {"version": lambda: _check_version(reader.value()), "outputs": lambda: reader.tensors(copy)}
-        )
+        return reader.map({"version": lambda: _check_version(reader.value()), "outputs": lambda: reader.tensors(copy)})
 
     fields = _read(data, read)
     if missing := [key for key in ("version", "id", "device", "error", "outputs") if key not in fields]:
@@ -117,14 +111,7 @@ def _tensor_header(array: Array, position: int) -> bytes:
             "split it, or save it as .npy"
         )
     # The map is packed with an empty pad and no data, and then those two are written out by hand.
-    fields = {
-        b"nd": True,
-        b"type": array.dtype.str,
-        b"kind": b"",
-        b"shape": array.shape,
-        b"pad": b"",
-        b"data": b"",
-    }
+    fields = {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape, b"pad": b"", b"data": b""}
     head = msgpack.packb(fields).removesuffix(b"\xc4\x00" + _DATA_KEY + b"\xc4\x00")
     data = _DATA_KEY + b"\xc6" + array.nbytes.to_bytes(4, "big")
     padding = -(position + len(head) + 2 + len(data)) % ALIGNMENT
@@ -146,9 +133,7 @@ def _revive(fields: object) -> Exception:
     match fields:
         case {"type": str(name), "message": str(message)}:
             return _ERRORS[name](message) if name in _ERRORS else errors.Error(f"{name}: {message}")
-    raise FormatError(
-        f"the result's error is {reprlib.repr(fields)}; it must be nil, or a map of type and message"
-    )
+    raise FormatError(f"the result's error is {reprlib.repr(fields)}; it must be nil, or a map of type and message")
 
 
 def _check_version(version: object) -> object:
@@ -189,9 +174,7 @@ class _Reader:
     def tensor(self, copy: bool) -> Array:
         fields = self.map({b"data": self._data, "outputs": _refuse_result})
         if fields.get(b"nd") is not True or b"data" not in fields:
-            raise FormatError(
-                "the map is not a tensor: it needs the binary keys nd (true), type, shape and data"
-            )
+            raise FormatError("the map is not a tensor: it needs the binary keys nd (true), type, shape and data")
         name, shape, data = fields.get(b"type"), fields.get(b"shape", "missing"), fields[b"data"]
         if fields.get(b"kind") or not (isinstance(name, str) and _TYPE.fullmatch(name)):
             raise FormatError(
@@ -204,9 +187,7 @@ class _Reader:
         if not is_list or not all(type(size) is int and size >= 0 for size in shape):
             raise FormatError(f"the tensor's shape is {reprlib.repr(shape)}; it must be a list of sizes")
         if math.prod(shape) * dtype.itemsize != len(data):
-            raise FormatError(
-                f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data"
-            )
+            raise FormatError(f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data")
         array = np.frombuffer(data, dtype).reshape(shape)
         return array.copy() if copy else array
 

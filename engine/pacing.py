@@ -74,9 +74,7 @@ class Pacer:
             columns=[column[start:stop] for column in whole.columns],
             ids=whole.ids[start:stop],
             deadline=whole.options.deadline(),
-            receiver=lambda part, offset, results: self._receive(
-                whole, start + offset, results, part.deadline
-            ),
+            receiver=lambda part, offset, results: self._receive(whole, start + offset, results, part.deadline),
         )
         self._dispatcher.submit(part, self._flow)
 

@@ -23,10 +23,7 @@ class Share(NamedTuple):
     origin: tuple[int, ...]
 
     def fill(self, output: Array) -> None:
-        kept = (
-            slice(start, start + size)
-            for start, size in zip(self.origin, self.destination.shape, strict=True)
-        )
+        kept = (slice(start, start + size) for start, size in zip(self.origin, self.destination.shape, strict=True))
         self.destination[...] = output[tuple(kept)]
 
 
@@ -61,9 +58,7 @@ class Piece(NamedTuple):
         return (max(possible, key=self._length), 2) if possible else None
 
     def split(self, cut: Cut, parts: int) -> Iterator[Piece]:
-        lengths = [
-            value.shape[axis] for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None
-        ]
+        lengths = [value.shape[axis] for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None]
         first, length = self.shares[0].origin[cut.outputs[0]], self._length(cut)
         for start, stop in pairwise(length * part // parts for part in range(parts + 1)):
             low = max(first + start - cut.before, 0)
@@ -76,22 +71,17 @@ class Piece(NamedTuple):
             ]
             shares = [
                 Share(
-                    _slice(destination, axis, start, stop),
-                    (*origin[:axis], first + start - low, *origin[axis + 1 :]),
+                    _slice(destination, axis, start, stop), (*origin[:axis], first + start - low, *origin[axis + 1 :])
                 )
                 for (destination, origin), axis in zip(self.shares, cut.outputs, strict=True)
             ]
             yield Piece(inputs, shares)
 
     def _length(self, cut: Cut) -> int:
-        return max(
-            int(share.destination.shape[axis]) for share, axis in zip(self.shares, cut.outputs, strict=True)
-        )
+        return max(int(share.destination.shape[axis]) for share, axis in zip(self.shares, cut.outputs, strict=True))
 
     def _most_parts(self, cut: Cut, thinnest: int) -> int:
-        pairs = [
-            (value, axis) for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None
-        ]
+        pairs = [(value, axis) for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None]
         if any(axis == len(value.shape) - 1 >= 2 for value, axis in pairs):
             thinnest = max(thinnest, _NARROWEST_LAST_AXIS + cut.before + cut.after)
         return self._length(cut) // max(thinnest, 1) if pairs else 0

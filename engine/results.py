@@ -22,9 +22,7 @@ class Result:
     def unwrap(self) -> Any:
         """The output, or a tuple if the operator has several. Raises the job's error."""
         if isinstance(self.error, Error):
-            raise self.error.with_traceback(
-                None
-            )  # jobs share one error, whose traceback would grow with each
+            raise self.error.with_traceback(None)  # jobs share one error, whose traceback would grow with each
         if self.error is not None:
             raise self.error
         return self.outputs[0] if len(self.outputs) == 1 else self.outputs

@@ -183,9 +183,7 @@ class Feeder:
                 job = await snapshot(job)
             if self._stream.reading:
                 self._stream.dispatcher.check_open()
-                self._stream.accept(
-                    job, [[array] for array in job.arrays], [self._stream.accepted], self._options
-                )
+                self._stream.accept(job, [[array] for array in job.arrays], [self._stream.accepted], self._options)
 
     def admit(self, item: Item) -> Admitted | None:
         """`None` for an invalid item, whose error has then taken its place among the results."""
@@ -225,6 +223,4 @@ def _columns(job: Admitted, rows: list[Any]) -> list[list[Array]]:
     if type(rows[0]) is np.ndarray:
         return [rows]
     constants = job.shape.signature.constants
-    return [
-        list(column) for position, column in enumerate(zip(*rows, strict=True)) if position not in constants
-    ]
+    return [list(column) for position, column in enumerate(zip(*rows, strict=True)) if position not in constants]

@@ -51,9 +51,7 @@ async def run_in_pieces(
 
 
 class _Split:
-    def __init__(
-        self, dispatcher: Dispatcher, job: Admitted, options: Options, deadline: float, flow: object
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, job: Admitted, options: Options, deadline: float, flow: object) -> None:
         self._dispatcher = dispatcher
         self._job = job
         self._options = options
@@ -150,8 +148,6 @@ def _mapped_file(array: object) -> str | None:
 def _share(inputs: Sequence[Input], cut: Cut) -> list[Input]:
     """Small inputs that every piece needs whole become constants, so that they are uploaded once."""
     return [
-        constant(value)
-        if axis is None and (isinstance(value, Constant) or value.nbytes <= _HUGE_BYTES)
-        else value
+        constant(value) if axis is None and (isinstance(value, Constant) or value.nbytes <= _HUGE_BYTES) else value
         for value, axis in zip(inputs, cut.inputs, strict=True)
     ]

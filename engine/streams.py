@@ -52,12 +52,8 @@ class Stream:
     def is_exhausted(self) -> bool:
         return not self.sending and self._ended == self.accepted
 
-    def accept(
-        self, first: Admitted, columns: Sequence[Sequence[Array]], ids: Sequence[Any], options: Options
-    ) -> None:
-        submission = Submission(
-            first, columns, ids, options, options.deadline(), self._receive, self.accepted
-        )
+    def accept(self, first: Admitted, columns: Sequence[Sequence[Array]], ids: Sequence[Any], options: Options) -> None:
+        submission = Submission(first, columns, ids, options, options.deadline(), self._receive, self.accepted)
         self.accepted += len(ids)
         self.credit.take(len(ids), first.shape.group.job_bytes)
         if is_huge(first):
@@ -133,9 +129,7 @@ class Stream:
             self.nursery.start_soon(self._put_packed, position, results, job_bytes)
 
     async def _put_packed(self, position: int, results: list[Result], job_bytes: int) -> None:
-        self._put(
-            position, await trio.to_thread.run_sync(_pack_all, results, abandon_on_cancel=True), job_bytes
-        )
+        self._put(position, await trio.to_thread.run_sync(_pack_all, results, abandon_on_cancel=True), job_bytes)
 
     def _put(self, position: int, results: list[Any], job_bytes: int) -> None:
         if not self.reading:

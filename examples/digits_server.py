@@ -123,9 +123,7 @@ async def main():
     async with clspool.open_engine() as engine, trio.open_nursery() as nursery:
         port = await nursery.start(serve, engine, quantise(model, samples))
         digits, _ = await classify_all(port, images, clients=64)
-        print(
-            f"accuracy: {np.mean(digits == labels):.1%} in uint8, {model.score(images / 16, labels):.1%} in float"
-        )
+        print(f"accuracy: {np.mean(digits == labels):.1%} in uint8, {model.score(images / 16, labels):.1%} in float")
 
         requests = np.tile(images, (10, 1))
         for clients in (1, 64):

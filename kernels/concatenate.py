@@ -74,9 +74,7 @@ class Concatenate(Operator):
             "REQUANTISED": self._requantises,
             **grain.defines,
         }
-        largest = max(
-            (sum(inputs[position].size for position in group) for group in _groups(inputs)), default=0
-        )
+        largest = max((sum(inputs[position].size for position in group) for group in _groups(inputs)), default=0)
         return Configuration(
             config_id=f"{self.label}/{result.dtype}/{size_class(result.size)}",
             window=Window.over((largest,), (grain.step,)),
@@ -99,9 +97,7 @@ class Concatenate(Operator):
                 reads.append(queue.constant(self._tables(padded, result.dtype)))
             stop = max(start, min(end, round_up(rows * ends[-1], step)))
             scalars = [np.array(ends, np.int64), *np.array([rows, first, result.size // rows], np.int64)]
-            queue.launch(
-                "concatenate", Window((start, stop, step)), reads=reads, writes=[result], scalars=scalars
-            )
+            queue.launch("concatenate", Window((start, stop, step)), reads=reads, writes=[result], scalars=scalars)
             first += ends[-1]
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
@@ -116,8 +112,7 @@ class Concatenate(Operator):
         check_dtype(self, "a quantised input", dtype, ("uint8", "int8"))
         if not isinstance(self.quantization, tuple) or len(self.quantization) != inputs:
             raise self.refusal(
-                f"quantization is {self.quantization!r}; "
-                f"it must hold a Quantization for each of the {inputs} inputs"
+                f"quantization is {self.quantization!r}; it must hold a Quantization for each of the {inputs} inputs"
             )
         named = {f"quantization[{position}]": each for position, each in enumerate(self.quantization)}
         for name, each in {**named, "output_quantization": self.output_quantization}.items():

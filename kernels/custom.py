@@ -164,9 +164,7 @@ class CustomKernel(Operator):
         value = self._evaluate("outputs", inputs)
         infos = tuple(each for each in as_tuple(value) if isinstance(each, TensorInfo))
         if not infos or len(infos) != len(as_tuple(value)):
-            raise self.refusal(
-                f"outputs gave {value!r}; it must give a TensorInfo(shape, dtype) or a tuple of them"
-            )
+            raise self.refusal(f"outputs gave {value!r}; it must give a TensorInfo(shape, dtype) or a tuple of them")
         for position, info in enumerate(infos):
             check_dtype(self, f"output {position}", info.dtype, _DTYPES)
         return infos
@@ -233,9 +231,7 @@ class CustomKernel(Operator):
                 f"{'; '.join(map(str, (*cut, *outputs)))}; name an input that is needed whole in `shared`"
             )
         if self._has_fixed_grid():
-            raise self.refusal(
-                "border_size lets a job be cut, so global_size must be a function of the inputs"
-            )
+            raise self.refusal("border_size lets a job be cut, so global_size must be a function of the inputs")
 
 
 def _default_local_size(target: Target, global_size: tuple[int, ...]) -> tuple[int, ...] | None:

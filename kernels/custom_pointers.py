@@ -22,9 +22,7 @@ class Pointers:
     show what an earlier job left there.
     """
 
-    def __init__(
-        self, queue: Recorder, *, together: bool, shared: Collection[int], read_only: Collection[int]
-    ) -> None:
+    def __init__(self, queue: Recorder, *, together: bool, shared: Collection[int], read_only: Collection[int]) -> None:
         self._queue = queue
         self._together = together
         self._inputs = list(queue.inputs)

@@ -52,8 +52,7 @@ def as_scalar(value: object) -> Scalar:
         # Only the compiled kernel knows which type these need. As text they reach it without loss.
         return np.bytes_(json.dumps(numbers))
     raise ValueError(
-        "it must be a Python or NumPy number, a tuple or array of them for a vector, "
-        "or a clspool.kernels.LocalMemory"
+        "it must be a Python or NumPy number, a tuple or array of them for a vector, or a clspool.kernels.LocalMemory"
     )
 
 

@@ -19,7 +19,6 @@ def product_shape(op: Operator, a: TensorInfo, b: TensorInfo) -> tuple[int, ...]
 def product_cuts(a: TensorInfo, b: TensorInfo, *bias: TensorInfo) -> tuple[Cut, ...]:
     """Along each leading axis, then by rows, and last by columns."""
     of_a = (
-        Cut((axis, axis if axis < b.ndim - 2 else None, *[None] * len(bias)), (axis,))
-        for axis in range(a.ndim - 1)
+        Cut((axis, axis if axis < b.ndim - 2 else None, *[None] * len(bias)), (axis,)) for axis in range(a.ndim - 1)
     )
     return (*of_a, Cut((None, b.ndim - 1, *[0] * len(bias)), (a.ndim - 1,)))

@@ -21,9 +21,7 @@ class Quantization:
     scale: float | tuple[float, ...]
     zero_point: int
 
-    def __init__(
-        self, scale: float | Sequence[float] | Array, zero_point: int | Sequence[int] | Array = 0
-    ) -> None:
+    def __init__(self, scale: float | Sequence[float] | Array, zero_point: int | Sequence[int] | Array = 0) -> None:
         object.__setattr__(self, "scale", plain_value(scale))
         zeros = plain_value(zero_point)
         # Models with a scale for each column also repeat the zero point for each.
@@ -40,9 +38,7 @@ class Quantization:
         return hash((self.scale, self.zero_point))
 
 
-def check_quantization(
-    op: Operator, name: str, value: object, dtype: DType, *, columns: int | None = None
-) -> None:
+def check_quantization(op: Operator, name: str, value: object, dtype: DType, *, columns: int | None = None) -> None:
     """`value` must be a `Quantization` for `dtype`. With `columns`, it may hold a scale for each."""
     if not isinstance(value, Quantization):
         raise op.refusal(f"{name} is {value!r}; it must be a Quantization(scale, zero_point)")

@@ -49,9 +49,7 @@ class Placement:
         # When a worker that was left idle might be worth using after all.
         self.review_at = math.inf
 
-    def offer(
-        self, line: Line, waiting: int, costs: KindCosts, refused: Collection[Hashable]
-    ) -> Offer | None:
+    def offer(self, line: Line, waiting: int, costs: KindCosts, refused: Collection[Hashable]) -> Offer | None:
         """`waiting` counts the jobs in all the lines of the group. `refused` are models that cannot run it."""
         group, fastest = line.group, costs.fastest
         if fastest and (fastest.status is not Status.READY or fastest.spec.model in refused):
@@ -113,9 +111,7 @@ class Placement:
             backlog = fastest.backlog(self._now)
             share = int(min(share, (backlog + drain - worker.backlog(self._now)) / seconds))
             spares_little = is_slow and min(jobs, share) * best_seconds < WORTH_A_BATCH
-            starves_host = (
-                fastest.spec.discrete > worker.spec.discrete and seconds > WORTH_THE_CORES * best_seconds
-            )
+            starves_host = fastest.spec.discrete > worker.spec.discrete and seconds > WORTH_THE_CORES * best_seconds
             if (spares_little or starves_host) and backlog < STUCK:
                 share = 0
         if share >= 1:
@@ -138,14 +134,10 @@ def _round_down(jobs: int) -> int:
 
 def _batch_size(worker: WorkerState, estimate: Estimate, group: Group, waiting: int) -> int:
     kernel_seconds = estimate.kernel_cost * group.weight
-    limit = min(
-        MAX_BATCH_JOBS, worker.spec.batch_bytes // group.weight, int(MAX_BATCH_SECONDS / kernel_seconds)
-    )
+    limit = min(MAX_BATCH_JOBS, worker.spec.batch_bytes // group.weight, int(MAX_BATCH_SECONDS / kernel_seconds))
     if waiting >= limit:
         return max(limit, 1)
     is_small = (
-        waiting < SMALL_JOBS
-        and waiting * group.weight < SMALL_BYTES
-        and waiting * kernel_seconds < SMALL_SECONDS
+        waiting < SMALL_JOBS and waiting * group.weight < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
     )
     return 0 if is_small and any(batch.group == group for batch in worker.batches) else waiting

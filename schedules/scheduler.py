@@ -179,9 +179,7 @@ class Scheduler:
     def _start_suspect(self, placement: Placement, now: float) -> bool:
         span = next(iter(self._suspects))
         refused = self._refused(span)
-        workers = blame.second_opinions(span, self.fleet, refused, now) or blame.usable_workers(
-            self.fleet, refused
-        )
+        workers = blame.second_opinions(span, self.fleet, refused, now) or blame.usable_workers(self.fleet, refused)
         worker = min(workers, key=lambda each: (each.status is not Status.READY, each.backlog(now)))
         if worker.status is not Status.READY or worker.batches:
             placement.reserved.add(worker)
@@ -268,9 +266,7 @@ class Scheduler:
         self._commands.append(Retire(worker.index))
         if error and not self.fleet.models:
             self._no_workers = error
-            self._fail(
-                [span for request in self.requests() for span in request.spans], error, worker.index, now
-            )
+            self._fail([span for request in self.requests() for span in request.spans], error, worker.index, now)
         for group in list(self._refusals):
             self._fail_if_refused_by_all(group, None, now)
 

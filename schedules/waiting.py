@@ -130,9 +130,7 @@ class WaitingRoom:
 
     def _open(self, line: Line) -> Line:
         self._by_age[line.key] = line
-        bisect.insort(
-            self._groups.setdefault(line.group, _Crowd()).lines, line, key=lambda each: -each.priority
-        )
+        bisect.insort(self._groups.setdefault(line.group, _Crowd()).lines, line, key=lambda each: -each.priority)
         if line.priority not in self._levels:
             self._levels[line.priority] = OrderedDict()
             bisect.insort(self._priorities, line.priority)

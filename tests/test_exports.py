@@ -9,8 +9,7 @@ from clspool import kernels as k
 
 OPTIONS = "priority=0, timeout=None, copy=False"
 ENGINE = (
-    "(devices='auto', *, memory_limit=None, isolate=False, trace=None, "
-    "max_pending_jobs=None, max_pending_bytes=None)"
+    "(devices='auto', *, memory_limit=None, isolate=False, trace=None, max_pending_jobs=None, max_pending_bytes=None)"
 )
 BORDER = "border='replicate', constant=0, channels_last=None"
 RUN = f"(self, op, *inputs, out=None, {OPTIONS})"
@@ -61,7 +60,9 @@ KERNELS = {
     "Dilate": f"(*, {BORDER})",
     "Erode": f"(*, {BORDER})",
     "Gaussian3x3": f"(*, {BORDER})",
-    "GemmLowp": "(a_offset=0, b_offset=0, output_offset=0, output_mult_int=1, shift=0, rounding='nearest', reshaped=None)",
+    "GemmLowp": (
+        "(a_offset=0, b_offset=0, output_offset=0, output_mult_int=1, shift=0, rounding='nearest', reshaped=None)"
+    ),
     "Interleave4x4": "()",
     "LocalMemory": "(nbytes)",
     "MagnitudePhase": "(magnitude='l2', phase='signed')",
@@ -119,19 +120,13 @@ METHODS[clspool.Cluster] = {
 
 def arguments(function):
     signature = inspect.signature(function)
-    parameters = [
-        parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()
-    ]
+    parameters = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
     return str(inspect.Signature(parameters))
 
 
-@pytest.mark.parametrize(
-    ("module", "promised"), [(clspool, LIBRARY), (k, KERNELS)], ids=["clspool", "kernels"]
-)
+@pytest.mark.parametrize(("module", "promised"), [(clspool, LIBRARY), (k, KERNELS)], ids=["clspool", "kernels"])
 def test_exports(module, promised):
-    assert {
-        name: promised.get(name) and arguments(getattr(module, name)) for name in module.__all__
-    } == promised
+    assert {name: promised.get(name) and arguments(getattr(module, name)) for name in module.__all__} == promised
 
 
 @pytest.mark.parametrize("kind", METHODS)

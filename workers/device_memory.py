@@ -79,9 +79,7 @@ class DeviceMemory:
             self._reserve(nbytes)
             claim.host_bytes += nbytes
 
-    def resident(
-        self, claim: Claim, key: ResidentKey, nbytes: int, fill: Callable[[cl.Buffer], None]
-    ) -> cl.Buffer:
+    def resident(self, claim: Claim, key: ResidentKey, nbytes: int, fill: Callable[[cl.Buffer], None]) -> cl.Buffer:
         """The buffer for `key`, filled if it is not on the device. It stays there at least as long as the claim."""
         with self._changed:
             if entry := self._residents.get(key):

@@ -50,11 +50,7 @@ def _test(entry: str, library: str) -> list[Finding]:
         return [Finding(entry, None, f"The driver did not answer within {_SECONDS} s. {_REINSTALL}")]
     if ended.returncode:
         said = ended.stderr.decode(errors="replace").strip()[-500:]
-        return [
-            Finding(
-                entry, None, f"The driver crashed (status {ended.returncode}). {_REINSTALL}\n{said}".strip()
-            )
-        ]
+        return [Finding(entry, None, f"The driver crashed (status {ended.returncode}). {_REINSTALL}\n{said}".strip())]
     findings = [Finding(entry, *fields) for fields in json.loads(ended.stdout.splitlines()[-1])]
     absent = f"The driver cannot be loaded or finds no device: its library or hardware may be missing. {_REINSTALL}"
     return findings or [Finding(entry, None, absent)]
@@ -64,9 +60,7 @@ def _main() -> None:
     from clspool.workers.discovery import listed_devices
     from clspool.workers.selftest import fault_of
 
-    devices = {
-        (device.name.strip(), ordinal): (device, position) for position, device, ordinal in listed_devices()
-    }
+    devices = {(device.name.strip(), ordinal): (device, position) for position, device, ordinal in listed_devices()}
     print(json.dumps([(name, fault_of(*found, cached=False)) for (name, _), found in devices.items()]))
 
 

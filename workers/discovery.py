@@ -48,9 +48,7 @@ class _Registry:
             if kind_of(device) != kind or identity in found or cpu_platform not in (None, position[0]):
                 continue
             if fault := fault_of(device, position):
-                self.faults.append(
-                    f"{device.name.strip()} ({device.platform.name}) failed its self-test: {fault}"
-                )
+                self.faults.append(f"{device.name.strip()} ({device.platform.name}) failed its self-test: {fault}")
                 _log.info("%s", self.faults[-1])
                 continue
             yield describe(f"{kind}:{len(found)}", device, position)
@@ -106,9 +104,7 @@ def select(choice: object) -> list[Device]:
     chosen = []
     for device in (device for each in choices for device in _resolve(each)):
         uses[device.id] += 1
-        chosen.append(
-            device if uses[device.id] == 1 else replace(device, id=f"{device.id}#{uses[device.id]}")
-        )
+        chosen.append(device if uses[device.id] == 1 else replace(device, id=f"{device.id}#{uses[device.id]}"))
     return chosen
 
 
@@ -127,9 +123,7 @@ def _resolve(choice: object) -> list[Device]:
     if isinstance(choice, cl.Device):
         return [_adopt(choice)]
     if not isinstance(choice, str):
-        raise DeviceError(
-            f"devices holds {choice!r}; it takes 'auto', 'all', a kind, an id or a pyopencl.Device"
-        )
+        raise DeviceError(f"devices holds {choice!r}; it takes 'auto', 'all', a kind, an id or a pyopencl.Device")
 
     kind = choice.partition(":")[0]
     if choice == "auto":
@@ -140,15 +134,11 @@ def _resolve(choice: object) -> list[Device]:
     elif choice == "all":
         found = usable_devices()
     else:
-        found = (
-            [each for each in _registry.of_kind(kind) if choice in (kind, each.id)] if kind in _KINDS else []
-        )
+        found = [each for each in _registry.of_kind(kind) if choice in (kind, each.id)] if kind in _KINDS else []
     if found:
         return found
     if available := ", ".join(f"{device.id} ({device.name})" for device in usable_devices()):
-        raise DeviceError(
-            "\n".join([f"there is no device {choice!r}; there is {available}", *_registry.faults])
-        )
+        raise DeviceError("\n".join([f"there is no device {choice!r}; there is {available}", *_registry.faults]))
     raise DeviceError(diagnosis())
 
 

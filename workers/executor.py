@@ -22,11 +22,7 @@ from clspool.workers.queues import Queues
 from clspool.workers.targets import target_of
 
 _STATUS = cl.status_code
-_OUT_OF_MEMORY = {
-    _STATUS.MEM_OBJECT_ALLOCATION_FAILURE,
-    _STATUS.OUT_OF_HOST_MEMORY,
-    _STATUS.INVALID_BUFFER_SIZE,
-}
+_OUT_OF_MEMORY = {_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE}
 _BAD_LAUNCH = {
     _STATUS.INVALID_ARG_SIZE,
     _STATUS.INVALID_ARG_VALUE,
@@ -66,9 +62,7 @@ class Executor:
     def compile(self, plan: Plan) -> Compiled:
         with self._translating_errors():
             kernels = [self._programs.kernel(launch) for launch in plan.launches]
-        derived = {
-            each.digest: self.compile(each.plan) for each in plan.residents if isinstance(each, Derived)
-        }
+        derived = {each.digest: self.compile(each.plan) for each in plan.residents if isinstance(each, Derived)}
         nbytes = plan.nbytes + sum(each.nbytes for each in derived.values())
         return Compiled(plan, kernels, derived, nbytes)
 
@@ -133,9 +127,7 @@ class Executor:
             last = enqueue_launches(queues.compute, plan, compiled.kernels, bindings, enqueued)
             queues.compute.flush()
             result = task.output.array[: plan.output_bytes]
-            enqueued.events.append(
-                cl.enqueue_copy(queues.download, result, outputs, wait_for=last, is_blocking=False)
-            )
+            enqueued.events.append(cl.enqueue_copy(queues.download, result, outputs, wait_for=last, is_blocking=False))
             queues.download.flush()
 
         uploaded = sum(upload.nbytes for upload in task.uploads)
@@ -156,15 +148,10 @@ class Executor:
     ) -> tuple[cl.Buffer, int]:
         """Where an upload goes. A device in the host's memory reads a whole input where it lies."""
         buffer = self._pinned[upload.block]
-        is_in_reach = (
-            upload.start % self.target.alignment == 0 and upload.start + upload.nbytes <= buffer.size
-        )
+        is_in_reach = upload.start % self.target.alignment == 0 and upload.start + upload.nbytes <= buffer.size
         if self._in_host_memory and is_in_reach:
             for position in plan.inputs:
-                if (plan.slots[position].offset, plan.slots[position].nbytes) == (
-                    upload.offset,
-                    upload.nbytes,
-                ):
+                if (plan.slots[position].offset, plan.slots[position].nbytes) == (upload.offset, upload.nbytes):
                     bindings[position] = Binding(buffer, upload.start)
                     return buffer, upload.start
         return inputs, upload.offset
@@ -181,10 +168,7 @@ class Executor:
             if isinstance(resident, Uploaded):
                 constant = constants[resident.constant]
                 return self.memory.resident(
-                    claim,
-                    ("", constant.key),
-                    resident.nbytes,
-                    lambda buffer: self._upload(constant, buffer, report),
+                    claim, ("", constant.key), resident.nbytes, lambda buffer: self._upload(constant, buffer, report)
                 )
             key = (resident.digest, *(constants[position].key for position in resident.constants))
             derived = compiled.derived[resident.digest]
@@ -199,9 +183,7 @@ class Executor:
             cl.enqueue_copy(self._queues.upload, buffer, constant.array.reshape(-1))
             report.add(Report(uploads=1, bytes_uploaded=constant.array.nbytes))
 
-    def _derive(
-        self, compiled: Compiled, constants: Sequence[Constant], output: cl.Buffer, report: Report
-    ) -> None:
+    def _derive(self, compiled: Compiled, constants: Sequence[Constant], output: cl.Buffer, report: Report) -> None:
         plan, claim = compiled.plan, Claim(exact=True)
         try:
             residents = self._residents(compiled, constants, claim, report)

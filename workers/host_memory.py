@@ -146,12 +146,7 @@ class HostPool:
         base: object = array
         while isinstance(base, np.ndarray):
             base = base.base
-        if (
-            isinstance(base, _Lease)
-            and base.pool is self
-            and array.flags.c_contiguous
-            and array.dtype.isnative
-        ):
+        if isinstance(base, _Lease) and base.pool is self and array.flags.c_contiguous and array.dtype.isnative:
             return base.block, array.ctypes.data - base.block.address
         return None
 

@@ -27,11 +27,7 @@ class Enqueued:
 
 
 def enqueue_launches(
-    queue: cl.CommandQueue,
-    plan: Plan,
-    kernels: Sequence[cl.Kernel],
-    bindings: Sequence[Binding],
-    enqueued: Enqueued,
+    queue: cl.CommandQueue, plan: Plan, kernels: Sequence[cl.Kernel], bindings: Sequence[Binding], enqueued: Enqueued
 ) -> list[cl.Event]:
     """Enqueue the launches behind the commands in `enqueued`. Returns those that no other waits for."""
     uploads = list(enqueued.events)
@@ -39,9 +35,7 @@ def enqueue_launches(
     for launch, kernel in zip(plan.launches, kernels, strict=True):
         kernel.set_args(*_arguments(launch, bindings, enqueued.keep))
         wait_for = [events[position] for position in launch.after] or uploads
-        event = cl.enqueue_nd_range_kernel(
-            queue, kernel, launch.global_size, launch.local_size, None, wait_for
-        )
+        event = cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size, None, wait_for)
         events.append(event)
         enqueued.events.append(event)
     awaited = {position for launch in plan.launches for position in launch.after}

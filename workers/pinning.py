@@ -23,9 +23,7 @@ class PinnedBlocks:
     def __init__(self, context: cl.Context, device: cl.Device, *, mapped: bool) -> None:
         self._context = context
         self._largest = device.max_mem_alloc_size
-        self._queue = (
-            cl.CommandQueue(context, device) if mapped else None
-        )  # so that pinning waits for no transfer
+        self._queue = cl.CommandQueue(context, device) if mapped else None  # so that pinning waits for no transfer
         self._pins: dict[int, _Pin] = {}
         self._lock = threading.Lock()
 
@@ -39,9 +37,7 @@ class PinnedBlocks:
         with self._lock:
             if block.key not in self._pins:
                 memory = block.array[: self._largest]
-                buffer = cl.Buffer(
-                    self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory
-                )
+                buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
                 mapping = None
                 if self._queue:
                     mapping = cl.enqueue_map_buffer(

@@ -22,9 +22,7 @@ class Queues:
     batch's first command to its last: kernel arguments are shared, and queues must agree on the order.
     """
 
-    def __init__(
-        self, context: cl.Context, device: cl.Device, *, profile: bool, in_order: bool = False
-    ) -> None:
+    def __init__(self, context: cl.Context, device: cl.Device, *, profile: bool, in_order: bool = False) -> None:
         flags = cl.command_queue_properties
         properties: Any = 0 if in_order else device.queue_properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE
         timed: Any = properties | flags.PROFILING_ENABLE
@@ -62,9 +60,7 @@ class Queues:
         """The event's times on the host's clock. `enqueued_ns` is the host's time just before its batch."""
         if self._clock_offset is None:
             self._clock_offset = enqueued_ns - event.profile.queued
-        return Interval(
-            queue, name, event.profile.start + self._clock_offset, event.profile.end + self._clock_offset
-        )
+        return Interval(queue, name, event.profile.start + self._clock_offset, event.profile.end + self._clock_offset)
 
     def _block(self, event: cl.Event) -> int:
         event.wait()

@@ -116,9 +116,7 @@ class Runner:
 
     def _record(self, work: Work, jobs: int, target: Target) -> Recording:
         signature = work.signature
-        recording = record_plan(
-            work.operator, target, signature.inputs, constants=signature.constants, jobs=jobs
-        )
+        recording = record_plan(work.operator, target, signature.inputs, constants=signature.constants, jobs=jobs)
         plan, capacity = recording.plan, self._backend.capacity
         if plan.nbytes > capacity.total:
             raise TooLargeError(f"needs {plan.nbytes:,} bytes on a device limited to {capacity.total:,}")
@@ -133,9 +131,7 @@ class Runner:
 
     def _compile(self, work: Work, recording: Recording) -> _Prepared:
         signature = work.signature
-        staged = [
-            info for position, info in enumerate(signature.inputs) if position not in signature.constants
-        ]
+        staged = [info for position, info in enumerate(signature.inputs) if position not in signature.constants]
         return _Prepared(recording.plan, recording.captured, self._backend.compile(recording.plan), staged)
 
     def _run_on(self, target: Target, operator: Operator, arrays: Column) -> Column:
@@ -145,9 +141,7 @@ class Runner:
         prepared = self._compile(work, record_plan(operator, target, inputs))
         return [column[0] for column in self._execute(work, prepared, 0, 1, None)]
 
-    def _execute(
-        self, work: Work, prepared: _Prepared, start: int, stop: int, report: Report | None
-    ) -> list[Column]:
+    def _execute(self, work: Work, prepared: _Prepared, start: int, stop: int, report: Report | None) -> list[Column]:
         plan = prepared.plan
         constants = (*work.constants, *prepared.captured)
         self._watch(constants)

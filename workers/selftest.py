@@ -32,9 +32,7 @@ def check_worker(worker: Worker) -> None:
     values = np.arange(1001, dtype=np.int32)
     info = TensorInfo(values.shape, values.dtype)
     outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-    worker.submit(
-        Work(SimpleKernel("3 * x + 1"), Signature((info,), (), (info,)), (), [[values]], 1), outcomes.put
-    )
+    worker.submit(Work(SimpleKernel("3 * x + 1"), Signature((info,), (), (info,)), (), [[values]], 1), outcomes.put)
     try:
         outcome = outcomes.get(timeout=_SECONDS)
     except queue.Empty:
@@ -47,16 +45,8 @@ def check_worker(worker: Worker) -> None:
 
 def fault_of(device: cl.Device, position: tuple[int, int], *, cached: bool = True) -> str | None:
     """What is wrong with the device and how to mend it, or `None`. Only a pass is remembered."""
-    identity = (
-        device.platform.version,
-        device.name,
-        device.driver_version,
-        shutil.which("ld"),
-        shutil.which("gcc"),
-    )
-    marker = (
-        cache_folder() / "self-tests" / hashlib.blake2b(repr(identity).encode(), digest_size=12).hexdigest()
-    )
+    identity = (device.platform.version, device.name, device.driver_version, shutil.which("ld"), shutil.which("gcc"))
+    marker = cache_folder() / "self-tests" / hashlib.blake2b(repr(identity).encode(), digest_size=12).hexdigest()
     if cached and os.access(marker, os.F_OK):
         return None
     symptom = _test_in_subprocess(position)

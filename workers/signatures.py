@@ -11,14 +11,7 @@ import pyopencl as cl
 from clspool.kernels.custom_values import untyped_numbers
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.dtypes import C_TYPES, DType
-from clspool.kernels.model.plan import (
-    Argument,
-    Launch,
-    LocalMemory,
-    PointerArgument,
-    ScalarArgument,
-    TensorArgument,
-)
+from clspool.kernels.model.plan import Argument, Launch, LocalMemory, PointerArgument, ScalarArgument, TensorArgument
 from clspool.workers.parameters import CType, Parameter, read_parameters, resolve_typedefs
 
 Converter: TypeAlias = Callable[[bytes], bytes]
@@ -168,11 +161,7 @@ class Signature:
                 f"got {cells} cells of {argument.dtype}, which is no whole number of {parameter.type_name} "
                 f"({size} bytes each)",
             )
-        if (
-            parameter.type.lanes > 1
-            and argument.nbytes // size < cells
-            and _is_default_grid(launch, argument)
-        ):
+        if parameter.type.lanes > 1 and argument.nbytes // size < cells and _is_default_grid(launch, argument):
             raise self._refusal(
                 parameter,
                 f"has room for {argument.nbytes // size} {parameter.type_name}, but the global size is "

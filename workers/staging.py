@@ -37,9 +37,7 @@ class Stager:
         self._helpers = min(usable_cores() // 2, 6)
         self._threads = ThreadPoolExecutor(max(2 * self._helpers, 1), "clspool-staging")
 
-    def stage(
-        self, plan: Plan, infos: Sequence[TensorInfo], columns: Sequence[Column], block: Block
-    ) -> list[Upload]:
+    def stage(self, plan: Plan, infos: Sequence[TensorInfo], columns: Sequence[Column], block: Block) -> list[Upload]:
         """Gather the inputs in `block`, but for those that are pinned already."""
         direct: list[Upload] = []
         staged: list[Upload] = []
@@ -72,9 +70,7 @@ class Stager:
             if plan.output_bytes <= _TINY_OUTPUT:
                 return views(np.frombuffer(bytearray(block.array[: plan.output_bytes].data), np.uint8))
             # Each result owns its memory, so one that is kept holds nothing else.
-            columns: list[Column] = [
-                [np.empty(info.shape, info.dtype) for _ in range(jobs)] for info in infos
-            ]
+            columns: list[Column] = [[np.empty(info.shape, info.dtype) for _ in range(jobs)] for info in infos]
             pairs = zip(columns, views(block.array), strict=True)
             self._copy([pair for fresh, pinned in pairs for pair in zip(fresh, pinned, strict=True)])
             return columns
@@ -135,9 +131,7 @@ def _split(destination: Array, source: Array, parts: int) -> list[tuple[Array, A
     if parts < 2:
         return [(destination, source)]
     axis = next((axis for axis, size in enumerate(source.shape) if size >= parts), 0)
-    return list(
-        zip(np.array_split(destination, parts, axis), np.array_split(source, parts, axis), strict=True)
-    )
+    return list(zip(np.array_split(destination, parts, axis), np.array_split(source, parts, axis), strict=True))
 
 
 def _copy_all(copies: Sequence[tuple[Array, Array]]) -> None:

@@ -28,9 +28,7 @@ class Starter:
         track: Track | None = None,
     ) -> None:
         if isolate and device.position is None:
-            raise DeviceError(
-                f"{device.id} is a sub-device, which another process cannot open; use isolate=False"
-            )
+            raise DeviceError(f"{device.id} is a sub-device, which another process cannot open; use isolate=False")
         self.device = device
         self._lanes = lanes
         self._host_budget = host_budget

@@ -78,15 +78,11 @@ class Track:
 
     def _row(self, interval: Interval, events: list[dict[str, object]]) -> int:
         ends = self._row_ends[interval.queue]
-        row = next(
-            (row for row, end in enumerate(ends) if end <= interval.start), min(len(ends), _MAX_ROWS - 1)
-        )
+        row = next((row for row, end in enumerate(ends) if end <= interval.start), min(len(ends), _MAX_ROWS - 1))
         tid = _QUEUES.index(interval.queue) * _MAX_ROWS + row + 1
         if row == len(ends):
             ends.append(0)
             name = f"{interval.queue} {row + 1}" if row else interval.queue
-            events.append(
-                {"ph": "M", "name": "thread_name", "pid": self._pid, "tid": tid, "args": {"name": name}}
-            )
+            events.append({"ph": "M", "name": "thread_name", "pid": self._pid, "tid": tid, "args": {"name": name}})
         ends[row] = interval.end
         return tid

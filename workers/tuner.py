@@ -90,9 +90,7 @@ class Tuner:
         target = replace(self._variants.target, tuning=choices)
         return record_plan(problem.operator, target, problem.inputs, constants=problem.constants)
 
-    def _time(
-        self, work: Work, choices: Mapping[str, Choice], give_up: float = np.inf
-    ) -> tuple[float, list[Array]]:
+    def _time(self, work: Work, choices: Mapping[str, Choice], give_up: float = np.inf) -> tuple[float, list[Array]]:
         self._variants.target = replace(self._variants.target, tuning=choices)
         runner = Runner(self._executor, self._pool, self._variants, None, on_unused=lambda key: None)
         try:

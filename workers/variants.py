@@ -36,9 +36,7 @@ class Variants:
 
     def accept(self, recording: Recording, build: Callable[[Recording], None], run_on: RunOn) -> bool:
         """False if one of the recording's variants turned out broken: record again, with the new `target`."""
-        risky = {
-            each.variant: each for each in recording.configurations if each.trial and _can_fall_back(each)
-        }
+        risky = {each.variant: each for each in recording.configurations if each.trial and _can_fall_back(each)}
         if not risky:
             return True
         with self._lock:
@@ -49,9 +47,7 @@ class Variants:
                 build(recording)
             except BuildError as error:
                 # Another form of a variant may fail where its trial did not.
-                culprits = [
-                    name for name, each in risky.items() if each.program and each.program.name in str(error)
-                ]
+                culprits = [name for name, each in risky.items() if each.program and each.program.name in str(error)]
                 if not culprits:
                     raise
                 self._exclude(culprits[0], str(error))
@@ -91,12 +87,8 @@ def _agrees(trial: Trial, configuration: Configuration, target: Target, run_on: 
     rng = np.random.default_rng(0)
     inputs = [random_input(rng, info) for info in trial.inputs]
     fast = replace(target, preferred_variants=frozenset([configuration.variant]))
-    general = replace(
-        target, preferred_variants=frozenset(), broken_variants=frozenset(configuration.variants[:-1])
-    )
-    return all(
-        map(same_result, run_on(fast, trial.operator, inputs), run_on(general, trial.operator, inputs))
-    )
+    general = replace(target, preferred_variants=frozenset(), broken_variants=frozenset(configuration.variants[:-1]))
+    return all(map(same_result, run_on(fast, trial.operator, inputs), run_on(general, trial.operator, inputs)))
 
 
 def random_input(rng: np.random.Generator, info: TensorInfo) -> Array:

@@ -29,9 +29,7 @@ class Account:
         if nbytes <= max(self._free, self._held):
             return
         with budget.freed:
-            budget.freed.wait_for(
-                lambda: self._held or not budget.used or budget.used + nbytes <= budget.capacity
-            )
+            budget.freed.wait_for(lambda: self._held or not budget.used or budget.used + nbytes <= budget.capacity)
             budget.used += nbytes - self._held
             self._held = nbytes
 

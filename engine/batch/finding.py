@@ -70,9 +70,7 @@ def _walk(folder: Found, avoided: frozenset[tuple[int, int]]) -> Iterator[Found]
     starts = folder.path, folder.route, folder.relative, folder.shown
     path, route, relative, shown = (os.path.join(start, "") for start in starts)
     for name in sorted(is_folder):
-        found = Found(
-            path + name, route + name, relative + name, shown + name, is_hidden=name.startswith(".")
-        )
+        found = Found(path + name, route + name, relative + name, shown + name, is_hidden=name.startswith("."))
         if is_folder[name] and not found.is_hidden:
             yield from _walk(found, avoided | {identity})
         else:

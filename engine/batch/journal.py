@@ -166,9 +166,7 @@ class Journal:
     def _line(self, position: int) -> bytes:
         self._reader.seek(position)
         line = self._reader.readline()
-        return (
-            Record.from_line(line)._replace(recipe="").to_line() if position < self._doubted_before else line
-        )
+        return Record.from_line(line)._replace(recipe="").to_line() if position < self._doubted_before else line
 
     def _read(self, position: int) -> Record:
         return Record.from_line(self._line(position))

@@ -132,9 +132,7 @@ class Recipe:
             except UsageError as error:
                 if self.settings or not inspect.isfunction(target):
                     raise
-                raise UsageError(
-                    f"{error}. If it is a pipeline, decorate it with @clspool.kernels.pipeline"
-                ) from None
+                raise UsageError(f"{error}. If it is a pipeline, decorate it with @clspool.kernels.pipeline") from None
             target = target(**arguments)
         if not isinstance(target, k.Operator):
             raise UsageError(

@@ -71,8 +71,6 @@ class _Work:
             if engine not in self._processors:
                 prepared = self._order.recipe.prepare()
                 if prepared.fingerprint != self._order.fingerprint:
-                    raise Error(
-                        "the operator, a file that it uses or clspool's version differs from the one here"
-                    )
+                    raise Error("the operator, a file that it uses or clspool's version differs from the one here")
                 self._processors[engine] = Processor(engine, prepared, self._order)
             return self._processors[engine]

@@ -34,9 +34,7 @@ def parse_settings(
         signature.bind_partial(**arguments)
         signature.bind(**arguments)
     except TypeError as error:
-        raise UsageError(
-            f"{label}: {error}; --set takes: {', '.join(signature.parameters) or 'nothing'}"
-        ) from None
+        raise UsageError(f"{label}: {error}; --set takes: {', '.join(signature.parameters) or 'nothing'}") from None
     return arguments
 
 
@@ -64,7 +62,5 @@ def _value(key: str, text: str, options: tuple[Any, ...]) -> object:
     if kinds == [bool] and value not in (True, False):
         raise UsageError(f"--set {key}={text}: it must be true or false")
     if len(kinds) == 1 and typing.get_origin(kinds[0]) is Literal and value not in typing.get_args(kinds[0]):
-        raise UsageError(
-            f"--set {key}={text}: it must be one of {', '.join(map(str, typing.get_args(kinds[0])))}"
-        )
+        raise UsageError(f"--set {key}={text}: it must be one of {', '.join(map(str, typing.get_args(kinds[0])))}")
     return value

@@ -16,8 +16,7 @@ from typing import Any
 from clspool.engine.batch.errors import UsageError
 
 _LIBRARY_FOLDERS = tuple(
-    folder + os.sep
-    for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    folder + os.sep for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 )
 
 _opened: dict[int, set[Path]] = {}  # by the thread that is loading

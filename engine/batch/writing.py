@@ -45,9 +45,7 @@ class Writer:
         """Refuse what the format cannot hold, before it is computed."""
         for info in outputs:
             if self._format is Format.MSGPACK and info.nbytes > frames.MAX_TENSOR_BYTES:
-                raise FormatError(
-                    f"an output of {format_size(info.nbytes)} exceeds msgpack's 4 GiB; use --format npy"
-                )
+                raise FormatError(f"an output of {format_size(info.nbytes)} exceeds msgpack's 4 GiB; use --format npy")
             if self._format in (Format.TIFF, Format.PNG) and not info.size:
                 raise FormatError(f"an output is {info}, and a picture cannot be empty; use --format npy")
 

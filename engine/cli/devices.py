@@ -20,9 +20,7 @@ def devices(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")]
     if not found:
         raise DeviceError(discovery.diagnosis())
     if as_json:
-        print(
-            json.dumps([{field: getattr(device, field) for field in _FIELDS} for device in found], indent=2)
-        )
+        print(json.dumps([{field: getattr(device, field) for field in _FIELDS} for device in found], indent=2))
         return
     table = Table("id", "name", "units", "memory", "driver", box=None, pad_edge=False)
     for device in found:

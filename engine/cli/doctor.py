@@ -18,9 +18,7 @@ def doctor() -> None:
             print(textwrap.indent(fault, " " * 6))
         working += not fault
     if vendors := os.environ.get("OCL_ICD_VENDORS"):
-        print(
-            f"OCL_ICD_VENDORS is set to {vendors}, which can hide drivers from clspool; unset it to see them all."
-        )
+        print(f"OCL_ICD_VENDORS is set to {vendors}, which can hide drivers from clspool; unset it to see them all.")
     if not working:
         print(f"No device works. {INSTALL_A_DRIVER}")
         raise typer.Exit(1)

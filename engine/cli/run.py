@@ -34,8 +34,7 @@ def run(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An argument of the operator.")
     ] = None,
     constant_files: Annotated[
-        list[Path] | None,
-        typer.Option("--with", metavar="FILE", help="A further input of every job, such as weights."),
+        list[Path] | None, typer.Option("--with", metavar="FILE", help="A further input of every job, such as weights.")
     ] = None,
     grey: Annotated[bool, typer.Option("--grey", help="Make colour grey, as edges always does.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Redo files that are up to date.")] = False,
@@ -51,9 +50,7 @@ def run(
     ] = False,
     timeout: Annotated[
         float | None,
-        typer.Option(
-            parser=_seconds, metavar="SECONDS", help="For each file's computation. Implies --isolate."
-        ),
+        typer.Option(parser=_seconds, metavar="SECONDS", help="For each file's computation. Implies --isolate."),
     ] = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of the devices' work.")
@@ -83,9 +80,7 @@ def run(
     with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # the user's code may print
         check_inputs(inputs, output)
-        recipe = Recipe(
-            operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd()
-        )
+        recipe = Recipe(operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd())
         prepared = recipe.prepare()
         # In this process a late kernel could not be stopped, and every file after it would time out too.
         options = EngineOptions(devices or "auto", memory_limit, isolate or timeout is not None, trace)
@@ -95,8 +90,5 @@ def run(
         folder = stack.enter_context(open_folder(output, report.waiting))
         work = Run(inputs, folder, file_format, prepared.fingerprint, force, report.summary, report.failure)
         order = Order(recipe, prepared.fingerprint, str(folder.drafts), file_format, timeout)
-        with (
-            report.progress(operator, work.count()),
-            contextlib.closing(process(order, work.tasks())) as outcomes,
-        ):
+        with report.progress(operator, work.count()), contextlib.closing(process(order, work.tasks())) as outcomes:
             work.conclude(outcomes)

@@ -20,9 +20,7 @@ def show(
     file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="Any file that `run` reads.")],
     picture: Annotated[
         Path | None,
-        typer.Option(
-            "--save", "-o", metavar="PICTURE", help="Save the tensors side by side, as in view.png."
-        ),
+        typer.Option("--save", "-o", metavar="PICTURE", help="Save the tensors side by side, as in view.png."),
     ] = None,
     decode_limit: DecodeLimit = DECODE_LIMIT,
     as_json: AsJson = False,
@@ -67,11 +65,7 @@ def _facts(result: Result) -> dict[str, Any]:
 
 
 def _text(facts: dict[str, Any], result: Result) -> str:
-    lines = [
-        f"{key}: {plain_lines(str(facts[key]))}"
-        for key in ("id", "device", "error")
-        if facts[key] is not None
-    ]
+    lines = [f"{key}: {plain_lines(str(facts[key]))}" for key in ("id", "device", "error") if facts[key] is not None]
     for index, (tensor, array) in enumerate(zip(facts["tensors"], result.outputs, strict=True)):
         values = "" if tensor["min"] is None else f", from {tensor['min']} to {tensor['max']}"
         lines.append(f"{index}: {tensor['dtype']} {tensor['shape']}{values}")

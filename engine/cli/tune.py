@@ -20,21 +20,15 @@ if TYPE_CHECKING:
 
 def tune(
     devices: Annotated[str, typer.Option(help="Devices, separated by commas.")] = "auto",
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="OPERATOR", help="Tune only this operator.")
-    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="OPERATOR", help="Tune only this operator.")] = None,
 ) -> None:
     """Time the built-in operators' variants and local sizes, and store the fastest for later runs."""
     from clspool.workers import discovery
 
     known = sorted({problem.operator.label for problem in _problems(on_cpu=True)})
     if unknown := set(only or ()) - set(known):
-        raise typer.BadParameter(
-            f"{', '.join(sorted(unknown))} is not among {', '.join(known)}", param_hint="--only"
-        )
-    distinct = {
-        (each.name, each.driver, each.compute_units): each for each in discovery.select(devices.split(","))
-    }
+        raise typer.BadParameter(f"{', '.join(sorted(unknown))} is not among {', '.join(known)}", param_hint="--only")
+    distinct = {(each.name, each.driver, each.compute_units): each for each in discovery.select(devices.split(","))}
     for device in distinct.values():
         _tune_device(device, only or known)
 
@@ -53,9 +47,7 @@ def _tune_device(device: Device, operators: list[str]) -> None:
                     print(f"  {name:<76} {before * 1e6:9.0f} µs -> {after * 1e6:9.0f} µs", flush=True)
                 except InvalidJobError as error:
                     print(f"  {name}: skipped ({error})")
-    choices = {
-        key: choice for key, choice in (load_tuning(device) | tuner.choices).items() if choice != Choice()
-    }
+    choices = {key: choice for key, choice in (load_tuning(device) | tuner.choices).items() if choice != Choice()}
     try:
         print(f"Stored {len(choices)} choices that beat the defaults in {save_tuning(device, choices)}")
     except OSError as error:
@@ -81,14 +73,7 @@ def _problems(*, on_cpu: bool) -> Iterator[Problem]:
             (k.MatMul(), "float32"),
         ]:
             yield Problem(operator, (TensorInfo((rows, size), dtype), TensorInfo((size, size), dtype)), (1,))
-    for channels, side, kernel in [
-        (64, 56, 3),
-        (128, 28, 3),
-        (256, 14, 3),
-        (512, 7, 3),
-        (64, 56, 5),
-        (256, 56, 1),
-    ]:
+    for channels, side, kernel in [(64, 56, 3), (128, 28, 3), (256, 14, 3), (512, 7, 3), (64, 56, 5), (256, 56, 1)]:
         images = TensorInfo((4 if on_cpu else 32, channels, side, side), "float32")
         weights = TensorInfo((channels, channels, kernel, kernel), "float32")
         yield Problem(k.Conv2d(padding=kernel // 2), (images, weights), (1,))

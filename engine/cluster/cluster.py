@@ -117,9 +117,7 @@ class Cluster(Front["RemoteEngine"]):
     async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
         return await self._remote.run(op, inputs, out, options)
 
-    def _stream(
-        self, calls: Iterator[Callable[[], Awaitable[list[V]]]], ordered: bool
-    ) -> Generator[V, None, None]:
+    def _stream(self, calls: Iterator[Callable[[], Awaitable[list[V]]]], ordered: bool) -> Generator[V, None, None]:
         """Make the calls, no more at once than the workers can use, and yield the values that they give."""
         in_flight: list[Future[list[V]]] = []
         reading, source_error = True, None

@@ -36,9 +36,7 @@ class Courier:
         self._client: Any = client
         self._quarantine = trio.Lock()
 
-    async def send(
-        self, work: Work, items: list[Any], priority: float, pace: Pace | None = None
-    ) -> list[Any]:
+    async def send(self, work: Work, items: list[Any], priority: float, pace: Pace | None = None) -> list[Any]:
         """A value or an exception for each item. Raises `DeviceError` only if the cluster itself is lost."""
         with contextlib.suppress(KilledWorker, InvalidJobError):
             return await self._attempt(work, items, priority, pace)
@@ -83,9 +81,7 @@ class Courier:
         # The remedy that Dask's warning offers, scattering, would lose the inputs with their worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             key = f"clspool-{uuid.uuid4().hex}"
-            task = self._client.submit(
-                run_chunk, self.shelf.name, as_parcel(pickled), key=key, priority=priority
-            )
+            task = self._client.submit(run_chunk, self.shelf.name, as_parcel(pickled), key=key, priority=priority)
         try:
             return await task
         except KilledWorker:
@@ -147,9 +143,7 @@ class Courier:
             with contextlib.suppress(DeviceError, ValueError, KeyError):
                 await self._count_workers()
                 while self.shelf.unused:
-                    await self._ask(
-                        lambda: self._client.unregister_worker_plugin(self.shelf.unused.popleft())
-                    )
+                    await self._ask(lambda: self._client.unregister_worker_plugin(self.shelf.unused.popleft()))
 
     async def _uninstall(self) -> None:
         with trio.move_on_after(_CLOSING_SECONDS, shield=True), contextlib.suppress(DeviceError):

@@ -145,11 +145,7 @@ class RunJobs:
         finally:
             del _running[key]
         return [
-            (
-                each.outputs,
-                each.error and _portable(each.error),
-                each.device and f"{station.address}/{each.device}",
-            )
+            (each.outputs, each.error and _portable(each.error), each.device and f"{station.address}/{each.device}")
             for each in results
         ]
 

@@ -69,9 +69,7 @@ class RemoteEngine:
             result.outputs = destinations
         return result.unwrap()
 
-    async def run_mapped(
-        self, jobs: Sequence[Admitted], options: Options, pace: Pace, map_id: str
-    ) -> list[Result]:
+    async def run_mapped(self, jobs: Sequence[Admitted], options: Options, pace: Pace, map_id: str) -> list[Result]:
         """The results, without ids, of a map's valid jobs. The worker times each, as a local map would."""
         if not jobs:
             return []
@@ -139,9 +137,7 @@ class RemoteEngine:
 
     async def _send(self, chunk: _Chunk, tickets: list[_Ticket], options: Options, pace: Pace) -> None:
         # The time left travels, not the deadline, so that the clocks need not agree.
-        left = (
-            None if options.timeout is None else max(round(tickets[-1].deadline - trio.current_time(), 3), 0)
-        )
+        left = None if options.timeout is None else max(round(tickets[-1].deadline - trio.current_time(), 3), 0)
         work = RunJobs(tickets[0].job.operator, options.priority, left)
         with chunk.scope:
             try:

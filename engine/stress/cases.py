@@ -57,15 +57,11 @@ def workloads(rng: np.random.Generator) -> list[Workload]:
 
     def product(rows: int, depth: int, columns: int, longest_run: int) -> Workload:
         b = constant(integers(depth, columns))
-        found = cases(
-            lambda: (integers(rows, depth), b), lambda a, b: ((a - 3.0) @ (b - 128.0)).astype(np.int32)
-        )
+        found = cases(lambda: (integers(rows, depth), b), lambda a, b: ((a - 3.0) @ (b - 128.0)).astype(np.int32))
         return Workload(k.MatMulInteger(3, 128), found, longest_run)
 
     weights = constant(integers(8, 5, 3, 3, dtype="float32") / 256)
-    joined = cases(
-        lambda: tuple(integers(9, width) for width in (1, 16, 7, 30)), lambda *parts: np.hstack(parts)
-    )
+    joined = cases(lambda: tuple(integers(9, width) for width in (1, 16, 7, 30)), lambda *parts: np.hstack(parts))
     convolved = cases(lambda: (integers(1, 5, 13, 11, dtype="float32"), weights), _solve_convolution)
     return [
         affine(1024, 10_000),

@@ -18,13 +18,7 @@ _MEMORY_SAMPLES = 16
 
 
 async def run_stress(
-    devices: Sequence[str],
-    *,
-    seconds: float,
-    jobs: int = 0,
-    seed: int = 0,
-    faults: bool = False,
-    isolate: bool = False,
+    devices: Sequence[str], *, seconds: float, jobs: int = 0, seed: int = 0, faults: bool = False, isolate: bool = False
 ) -> dict[str, Any]:
     """Runs for at least `seconds`, and until `jobs` results have been checked or something has gone wrong."""
     ledger, mix = Ledger(), workloads(np.random.default_rng(seed))
@@ -50,9 +44,7 @@ async def run_stress(
         "jobs": dict(ledger.counts),
         "first_error": ledger.first_error,
         "jobs_per_second": ledger.counts["verified"] / elapsed,
-        "latency_seconds": {
-            f"p{percentile:g}": ledger.latency(percentile) for percentile in (50, 90, 99, 99.9)
-        },
+        "latency_seconds": {f"p{percentile:g}": ledger.latency(percentile) for percentile in (50, 90, 99, 99.9)},
         "kills": traffic.kills,
         "resident_bytes": memory,
         "workers": [

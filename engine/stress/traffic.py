@@ -23,12 +23,7 @@ class Traffic:
     """Each source draws from a generator of its own, so a seed fixes its jobs whatever the timing."""
 
     def __init__(
-        self,
-        engine: Engine,
-        workloads: Sequence[Workload],
-        ledger: Ledger,
-        seed: int,
-        is_over: Callable[[], bool],
+        self, engine: Engine, workloads: Sequence[Workload], ledger: Ledger, seed: int, is_over: Callable[[], bool]
     ) -> None:
         self.kills = 0
         self._engine = engine
@@ -55,17 +50,13 @@ class Traffic:
             leave_after = rng.randrange(len(cases)) if rng.random() < 0.1 else None
             tickets: list[int] = []
 
-            def items(
-                cases: Sequence[Case] = cases, tickets: list[int] = tickets
-            ) -> Iterator[tuple[Input, ...]]:
+            def items(cases: Sequence[Case] = cases, tickets: list[int] = tickets) -> Iterator[tuple[Input, ...]]:
                 for case in cases:
                     tickets.append(self._ledger.open(case))
                     yield case.inputs
 
             ordered, priority, received = rng.random() < 0.5, rng.randint(-1, 1), 0
-            async with self._engine.map(
-                workload.operator, items(), ordered=ordered, priority=priority
-            ) as results:
+            async with self._engine.map(workload.operator, items(), ordered=ordered, priority=priority) as results:
                 with contextlib.suppress(trio.EndOfChannel):
                     while leave_after is None or received <= leave_after:
                         for result in await results.receive_many():
@@ -87,9 +78,7 @@ class Traffic:
                     await in_flight.acquire()
                     job_id = [self._ledger.open(case), timeout is not None]
                     priority = rng.randint(-1, 2)
-                    await jobs.send(
-                        Job(workload.operator, *case.inputs, id=job_id, priority=priority, timeout=timeout)
-                    )
+                    await jobs.send(Job(workload.operator, *case.inputs, id=job_id, priority=priority, timeout=timeout))
 
         async with self._engine.open_channels(packed=True) as (jobs, frames), trio.open_nursery() as nursery:
             nursery.start_soon(send)
@@ -105,9 +94,7 @@ class Traffic:
             ticket = self._ledger.open(case)
             with trio.move_on_after(rng.uniform(0, 0.01) if rng.random() < 0.3 else float("inf")) as scope:
                 try:
-                    output = await self._engine.run(
-                        workload.operator, *case.inputs, priority=rng.randint(0, 2)
-                    )
+                    output = await self._engine.run(workload.operator, *case.inputs, priority=rng.randint(0, 2))
                     self._ledger.close(ticket, Result(None, (output,)))
                 except Error as error:
                     self._ledger.close(ticket, Result(None, error=error))
@@ -121,9 +108,7 @@ class Traffic:
             await trio.sleep(rng.uniform(0.05, 0.5))
             workers = self._engine.statistics().workers
             ready = [
-                each
-                for each in workers
-                if each.healthy and each.jobs_done > jobs_at_last_kill.get(each.id, 0) + 500
+                each for each in workers if each.healthy and each.jobs_done > jobs_at_last_kill.get(each.id, 0) + 500
             ]
             if ready:
                 victim = rng.choice(ready)

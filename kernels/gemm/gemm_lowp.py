@@ -80,10 +80,7 @@ class GemmLowp(Product):
         if self.reshaped is None:
             return a, b
         (rows, columns), depth = self.reshaped, a.shape[-1] // 4
-        return (
-            TensorInfo((*a.shape[:-2], rows, depth), a.dtype),
-            TensorInfo((*b.shape[:-2], depth, columns), b.dtype),
-        )
+        return (TensorInfo((*a.shape[:-2], rows, depth), a.dtype), TensorInfo((*b.shape[:-2], depth, columns), b.dtype))
 
     def _operands(self, queue: Recorder) -> tuple[Tensor, Tensor]:
         a, b = queue.inputs

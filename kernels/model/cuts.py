@@ -44,9 +44,7 @@ def _needs(trace: Trace, axis: int) -> dict[int, _Need]:
     for symbol in trace.outputs:
         require(symbol, _Need(axis))
     for step in reversed(trace.steps):
-        wanted = {
-            index: needs[symbol.value] for index, symbol in enumerate(step.outputs) if symbol.value in needs
-        }
+        wanted = {index: needs[symbol.value] for index, symbol in enumerate(step.outputs) if symbol.value in needs}
         cut = Cut((None,) * len(step.inputs), ())
         if any(need.axis is not None for need in wanted.values()):
             offered = step.operator.cuts(*(symbol.info for symbol in step.inputs))

@@ -42,11 +42,7 @@ def as_array(value: object, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidJobError(f"{name} is a masked array, whose mask would be lost; pass array.filled(value)")
     if not isinstance(value, np.ndarray | np.generic):
-        raise InvalidJobError(
-            f"{name} is a {type(value).__name__}, not a NumPy array; convert it with numpy.asarray"
-        )
+        raise InvalidJobError(f"{name} is a {type(value).__name__}, not a NumPy array; convert it with numpy.asarray")
     if native(value.dtype) not in C_TYPES:
-        raise InvalidJobError(
-            f"{name} has dtype {value.dtype}; devices take booleans and numbers of 8 to 64 bits"
-        )
+        raise InvalidJobError(f"{name} has dtype {value.dtype}; devices take booleans and numbers of 8 to 64 bits")
     return np.asarray(value)

@@ -68,9 +68,7 @@ class Linker:
                 if storage.offset + storage.nbytes > start:
                     storage.offset = max(storage.offset, round_up(end, self._alignment))
             stop = storage.offset + storage.nbytes
-            overlaid[slot] = [
-                other for other, (start, end) in extents.items() if start < stop and storage.offset < end
-            ]
+            overlaid[slot] = [other for other, (start, end) in extents.items() if start < stop and storage.offset < end]
             extents[slot] = storage.offset, stop
             self._ends[Space.SCRATCH] = max(self._ends[Space.SCRATCH], stop)
         return overlaid

@@ -51,9 +51,7 @@ class Pipeline(Operator):
             results = queue.record(
                 step.operator,
                 *(values[symbol.value].reshape(*symbol.shape) for symbol in step.inputs),
-                outputs=[
-                    homes[s.value].reshape(*s.shape) if s.value in homes else None for s in step.outputs
-                ],
+                outputs=[homes[s.value].reshape(*s.shape) if s.value in homes else None for s in step.outputs],
             )
             values.update(zip((symbol.value for symbol in step.outputs), results, strict=True))
 

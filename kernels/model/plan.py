@@ -125,13 +125,9 @@ class Plan(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The device memory that a batch holds while it runs."""
-        residents = {
-            each.digest if isinstance(each, Derived) else each: each.nbytes for each in self.residents
-        }
+        residents = {each.digest if isinstance(each, Derived) else each: each.nbytes for each in self.residents}
         return self.input_bytes + self.output_bytes + self.scratch_bytes + sum(residents.values())
 
     @property
     def largest_buffer(self) -> int:
-        return max(
-            self.input_bytes, self.output_bytes, self.scratch_bytes, *(r.nbytes for r in self.residents)
-        )
+        return max(self.input_bytes, self.output_bytes, self.scratch_bytes, *(r.nbytes for r in self.residents))

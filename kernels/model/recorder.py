@@ -142,13 +142,9 @@ class Recorder:
         else:
             window, global_size = [], grid
             local_size = (*(local_size or self._local_size(len(grid))), 1, 1)[: len(grid)]
-        rounded = tuple(
-            round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True)
-        )
+        rounded = tuple(round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True))
         arguments = (*window, *map(self._tensor, (*reads, *writes)), *map(_scalar, scalars))
-        self._add(
-            Launch(self._program(program), kernel, rounded, tuple(local_size), arguments), reads, writes
-        )
+        self._add(Launch(self._program(program), kernel, rounded, tuple(local_size), arguments), reads, writes)
 
     def launch_plain(
         self,
@@ -174,9 +170,7 @@ class Recorder:
         launch = Launch(self._program(program), kernel, tuple(map(int, global_size)), group, arguments)
         self._add(launch, reads, writes)
 
-    def record(
-        self, operator: Operator, *inputs: Tensor, outputs: Sequence[Tensor | None] = ()
-    ) -> tuple[Tensor, ...]:
+    def record(self, operator: Operator, *inputs: Tensor, outputs: Sequence[Tensor | None] = ()) -> tuple[Tensor, ...]:
         """Record the whole of another operator. An output that is not given goes to scratch memory.
 
         If all the inputs are constant and no output is given, it runs only once on each device.
@@ -223,9 +217,7 @@ class Recorder:
             program=load_program(self.target, _COPY, name="copy"),
         )
 
-    def _derive(
-        self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]
-    ) -> tuple[Tensor, ...]:
+    def _derive(self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]) -> tuple[Tensor, ...]:
         linker = Linker(self.target.alignment)
         outputs = [_allocate(linker, Space.OUTPUT, info, 1) for info in infos]
         self._session.run(linker, op, inputs, outputs)
@@ -272,9 +264,7 @@ def _default_local_size(target: Target, ndim: int) -> tuple[int, ...]:
     return (items,) if target.is_cpu or ndim == 1 or items < 32 else (32, items // 32)
 
 
-def _allocate(
-    linker: Linker, space: Space, info: TensorInfo, jobs: int, job_stride: int | None = None
-) -> Tensor:
+def _allocate(linker: Linker, space: Space, info: TensorInfo, jobs: int, job_stride: int | None = None) -> Tensor:
     job_stride = info.size if job_stride is None else job_stride
     storage = linker.allocate(space, ((jobs - 1) * job_stride + info.size) * info.dtype.itemsize)
     return Tensor(info, storage, jobs, job_stride if jobs > 1 else 0)
@@ -288,7 +278,5 @@ def _scalar(value: Scalar) -> Argument:
     if isinstance(value, LocalMemory):
         return value
     if not isinstance(value, np.generic | np.ndarray):
-        raise TypeError(
-            f"the scalar {value!r} needs a size: pass a NumPy scalar, such as np.int32({value!r})"
-        )
+        raise TypeError(f"the scalar {value!r} needs a size: pass a NumPy scalar, such as np.int32({value!r})")
     return ScalarArgument(value.dtype.name, value.tobytes())

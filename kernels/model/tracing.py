@@ -114,10 +114,7 @@ _tracer: ContextVar[_Tracer] = ContextVar("tracer")
 
 
 def trace(
-    function: Callable[..., object],
-    name: str,
-    inputs: Sequence[TensorInfo],
-    capture: Callable[[Array], Constant],
+    function: Callable[..., object], name: str, inputs: Sequence[TensorInfo], capture: Callable[[Array], Constant]
 ) -> Trace:
     tracer = _Tracer(capture)
     token = _tracer.set(tracer)
@@ -139,9 +136,7 @@ def symbols_for(operator: Operator, operands: Iterable[Operand]) -> tuple[Symbol
         raise operator.refusal(
             "operators are called only inside a @pipeline; to compute a result, use engine.run(op, array)"
         )
-    return tuple(
-        tracer.symbol_for(operand, f"{operator.label}: input {i}") for i, operand in enumerate(operands)
-    )
+    return tuple(tracer.symbol_for(operand, f"{operator.label}: input {i}") for i, operand in enumerate(operands))
 
 
 def add_step(operator: Operator, operands: Sequence[Operand]) -> tuple[Symbol, ...]:

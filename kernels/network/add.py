@@ -86,9 +86,7 @@ class Add(Operator):
             own = axis - (result.ndim - info.ndim)
             return own if own >= 0 and info.shape[own] == result.shape[axis] else None
 
-        return tuple(
-            Cut(tuple(own_axis(info, axis) for info in inputs), (axis,)) for axis in range(result.ndim)
-        )
+        return tuple(Cut(tuple(own_axis(info, axis) for info in inputs), (axis,)) for axis in range(result.ndim))
 
 
 def _paired_sizes(a: TensorInfo, b: TensorInfo) -> list[tuple[int, int]]:

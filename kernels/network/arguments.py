@@ -33,8 +33,7 @@ def check_size(op: Operator, name: str, size: object, low: int) -> None:
     values = size if isinstance(size, tuple) and len(size) == 2 else (size,)
     if not all(type(value) is int and low <= value <= LARGEST_SIZE for value in values):
         raise op.refusal(
-            f"{name} is {size!r}; it must be an integer from {low} to {LARGEST_SIZE}, "
-            "or a (height, width) pair of them"
+            f"{name} is {size!r}; it must be an integer from {low} to {LARGEST_SIZE}, or a (height, width) pair of them"
         )
 
 

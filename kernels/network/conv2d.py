@@ -12,14 +12,7 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.network.arguments import (
-    Size,
-    check_bias,
-    check_size,
-    check_weights,
-    normalise_sizes,
-    pair,
-)
+from clspool.kernels.network.arguments import Size, check_bias, check_size, check_weights, normalise_sizes, pair
 from clspool.kernels.network.channels_last import ChannelsLast
 from clspool.kernels.network.images import Images, Layout, check_images, check_window_fits
 from clspool.kernels.network.product import LARGEST_DEPTH, Axis, Product
@@ -97,9 +90,7 @@ class Conv2d(Operator):
                 f"{images.info.shape} in layout {self.layout!r} have {images.channels}; they must be equal"
             )
         if weights.size > LARGEST_DEPTH * weights.shape[0]:
-            raise self.refusal(
-                f"weights has shape {weights.shape}; a filter's limit is {LARGEST_DEPTH} cells"
-            )
+            raise self.refusal(f"weights has shape {weights.shape}; a filter's limit is {LARGEST_DEPTH} cells")
 
     def _obstacle(self, tile: int, weights: TensorInfo) -> str | None:
         """Why Winograd's form with this output tile cannot serve, if it cannot."""
@@ -132,13 +123,7 @@ class Conv2d(Operator):
         return best if best.points * best.tiles * per_point < direct else None
 
     def _run_winograd(
-        self,
-        queue: Recorder,
-        info: WinogradInfo,
-        source: Tensor,
-        weights: Tensor,
-        bias: list[Tensor],
-        result: Tensor,
+        self, queue: Recorder, info: WinogradInfo, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor
     ) -> None:
         (tiles,) = queue.record(WinogradInputTransform(info), source)
         batches, points, count, depth = tiles.shape
@@ -148,10 +133,7 @@ class Conv2d(Operator):
         product = Product(
             output=TensorInfo((batches, points, count, columns), np.float32),
             planes=Axis(points, count * depth, count * columns),
-            rows=(
-                Axis(batches, points * count * depth, points * count * columns),
-                Axis(count, depth, columns),
-            ),
+            rows=(Axis(batches, points * count * depth, points * count * columns), Axis(count, depth, columns)),
             columns=columns,
             run_length=depth,
             prepare=WinogradFilterTransform(any_size),
@@ -159,9 +141,7 @@ class Conv2d(Operator):
         (products,) = queue.record(product, tiles, weights)
         queue.record(WinogradOutputTransform(info, relu=self.relu), products, *bias, outputs=[result])
 
-    def _run_direct(
-        self, queue: Recorder, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor
-    ) -> None:
+    def _run_direct(self, queue: Recorder, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor) -> None:
         """One product, whose rows are the windows of the padded images, read in place."""
         _, channels, height, width = weights.shape
         stride, layout = self.stride, self.layout

@@ -119,6 +119,5 @@ def matrix_product(planes: int, rows: int, depth: int, columns: int, *, relu: bo
 
 
 _TRIAL = Trial(
-    matrix_product(2, 150, 200, 70),
-    (TensorInfo((2, 150, 200), np.float32), TensorInfo((2, 200, 70), np.float32)),
+    matrix_product(2, 150, 200, 70), (TensorInfo((2, 150, 200), np.float32), TensorInfo((2, 200, 70), np.float32))
 )

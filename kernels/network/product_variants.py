@@ -45,14 +45,7 @@ _RETARGET = (("//LATER ", ""), (".target sm_90", ".target sm_90a"))
 
 VARIANTS = {
     "float_wgmma": Variant(
-        "product_wgmma.cl",
-        work_items=256,
-        rows=128,
-        columns=64,
-        panel=64,
-        step=32,
-        parts=2,
-        patches=_RETARGET,
+        "product_wgmma.cl", work_items=256, rows=128, columns=64, panel=64, step=32, parts=2, patches=_RETARGET
     ),
     "float_tiles": Variant("product_tiles.cl", work_items=128, rows=128, columns=64, panel=64, step=16),
     "float_registers": Variant("product_registers.cl", work_items=1, rows=48, columns=64, panel=16, step=1),

@@ -25,24 +25,13 @@ from clspool.kernels.network.arguments import (
     normalise_sizes,
     pair,
 )
-from clspool.kernels.network.images import (
-    IMAGES_SOURCE,
-    Images,
-    Layout,
-    check_images,
-    check_layout,
-    check_window_fits,
-)
+from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_layout, check_window_fits
 from clspool.kernels.network.product_variants import has_work_groups
 
 FORMS = ((2, 3), (4, 3), (4, 5))
 """The output tiles and kernel sizes that have matrices."""
 
-_SOURCES = (
-    IMAGES_SOURCE,
-    Path(__file__).with_name("winograd_matrices.cl"),
-    Path(__file__).with_suffix(".cl"),
-)
+_SOURCES = (IMAGES_SOURCE, Path(__file__).with_name("winograd_matrices.cl"), Path(__file__).with_suffix(".cl"))
 _STAGED_SOURCE = Path(__file__).with_name("winograd_staged.cl")
 _STAGED = "winograd_staged"
 _STAGED_GROUP = (32, 4)  # channels by tiles
@@ -130,9 +119,7 @@ class _TileTransform(_Transform):
             local_size=_local_size(target),
         )
 
-    def _launch(
-        self, kernel: str, window: Window, queue: Recorder, reads: list[Tensor], scalars: list[Scalar]
-    ) -> None:
+    def _launch(self, kernel: str, window: Window, queue: Recorder, reads: list[Tensor], scalars: list[Scalar]) -> None:
         staged = queue.configuration.variant == _STAGED
         queue.launch(
             f"{kernel}_staged" if staged else kernel,
@@ -236,11 +223,7 @@ class WinogradOutputTransform(_TileTransform):
         result = self._result(products.info)
         reads = [products, bias_or_zeros(queue, bias, result.channels)]
         self._launch(
-            "transform_output",
-            window,
-            queue,
-            reads,
-            [result.argument, self._tiling, lowest_output(self.relu)],
+            "transform_output", window, queue, reads, [result.argument, self._tiling, lowest_output(self.relu)]
         )
 
     def _result(self, products: TensorInfo) -> Images:

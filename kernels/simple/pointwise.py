@@ -104,9 +104,7 @@ class Threshold(Pointwise):
         # A wider type holds a threshold that lies below every cell.
         limits, wider = np.iinfo(dtype), np.int32 if dtype.itemsize < 4 else np.int64
         threshold = math.floor(min(max(float(self.threshold), limits.min - 1), limits.max))
-        return _Formula(
-            expression, (wider(threshold), wider(limits.max if self.value is None else self.value))
-        )
+        return _Formula(expression, (wider(threshold), wider(limits.max if self.value is None else self.value)))
 
 
 @dataclass(frozen=True)

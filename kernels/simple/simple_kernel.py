@@ -113,8 +113,6 @@ class SimpleKernel(Stencil):
         for match in _LITERAL_AT.finditer(self._code()):
             reach = max(abs(int(offset)) for offset in match.groups())
             if reach > self._radius:
-                raise self.refusal(
-                    f"{match[0]} lies beyond border_size={self._radius}; pass border_size={reach}"
-                )
+                raise self.refusal(f"{match[0]} lies beyond border_size={self._radius}; pass border_size={reach}")
         if not self._radius and re.search(r"\bat\s*\(", _LITERAL_AT.sub("x", self._code())):
             raise self.refusal("the expression uses at(dy, dx), which needs a border_size of at least 1")

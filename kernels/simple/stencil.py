@@ -48,9 +48,7 @@ class Stencil(Operator):
         outputs = len(self.validate(*inputs))
         rows = self._row_axis(inputs[0])
         halo = (0, 2 * self._radius) if self.border == "undefined" else (self._radius, self._radius)
-        return tuple(
-            Cut((axis,), (axis,) * outputs, *(halo if axis >= rows else (0, 0))) for axis in range(rows + 2)
-        )
+        return tuple(Cut((axis,), (axis,) * outputs, *(halo if axis >= rows else (0, 0))) for axis in range(rows + 2))
 
     def _output_shape(self, image: TensorInfo) -> tuple[int, ...]:
         """Also checks the image's axes and the border arguments."""

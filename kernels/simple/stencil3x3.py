@@ -42,9 +42,7 @@ class Stencil3x3(Stencil):
         check_inputs(self, inputs, "image")
         (image,) = inputs
         check_dtype(self, "the image", image.dtype, _WIDER)
-        return (TensorInfo(self._output_shape(image), self._output_dtype(image.dtype)),) * len(
-            self._functions
-        )
+        return (TensorInfo(self._output_shape(image), self._output_dtype(image.dtype)),) * len(self._functions)
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (image,) = inputs

@@ -64,9 +64,7 @@ class TableLookup(Operator):
     def run(self, window: Window, queue: Recorder) -> None:
         (source,), (result,) = queue.inputs, queue.outputs
         table = queue.constant(np.frombuffer(self._entries, result.dtype))
-        queue.launch(
-            "table_lookup", window, reads=[source, table], writes=[result], scalars=[np.int64(source.size)]
-        )
+        queue.launch("table_lookup", window, reads=[source, table], writes=[result], scalars=[np.int64(source.size)])
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return elementwise_cuts(inputs[0].ndim, 1, 1)

@@ -10,14 +10,7 @@ from clspool.engine.results import Result
 from clspool.engine.sources import JobChannel
 from clspool.engine.statistics import Statistics, WorkerStatistics
 from clspool.engine.streams import ResultChannel
-from clspool.kernels.errors import (
-    BuildError,
-    DeviceError,
-    Error,
-    FormatError,
-    InvalidJobError,
-    JobTimeoutError,
-)
+from clspool.kernels.errors import BuildError, DeviceError, Error, FormatError, InvalidJobError, JobTimeoutError
 from clspool.kernels.model.constant import Constant, constant
 from clspool.workers.device import Device
 

@@ -31,9 +31,7 @@ def scale(factor):
 
 
 # The second input is the same for every job.
-add = k.CustomKernel(
-    SOURCE, "add", outputs=lambda x, y: x, scalars=lambda x, y: [y.size], batched=True, shared=[1]
-)
+add = k.CustomKernel(SOURCE, "add", outputs=lambda x, y: x, scalars=lambda x, y: [y.size], batched=True, shared=[1])
 # A round takes about 0.2 ms.
 spin = k.CustomKernel(SOURCE, "spin", outputs=lambda rounds: rounds)
 # Crashes the driver's process on a negative number.

@@ -112,15 +112,9 @@ def start_script(folder, source, **environment):
     script = Path(folder, f"script_{time.monotonic_ns()}.py")
     script.write_text(header + textwrap.dedent(source))
     path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
-    variables = {
-        key: value for key, value in {**os.environ, "PYTHONPATH": path, **environment}.items() if value
-    }
+    variables = {key: value for key, value in {**os.environ, "PYTHONPATH": path, **environment}.items() if value}
     return subprocess.Popen(
-        [sys.executable, "-u", script],
-        env=variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
+        [sys.executable, "-u", script], env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
 
 

@@ -318,9 +318,7 @@ def test_a_dropped_engine_finishes_its_jobs_and_closes():
 
 
 def test_importing_loads_no_driver_and_no_dask():
-    assert (
-        outcome(start_script("print({'pyopencl', 'dask', 'distributed'} & set(sys.modules))"))[1] == "set()\n"
-    )
+    assert outcome(start_script("print({'pyopencl', 'dask', 'distributed'} & set(sys.modules))"))[1] == "set()\n"
 
 
 def test_exiting_with_work_in_flight_is_clean():

@@ -119,10 +119,7 @@ def test_the_items_exception_follows_the_earlier_results(cluster):
         yield from range(3)
         raise KeyError("mine")
 
-    for results in (
-        cluster.map(double, map(ints, items())),
-        cluster.map_chunks(doubled_slowly, items(), chunk_size=2),
-    ):
+    for results in (cluster.map(double, map(ints, items())), cluster.map_chunks(doubled_slowly, items(), chunk_size=2)):
         assert len(list(itertools.islice(results, 3))) == 3
         with pytest.raises(KeyError, match="mine"):
             next(results)
@@ -301,8 +298,7 @@ def test_a_worker_that_retires_in_mid_chunk_fails_nothing(client, cluster):
         results.append(result)
         if len(results) == 10:
             client.run(
-                lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close, nanny=False),
-                workers=[leaving],
+                lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close, nanny=False), workers=[leaving]
             )
     assert [result.unwrap()[0] for result in results] == [100] * 60
     assert eventually(lambda: len(set(client.nthreads()) - {leaving}) == 2)

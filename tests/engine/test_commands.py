@@ -16,9 +16,7 @@ def call(*arguments):
 
 def test_devices():
     assert "cpu:0" in call("devices").stdout
-    assert [entry["id"] for entry in json.loads(call("devices", "--json").stdout)] == [
-        d.id for d in clspool.devices()
-    ]
+    assert [entry["id"] for entry in json.loads(call("devices", "--json").stdout)] == [d.id for d in clspool.devices()]
 
 
 def test_doctor_names_a_broken_driver_beside_those_that_work(tmp_path, monkeypatch):
@@ -40,9 +38,7 @@ def test_doctor_fails_when_nothing_works(tmp_path, monkeypatch):
 
 
 def test_stress_on_two_workers():
-    result = call(
-        "stress", "--devices", "all,cpu", "--seconds", "1", "--jobs", "20000", "--seed", "3", "--json"
-    )
+    result = call("stress", "--devices", "all,cpu", "--seconds", "1", "--jobs", "20000", "--seed", "3", "--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["first_error"]) == (0, None)
     assert report["jobs"]["verified"] >= 20_000
@@ -52,9 +48,7 @@ def test_stress_on_two_workers():
 
 def test_stress_notices_results_that_change_places(monkeypatch):
     collect = Stager.collect
-    monkeypatch.setattr(
-        Stager, "collect", lambda *arguments: [column[::-1] for column in collect(*arguments)]
-    )
+    monkeypatch.setattr(Stager, "collect", lambda *arguments: [column[::-1] for column in collect(*arguments)])
     result = call("stress", "--devices", "cpu", "--seconds", "0", "--jobs", "1000000")
     assert result.exit_code == 1
     assert "a wrong result from cpu:0" in result.stdout

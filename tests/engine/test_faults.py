@@ -61,9 +61,7 @@ async def test_after_a_device_error_jobs_run_again_with_their_constants(engine, 
 async def test_a_dead_device_is_retired_and_its_work_moves(monkeypatch):
     async with clspool.open_engine([DEVICE] * 2) as engine:
         survivor = engine._dispatcher.members[1].worker.backend
-        inject(
-            monkeypatch, lambda executor, task: executor is not survivor and fail(clspool.DeviceError("gone"))
-        )
+        inject(monkeypatch, lambda executor, task: executor is not survivor and fail(clspool.DeviceError("gone")))
         while engine.statistics().workers[0].healthy:
             assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
         assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
@@ -78,10 +76,7 @@ async def test_with_no_worker_left_jobs_fail(engine, monkeypatch):
 
 
 async def test_a_failed_allocation_is_retried_smaller(engine, monkeypatch):
-    inject(
-        monkeypatch,
-        lambda executor, task: task.compiled.plan.input_bytes > 12 and fail(TooLargeError("full")),
-    )
+    inject(monkeypatch, lambda executor, task: task.compiled.plan.input_bytes > 12 and fail(TooLargeError("full")))
     assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
     assert engine.statistics().workers[0].restarts == 0
 

@@ -19,9 +19,7 @@ IDS = st.recursive(
     lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.integers(0, 9), inner),
     max_leaves=5,
 )
-RESULT = Result(
-    {"a": [1]}, (np.arange(6, dtype="<i2").reshape(2, 3), np.float32([1.5])), None, "cpu:0"
-).pack()
+RESULT = Result({"a": [1]}, (np.arange(6, dtype="<i2").reshape(2, 3), np.float32([1.5])), None, "cpu:0").pack()
 TENSOR = clspool.pack(np.arange(5))
 
 
@@ -68,10 +66,7 @@ def test_version_1_stays_readable():
 
 @pytest.mark.parametrize(
     ("error", "kind", "message"),
-    [
-        (clspool.JobTimeoutError("late"), clspool.JobTimeoutError, "late"),
-        (KeyError(1), clspool.Error, "KeyError: 1"),
-    ],
+    [(clspool.JobTimeoutError("late"), clspool.JobTimeoutError, "late"), (KeyError(1), clspool.Error, "KeyError: 1")],
 )
 def test_errors_survive(error, kind, message):
     with pytest.raises(kind, match=message):
@@ -145,11 +140,7 @@ def test_false_results():
 
 @settings(max_examples=1500)
 @given(
-    st.lists(
-        st.tuples(st.integers(0, len(RESULT)), st.integers(0, 2), st.binary(max_size=3)),
-        min_size=1,
-        max_size=3,
-    )
+    st.lists(st.tuples(st.integers(0, len(RESULT)), st.integers(0, 2), st.binary(max_size=3)), min_size=1, max_size=3)
 )
 def test_damaged_bytes_give_only_format_errors(damages):
     for frame, read in ((bytearray(RESULT), Result.unpack), (bytearray(TENSOR), clspool.unpack)):

@@ -36,13 +36,7 @@ async def test_intermediates_stay_on_the_device(engine):
 async def test_any_layout_gives_numpys_answer(engine, tiles):
     base = np.tile(BASE, tiles)
     unaligned = np.frombuffer(b"\0" + base.tobytes(), "u2", offset=1).reshape(base.shape)
-    layouts = [
-        np.asfortranarray(base),
-        base[::-1, ::-1],
-        np.repeat(base, 2, 1)[:, ::2],
-        base.astype(">u2"),
-        unaligned,
-    ]
+    layouts = [np.asfortranarray(base), base[::-1, ::-1], np.repeat(base, 2, 1)[:, ::2], base.astype(">u2"), unaligned]
     layouts += [np.broadcast_to(base[0], base.shape), base.astype(">u2").T, base]
     for array, result in zip(layouts * 3, await collect(engine, INCREMENT, layouts * 3), strict=True):
         assert_same(result.unwrap(), (array + 1).astype("u2"))
@@ -199,11 +193,7 @@ async def test_run_is_a_checkpoint(engine):
 
 async def test_a_users_exception_leaves_as_itself():
     with pytest.raises(KeyError) as raised:
-        async with (
-            clspool.open_engine(DEVICE) as engine,
-            engine.map(INCREMENT, [BASE]),
-            engine.open_channels(),
-        ):
+        async with clspool.open_engine(DEVICE) as engine, engine.map(INCREMENT, [BASE]), engine.open_channels():
             raise KeyError("mine") from OSError()
     assert isinstance(raised.value.__cause__, OSError)
     with pytest.raises(clspool.Error, match="closed"):

@@ -16,9 +16,7 @@ RNG = np.random.default_rng(0)
 
 def edges_with(border):
     options = {"border": border, "constant": 9}
-    return k.pipeline(
-        lambda image: k.MagnitudePhase()(*k.Sobel3x3(**options)(k.Gaussian3x3(**options)(image)))
-    )
+    return k.pipeline(lambda image: k.MagnitudePhase()(*k.Sobel3x3(**options)(k.Gaussian3x3(**options)(image))))
 
 
 async def assert_split_equals_whole(op, *inputs, memory_limit=1 << 20):
@@ -64,10 +62,7 @@ async def test_a_pipeline_that_reads_its_shape_and_captures_an_image():
 async def test_products_by_rows_and_convolutions_by_batch():
     a, b = random_array(RNG, (9001, 130), "uint8"), random_array(RNG, (130, 70), "uint8")
     await assert_split_equals_whole(k.MatMulInteger(3, 5), a, b)
-    images, weights = (
-        random_array(RNG, (90, 8, 20, 20), "float32"),
-        random_array(RNG, (8, 8, 3, 3), "float32"),
-    )
+    images, weights = (random_array(RNG, (90, 8, 20, 20), "float32"), random_array(RNG, (8, 8, 3, 3), "float32"))
     await assert_split_equals_whole(k.Conv2d(padding=1), images, clspool.constant(weights))
 
 
@@ -79,11 +74,7 @@ def uneven(wide, narrow):
     return k.MagnitudePhase(phase=None)(gx, gy), k.Gaussian3x3()(wide)
 
 
-@given(
-    st.integers(3, 30),
-    st.integers(3, 30),
-    st.lists(st.tuples(st.integers(0, 1), st.integers(2, 30)), max_size=2),
-)
+@given(st.integers(3, 30), st.integers(3, 30), st.lists(st.tuples(st.integers(0, 1), st.integers(2, 30)), max_size=2))
 def test_any_sequence_of_cuts_reassembles(height, width, cuts):
     rng = np.random.default_rng([height, width])
     inputs = random_array(rng, (height, width), "uint8"), random_array(rng, (height - 2, width - 2), "uint8")

@@ -14,9 +14,7 @@ from tests.engine.helpers import DEVICE, INCREMENT, NEGATE, SPIN, collect, resou
 
 
 def numbered(count, size=1024):
-    return (
-        np.full(size, value, np.int32) for value in (itertools.count() if count is None else range(count))
-    )
+    return (np.full(size, value, np.int32) for value in (itertools.count() if count is None else range(count)))
 
 
 async def as_async(items):
@@ -37,9 +35,7 @@ async def test_small_jobs_gather_and_keep_their_order(engine, source):
 async def test_mixed_and_invalid_items_end_independently(engine, ordered):
     items = ["junk" if i % 7 == 3 else np.full(i % 5, i, ["i4", "f4"][i % 2]) for i in range(200)]
     results = await collect(engine, INCREMENT, items, ordered=ordered)
-    assert [result.id for result in (results if ordered else sorted(results, key=lambda r: r.id))] == [
-        *range(200)
-    ]
+    assert [result.id for result in (results if ordered else sorted(results, key=lambda r: r.id))] == [*range(200)]
     for result in results:
         if result.id % 7 == 3:
             assert isinstance(result.error, clspool.InvalidJobError)
@@ -71,16 +67,11 @@ async def test_an_exception_from_the_items_follows_the_results_before_it(engine,
 
 
 @pytest.mark.parametrize("source", [iter, as_async])
-@pytest.mark.parametrize(
-    ("limits", "expected"), [({"max_pending_jobs": 40}, 40), ({"max_pending_bytes": 81920}, 10)]
-)
+@pytest.mark.parametrize(("limits", "expected"), [({"max_pending_jobs": 40}, 40), ({"max_pending_bytes": 81920}, 10)])
 async def test_a_stalled_consumer_stops_an_endless_producer(source, limits, expected):
     read = []
     items = (read.append(0) or item for item in numbered(None))
-    async with (
-        clspool.open_engine(DEVICE, **limits) as engine,
-        engine.map(INCREMENT, source(items)) as results,
-    ):
+    async with clspool.open_engine(DEVICE, **limits) as engine, engine.map(INCREMENT, source(items)) as results:
         assert await settled(read.__len__) == expected
         async for result in results:
             assert len(read) <= result.id + 1 + expected
@@ -174,10 +165,7 @@ async def test_many_senders_and_receivers_share_tight_credit():
 
 
 async def test_closing_results_breaks_a_waiting_sender():
-    async with (
-        clspool.open_engine(DEVICE, max_pending_jobs=1) as engine,
-        engine.open_channels() as (jobs, results),
-    ):
+    async with clspool.open_engine(DEVICE, max_pending_jobs=1) as engine, engine.open_channels() as (jobs, results):
         await jobs.send(Job(INCREMENT, np.int32([1])))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(results.aclose)
@@ -216,10 +204,7 @@ async def test_priorities_and_timeouts_behind_a_long_job():
             await jobs.send(Job(INCREMENT, np.int32([1, 1]), id="hurried", timeout=0.05, priority=9))
             await jobs.send(Job(NEGATE, np.int32([1]), id="high", priority=1))
         ends = [(result.id, type(result.error)) async for result in results]
-        assert ends == [
-            ("hurried", clspool.JobTimeoutError),
-            *((id, type(None)) for id in ("long", "high", "low")),
-        ]
+        assert ends == [("hurried", clspool.JobTimeoutError), *((id, type(None)) for id in ("long", "high", "low"))]
         assert engine.statistics().uploads == 6
 
 
@@ -285,10 +270,7 @@ async def test_a_sender_that_is_cancelled_passes_its_turn_on():
             await jobs.send(job)
 
     first = trio.CancelScope()
-    async with (
-        clspool.open_engine(DEVICE, max_pending_jobs=1) as engine,
-        engine.open_channels() as (jobs, results),
-    ):
+    async with clspool.open_engine(DEVICE, max_pending_jobs=1) as engine, engine.open_channels() as (jobs, results):
         await jobs.send(Job(INCREMENT, np.int32([1])))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(send, Job(INCREMENT, np.zeros(1 << 24, np.int32), copy=True), first)

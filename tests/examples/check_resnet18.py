@@ -23,9 +23,7 @@ def test_the_logits_are_torchs_and_the_weights_stay_on_the_device():
         before = engine.statistics().bytes_uploaded
         engine.run(network, images[0])
         assert engine.statistics().bytes_uploaded - before < 2 * images[0].nbytes
-    error = relative_error(
-        logits, torch_resnet18(weights)(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
-    )
+    error = relative_error(logits, torch_resnet18(weights)(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy())
     print(f"relative error: {error:.1e}")
     assert error < 1e-3
 

@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-BEFORE, AFTER = (
-    Path(__file__).parents[2] / "examples" / f"custom_kernel_{when}.py" for when in ("before", "after")
-)
+BEFORE, AFTER = (Path(__file__).parents[2] / "examples" / f"custom_kernel_{when}.py" for when in ("before", "after"))
 
 
 @pytest.mark.parametrize("script", [BEFORE, AFTER], ids=lambda script: script.stem)

@@ -41,8 +41,6 @@ async def test_a_bad_request_gets_an_error_and_the_server_goes_on(trained):
             with pytest.raises(clspool.InvalidJobError):
                 await example.classify(stream, images[0][:63])
             await example.send_frame(stream, b"no tensor")
-            assert isinstance(
-                clspool.Result.unpack(await example.receive_frame(stream)).error, clspool.FormatError
-            )
+            assert isinstance(clspool.Result.unpack(await example.receive_frame(stream)).error, clspool.FormatError)
             assert await example.classify(stream, images[0]) == labels[0]
         nursery.cancel_scope.cancel()

@@ -6,15 +6,7 @@ from hypothesis import strategies as st
 from clspool import kernels as k
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
-from tests.kernels.harness import (
-    assert_gathers_and_splits,
-    assert_same,
-    halves,
-    random_array,
-    record,
-    run,
-    run_batch,
-)
+from tests.kernels.harness import assert_gathers_and_splits, assert_same, halves, random_array, record, run, run_batch
 
 Q = k.Quantization
 DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["f2", "f4", "f8", "bool"]

@@ -9,15 +9,7 @@ from clspool import kernels as k
 from clspool.kernels.custom_source import read_only_parameters
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
-from tests.kernels.harness import (
-    assert_gathers_and_splits,
-    assert_same,
-    bench,
-    random_array,
-    record,
-    run,
-    run_batch,
-)
+from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, record, run, run_batch
 
 SOURCE = """
 kernel void axpy(global const int *x, global const int *y, global int *out, int a) {
@@ -158,10 +150,7 @@ def test_aligned_const_inputs_are_not_copied():
         ("kernel void f(\n#if A\nconst\n#endif\nglobal int *a, global int *b, int c)", set()),
         ("void f(const int *a, const int *b, const int *restrict c) { *(global int *)(c + 1) = 0; }", {0, 1}),
         ("void f(const int *a, const int *b, const int *c) { __global int *p = &a[1]; }", {1, 2}),
-        (
-            "void f(const int *a, const int *b, const int *c) { g((const global int4 *)a, 2 * b[0]); }",
-            {0, 1, 2},
-        ),
+        ("void f(const int *a, const int *b, const int *c) { g((const global int4 *)a, 2 * b[0]); }", {0, 1, 2}),
         ("KERNEL(f)(global const int *a, global int *b, int c)", set()),
     ],
 )
@@ -172,9 +161,7 @@ def test_an_input_is_read_only_where_the_source_leaves_no_doubt(source, expected
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_outputs_start_as_zeros(kind):
     op = kernel(
-        "histogram",
-        outputs=[k.TensorInfo(256, "uint32"), k.TensorInfo(4099, "uint8")],
-        global_size=lambda x: x.size,
+        "histogram", outputs=[k.TensorInfo(256, "uint32"), k.TensorInfo(4099, "uint8")], global_size=lambda x: x.size
     )
     images = random_array(np.random.default_rng(0), (3, 50), "uint8")
     for image, (counts, marks) in zip(images, run_batch(op, [(x,) for x in images], kind=kind), strict=True):
@@ -239,9 +226,7 @@ def test_a_cpu_sees_few_local_sizes_however_many_global_sizes():
 
 def test_equal_arguments_make_equal_operators():
     first = kernel("f", scalars=[np.nan, np.float32([1, 2])], global_size=8, options="-DA")
-    second = kernel(
-        "f", scalars=(float("nan"), np.float32([1, 2])), global_size=[np.int64(8)], options=["-DA"]
-    )
+    second = kernel("f", scalars=(float("nan"), np.float32([1, 2])), global_size=[np.int64(8)], options=["-DA"])
     assert len({first, second, pickle.loads(pickle.dumps(first))}) == 1
     assert first != kernel("g", scalars=first.scalars, global_size=8, options="-DA")
 
@@ -284,10 +269,7 @@ def test_scalars_are_a_snapshot():
         ({"shared": [1]}, "positions among the 1 inputs"),
         ({"shared": [0.0]}, r"shared is \(0.0,\)"),
         ({"batched": "yes"}, "batched is 'yes'"),
-        (
-            {"batched": True, "outputs": k.TensorInfo(256, "int32")},
-            "the first axis of each input counts the jobs",
-        ),
+        ({"batched": True, "outputs": k.TensorInfo(256, "int32")}, "the first axis of each input counts the jobs"),
         ({"batched": True, "global_size": 24}, "must learn how many jobs"),
         ({"border_size": -1}, "border_size is -1"),
         ({"border_size": 1, "global_size": 24}, "global_size must be a function"),

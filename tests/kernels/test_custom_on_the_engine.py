@@ -37,8 +37,7 @@ async def test_batched_jobs_share_launches():
     async with clspool.open_engine() as engine:
         async with engine.map(kernel("axpy", scalars=[3], batched=True), pairs) as results:
             assert_same(
-                np.array([result.unwrap() async for result in results]),
-                np.int32([3 * x + y for x, y in pairs]),
+                np.array([result.unwrap() async for result in results]), np.int32([3 * x + y for x, y in pairs])
             )
         assert engine.statistics().launches < len(pairs)
 

@@ -121,9 +121,7 @@ def test_agrees_with_opencv_on_photographs(photographs):
 
 def test_gathers_and_splits():
     rng = np.random.default_rng(0)
-    assert_gathers_and_splits(
-        k.MagnitudePhase(), [tuple(random_array(rng, (2, 5, 999), "int16")) for _ in range(3)]
-    )
+    assert_gathers_and_splits(k.MagnitudePhase(), [tuple(random_array(rng, (2, 5, 999), "int16")) for _ in range(3)])
 
 
 @pytest.mark.parametrize(

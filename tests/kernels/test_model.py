@@ -97,16 +97,12 @@ def test_launches_that_touch_the_same_bytes_are_ordered(steps):
         for first, second, widen in steps:
             a, b = values[first % len(values)], values[second % len(values)]
             values.append(
-                k.SimpleKernel("x", dtype="int16")(k.SimpleKernel("x", dtype="int64")(a))
-                if widen
-                else L1(a, b)
+                k.SimpleKernel("x", dtype="int16")(k.SimpleKernel("x", dtype="int64")(a)) if widen else L1(a, b)
             )
         return values[-1], values[len(values) // 2]
 
     plan = record_plan(k.pipeline(graph), k.Target(), [INFO]).plan
-    touched = [
-        [plan.slots[a.slot] for a in launch.arguments if hasattr(a, "slot")] for launch in plan.launches
-    ]
+    touched = [[plan.slots[a.slot] for a in launch.arguments if hasattr(a, "slot")] for launch in plan.launches]
     ancestors = []
     for later, launch in enumerate(plan.launches):
         ancestors.append({*launch.after}.union(*(ancestors[position] for position in launch.after)))
@@ -115,8 +111,7 @@ def test_launches_that_touch_the_same_bytes_are_ordered(steps):
                 written = touched[writer][-1]
                 for slot in touched[other]:
                     apart = (
-                        slot.offset + slot.nbytes <= written.offset
-                        or written.offset + written.nbytes <= slot.offset
+                        slot.offset + slot.nbytes <= written.offset or written.offset + written.nbytes <= slot.offset
                     )
                     assert slot.space != written.space or apart
 

@@ -24,10 +24,7 @@ def saturated(values, dtype):
     ("mode", "dtype"),
     [*((mode, "uint8") for mode in MODES), ("binary", "uint16"), ("trunc", "int16"), ("tozero", "float32")],
 )
-@given(
-    threshold=st.floats(-300, 300) | st.sampled_from([-1, 0, 254, 255, 70000, -32768]),
-    value=st.integers(0, 255),
-)
+@given(threshold=st.floats(-300, 300) | st.sampled_from([-1, 0, 254, 255, 70000, -32768]), value=st.integers(0, 255))
 def test_threshold_equals_opencv(mode, dtype, threshold, value):
     image = random_array(np.random.default_rng(value), (13, 21), dtype)
     _, expected = cv2.threshold(image, threshold, value, getattr(cv2, f"THRESH_{mode.upper()}"))
@@ -60,9 +57,7 @@ def test_convert_rounds_and_saturates(source, dtype, shape):
     assert_same(run(k.Convert(dtype), x), saturated(x, dtype))
 
 
-@pytest.mark.parametrize(
-    ("source", "dtype"), [("float32", "uint8"), ("float32", "int32"), ("float64", "int64")]
-)
+@pytest.mark.parametrize(("source", "dtype"), [("float32", "uint8"), ("float32", "int32"), ("float64", "int64")])
 def test_convert_at_ties_and_extremes(source, dtype):
     values = [0.5, 1.5, 2.5, -0.5, -1.5, 0.49999997, 254.5, 255.5, 2**23 - 0.5, 2**23 + 1, 2**31, 2**52 + 1]
     x = np.tile(np.array([*values, 1e30, -1e30, np.inf, -np.inf, np.nan], source), 5)
@@ -70,8 +65,7 @@ def test_convert_at_ties_and_extremes(source, dtype):
 
 
 @pytest.mark.parametrize(
-    ("source", "dtype"),
-    [("uint8", "float32"), ("int32", "float32"), ("float64", "float16"), ("int8", "bool")],
+    ("source", "dtype"), [("uint8", "float32"), ("int32", "float32"), ("float64", "float16"), ("int8", "bool")]
 )
 @given(shape=SHAPES)
 def test_convert_to_floats_and_booleans_equals_numpy(source, dtype, shape):
@@ -82,9 +76,7 @@ def test_convert_to_floats_and_booleans_equals_numpy(source, dtype, shape):
 def test_convert_equals_opencv():
     x = np.arange(-100, 1200, dtype=np.float32).reshape(26, 50) / 4
     assert_same(run(k.Convert("uint8"), x), cv2.add(x, np.zeros_like(x), dtype=cv2.CV_8U))
-    assert_same(
-        run(k.Convert("uint8", scale=0.75, offset=20), x), cv2.convertScaleAbs(x, alpha=0.75, beta=20)
-    )
+    assert_same(run(k.Convert("uint8", scale=0.75, offset=20), x), cv2.convertScaleAbs(x, alpha=0.75, beta=20))
 
 
 def test_convert_scales_wide_integers_in_float64():
@@ -118,8 +110,7 @@ def test_activations_agree_with_float64(function, dtype, formula, shape, scale):
 
 
 @pytest.mark.parametrize(
-    ("function", "ends"),
-    [("relu", [0, np.inf]), ("bounded_relu", [0, 6]), ("logistic", [0, 1]), ("tanh", [-1, 1])],
+    ("function", "ends"), [("relu", [0, np.inf]), ("bounded_relu", [0, 6]), ("logistic", [0, 1]), ("tanh", [-1, 1])]
 )
 def test_activations_at_infinity_and_nan(function, ends):
     x = np.tile(np.float32([-np.inf, np.inf, np.nan]), 7)

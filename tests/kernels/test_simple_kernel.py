@@ -40,10 +40,7 @@ def test_scalar_c_rules_hold_in_whole_vectors_and_in_the_tail(expression, values
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
-@given(
-    shape=st.tuples(st.integers(1, 9), st.integers(1, 23), st.integers(1, 41)),
-    border=st.sampled_from(BORDERS),
-)
+@given(shape=st.tuples(st.integers(1, 9), st.integers(1, 23), st.integers(1, 41)), border=st.sampled_from(BORDERS))
 def test_neighbours(channels_last, shape, border):
     image = random_array(np.random.default_rng(shape), shape, "uint8")
     op = k.SimpleKernel(
@@ -74,10 +71,7 @@ def test_equal_arguments_make_equal_operators():
 @pytest.mark.parametrize(
     ("op", "message"),
     [
-        (
-            k.SimpleKernel("at(0, 2)", border_size=1),
-            r"at\(0, 2\) lies beyond border_size=1; pass border_size=2",
-        ),
+        (k.SimpleKernel("at(0, 2)", border_size=1), r"at\(0, 2\) lies beyond border_size=1; pass border_size=2"),
         (k.SimpleKernel("at(0, 2 - 1)"), "needs a border_size"),
         (k.SimpleKernel("(x + 1"), "parentheses"),
         (k.SimpleKernel("x) + (1"), "parentheses"),

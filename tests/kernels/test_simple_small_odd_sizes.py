@@ -33,9 +33,7 @@ def test_stencil_borders(dtype, border, kind):
 @pytest.mark.parametrize("border", BORDERS)
 def test_stencil_channels(border, kind):
     for shape in [(1, 1, 3), (3, 13, 3), (3, 3, 19)]:
-        assert_matches_reference(
-            k.Gaussian3x3(border=border, channels_last=True), cells(shape, "uint8"), kind=kind
-        )
+        assert_matches_reference(k.Gaussian3x3(border=border, channels_last=True), cells(shape, "uint8"), kind=kind)
 
 
 @pytest.mark.parametrize("border", BORDERS)
@@ -82,9 +80,7 @@ def test_concatenate(dtype, widths, kind):
 
 def test_concatenate_requantised(kind):
     a, b = cells((3, 37), "int8"), cells((3, 5), "int8")
-    op = k.Concatenate(
-        quantization=[k.Quantization(1), k.Quantization(2)], output_quantization=k.Quantization(1)
-    )
+    op = k.Concatenate(quantization=[k.Quantization(1), k.Quantization(2)], output_quantization=k.Quantization(1))
     doubled = (2 * b.astype(int)).clip(-128, 127).astype(np.int8)
     assert_same(run(op, a, b, kind=kind), np.hstack([a, doubled]))
 
@@ -97,9 +93,7 @@ def test_the_copy_of_a_pipeline(size, kind):
 
 @pytest.mark.parametrize("batched", [False, True])
 def test_the_copies_and_the_clearing_around_a_custom_kernel(batched, kind):
-    source = (
-        "kernel void add(global uchar *x, global uchar *y) { y[get_global_id(0)] += x[get_global_id(0)]; }"
-    )
+    source = "kernel void add(global uchar *x, global uchar *y) { y[get_global_id(0)] += x[get_global_id(0)]; }"
     op = k.CustomKernel(source, "add", outputs=lambda x: x, batched=batched)
     jobs = cells((3, 37), "uint8")
     assert_same(np.concatenate(run_batch(op, [(x,) for x in jobs], kind=kind)), jobs)

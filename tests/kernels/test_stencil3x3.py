@@ -13,11 +13,7 @@ DTYPES = ["uint8", "uint16", "float32"]
 SMOOTH = np.outer([1, 2, 1], [1, 2, 1])
 SOBEL_X = np.outer([1, 2, 1], [-1, 0, 1])
 SQUARE = np.ones((3, 3), np.uint8)
-CV_BORDERS = {
-    "replicate": cv2.BORDER_REPLICATE,
-    "reflect": cv2.BORDER_REFLECT_101,
-    "constant": cv2.BORDER_CONSTANT,
-}
+CV_BORDERS = {"replicate": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "constant": cv2.BORDER_CONSTANT}
 
 
 def reference(op, image):
@@ -62,10 +58,7 @@ def test_agrees_with_numpy(stencil, dtype, shape, border, constant):
 
 
 @pytest.mark.parametrize(("stencil", "dtype"), [(k.Gaussian3x3, "uint8"), (k.Sobel3x3, "float32")])
-@given(
-    shape=st.tuples(st.integers(1, 11), st.integers(1, 23), st.integers(1, 19)),
-    border=st.sampled_from(BORDERS),
-)
+@given(shape=st.tuples(st.integers(1, 11), st.integers(1, 23), st.integers(1, 19)), border=st.sampled_from(BORDERS))
 def test_channels_last(stencil, dtype, shape, border):
     image = random_array(np.random.default_rng(shape), shape, dtype)
     assert_matches_reference(stencil(border=border, constant=7, channels_last=True), image)

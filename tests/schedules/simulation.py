@@ -33,10 +33,7 @@ class Device:
     @property
     def spec(self):
         return WorkerSpec(
-            self.model or (self.slowness, self.refuses),
-            self.depth,
-            discrete=self.discrete,
-            killable=self.killable,
+            self.model or (self.slowness, self.refuses), self.depth, discrete=self.discrete, killable=self.killable
         )
 
 
@@ -70,9 +67,7 @@ class Simulation:
     def submit(self, count=1, group="a", seconds=1e-3, *, job_bytes=1000, timeout=math.inf, **options):
         poisoned, endless = (frozenset(options.pop(name, ())) for name in ("poisoned", "endless"))
         jobs = Jobs(len(self.requests), seconds, poisoned, endless)
-        request = Request(
-            Group(group, group, job_bytes), count, deadline=self.now + timeout, payload=jobs, **options
-        )
+        request = Request(Group(group, group, job_bytes), count, deadline=self.now + timeout, payload=jobs, **options)
         self.requests.append(request)
         self._obey(self.scheduler.submit(request, self.now))
         return request
@@ -151,19 +146,13 @@ class Simulation:
             for job in indexes:
                 assert job not in jobs.ends
                 jobs.starts.setdefault(job, self.now)
-            seconds += (
-                len(span) * jobs.seconds * device.slowness if jobs.endless.isdisjoint(indexes) else math.inf
-            )
+            seconds += len(span) * jobs.seconds * device.slowness if jobs.endless.isdisjoint(indexes) else math.inf
             crashes |= not jobs.poisoned.isdisjoint(indexes)
         self.batches.append((batch.worker, batch.jobs))
-        self.log.append(
-            (self.now, batch.worker, [(s.request.payload.serial, s.start, s.stop) for s in batch.spans])
-        )
+        self.log.append((self.now, batch.worker, [(s.request.payload.serial, s.start, s.stop) for s in batch.spans]))
         device.free_at = max(device.free_at, self.now) + seconds
         if device.free_at < math.inf:
-            self.at(
-                device.free_at, self._finish, batch, device.generation, crashes, seconds - device.overhead
-            )
+            self.at(device.free_at, self._finish, batch, device.generation, crashes, seconds - device.overhead)
 
     def _finish(self, batch, generation, crashes, kernel_seconds):
         device = self.devices[batch.worker]

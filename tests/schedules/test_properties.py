@@ -32,9 +32,7 @@ SUBMISSIONS = st.fixed_dictionaries(
         "poisoned": st.sampled_from([(), (), (), (0,), (1, 5)]),
     }
 )
-ACTIONS = st.tuples(st.just("submit"), SUBMISSIONS) | st.tuples(
-    st.sampled_from(["cancel", "kill"]), st.integers(0, 99)
-)
+ACTIONS = st.tuples(st.just("submit"), SUBMISSIONS) | st.tuples(st.sampled_from(["cancel", "kill"]), st.integers(0, 99))
 SCRIPTS = st.lists(st.tuples(st.sampled_from([0, 0, 1e-4, 0.01, 0.4]), ACTIONS), min_size=5, max_size=30)
 
 
@@ -65,13 +63,9 @@ def test_every_job_ends_once_whatever_goes_wrong(devices, script):
 @settings(max_examples=150)
 @given(DEVICES, SCRIPTS)
 def test_on_sound_devices_only_guilty_jobs_fail(devices, script):
-    devices = [
-        {**fields, "refuses": (), "always_crashes": False, "restarts_left": math.inf} for fields in devices
-    ]
+    devices = [{**fields, "refuses": (), "always_crashes": False, "restarts_left": math.inf} for fields in devices]
     kills = [step for step in script if step[1][0] == "kill"]
-    simulation = play(
-        devices, [step for step in script if step not in kills[2:]] if len(kills) > 2 else script
-    )
+    simulation = play(devices, [step for step in script if step not in kills[2:]] if len(kills) > 2 else script)
     for request in simulation.requests:
         failed = {job for job, how in enumerate(simulation.outcomes(request)) if how == "failed"}
         assert failed <= request.payload.poisoned
@@ -85,9 +79,7 @@ def test_replay_is_deterministic(devices, script):
 @given(DEVICES, st.lists(SUBMISSIONS, min_size=1, max_size=20), st.integers(1, 50), st.integers(1, 20_000))
 def test_credit_is_conserved_and_never_overdrawn(devices, submissions, max_jobs, max_bytes):
     simulation, credit = Simulation(*(Device(**fields) for fields in devices)), Credit(max_jobs, max_bytes)
-    backlog = [
-        dict(submission, job_bytes=300 * ord(submission["group"]) % 7000) for submission in submissions
-    ]
+    backlog = [dict(submission, job_bytes=300 * ord(submission["group"]) % 7000) for submission in submissions]
 
     def admit():
         while backlog and (room := credit.room_for(backlog[-1]["job_bytes"])):
@@ -112,12 +104,7 @@ def test_credit_is_conserved_and_never_overdrawn(devices, submissions, max_jobs,
     assert (backlog, credit.jobs, credit.bytes) == ([], 0, 0)
 
 
-@given(
-    st.sampled_from([1, 7, 1e12]),
-    st.sampled_from(["a", "b"]),
-    st.integers(0, 1),
-    st.sampled_from([2e-3, 0.05]),
-)
+@given(st.sampled_from([1, 7, 1e12]), st.sampled_from(["a", "b"]), st.integers(0, 1), st.sampled_from([2e-3, 0.05]))
 def test_nothing_starves_under_an_endless_flood(priority, group, flow, seconds):
     simulation = Simulation(Device())
     simulation.on_end = lambda request, job: (

@@ -41,8 +41,7 @@ def test_every_way_to_choose():
 
 
 @pytest.mark.parametrize(
-    ("choice", "message"),
-    [("gpu:99", "there is .*cpu:0"), ("tpu", "no device"), ([], "empty"), (0, "holds 0")],
+    ("choice", "message"), [("gpu:99", "there is .*cpu:0"), ("tpu", "no device"), ([], "empty"), (0, "holds 0")]
 )
 def test_a_wrong_choice_is_named(choice, message):
     with pytest.raises(clspool.DeviceError, match=message):
@@ -67,9 +66,7 @@ def test_a_driver_that_aborts_for_want_of_a_linker_gives_the_remedy(tmp_path):
     (tmp_path / "ld").write_text("#!/bin/sh\necho 'ld: cannot find -lgcc' >&2; exit 1")
     (tmp_path / "ld").chmod(0o755)
     message = output_of(
-        start_script(
-            tmp_path, ONE_JOB, PATH=str(tmp_path), COMPILER_PATH=str(tmp_path), **with_cache(tmp_path)
-        )
+        start_script(tmp_path, ONE_JOB, PATH=str(tmp_path), COMPILER_PATH=str(tmp_path), **with_cache(tmp_path))
     )
     assert "apt install gcc" in message
 

@@ -198,7 +198,5 @@ def test_types_are_checked_when_the_driver_has_the_program_cached():
 
 
 def test_a_missing_kernel_names_those_that_exist():
-    with pytest.raises(
-        BuildError, match=r"no kernel named 'scael'; its source declares scale, scale4, .* fixed"
-    ):
+    with pytest.raises(BuildError, match=r"no kernel named 'scael'; its source declares scale, scale4, .* fixed"):
         run(kernel("scael"), X)

@@ -30,9 +30,7 @@ class Numbered(k.Operator):
     def configure(self, target, x):
         bodies = {"default": "y[0] = 1;", "better": "y[0] = 2 - 1;", "wrong": "y[0] = 7;", "broken": "oops"}
         variant = target.choose("numbered", list(bodies))
-        program = k.Program(
-            f"kernel void {variant}_(global const int *x, global int *y) {{ {bodies[variant]} }}"
-        )
+        program = k.Program(f"kernel void {variant}_(global const int *x, global int *y) {{ {bodies[variant]} }}")
         return k.Configuration(config_id="numbered", program=program, variant=variant, variants=tuple(bodies))
 
     def run(self, window, queue):
@@ -45,9 +43,7 @@ def test_the_tuner_takes_the_fastest_variant_that_is_right(device, monkeypatch):
 
     def with_invented_times(task):
         report = execute(task)
-        report.kernel_seconds = {"default_": 3, "better_": 2, "wrong_": 1}[
-            task.compiled.plan.launches[0].kernel
-        ]
+        report.kernel_seconds = {"default_": 3, "better_": 2, "wrong_": 1}[task.compiled.plan.launches[0].kernel]
         return report
 
     monkeypatch.setattr(tuner._executor, "execute", with_invented_times)
@@ -75,13 +71,7 @@ def test_a_missing_or_damaged_file_means_the_defaults(device):
     assert load_tuning(device) == {}
     whole = save_tuning(device, {"a": Choice("b", (64,))}).read_bytes()
     damaged = [whole[:size] for size in range(len(whole))]
-    damaged += [
-        whole.replace(b"64", b"0"),
-        whole.replace(b'"b"', b"[]"),
-        whole.replace(b": 1", b": 2"),
-        b"[]",
-        b"\xff",
-    ]
+    damaged += [whole.replace(b"64", b"0"), whole.replace(b'"b"', b"[]"), whole.replace(b": 1", b": 2"), b"[]", b"\xff"]
     for content in damaged:
         tuning_path(device).write_bytes(content)
         assert load_tuning(device) == {}

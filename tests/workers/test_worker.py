@@ -26,16 +26,12 @@ LIMIT = 32 << 20
 @pytest.fixture(scope="module", params=["in process", "worker process", "in-order queues", "separate memory"])
 def worker(request):
     (device, *_) = discovery.select(DEVICE)
-    starter = Starter(
-        device, lanes=3, host_budget=LIMIT, memory_limit=LIMIT, isolate="worker" in request.param
-    )
+    starter = Starter(device, lanes=3, host_budget=LIMIT, memory_limit=LIMIT, isolate="worker" in request.param)
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "in-order queues":
             patch.setattr(executor, "Queues", functools.partial(Queues, in_order=True))
         if request.param == "separate memory":  # a GPU's path, on any device
-            patch.setattr(
-                executor, "target_of", lambda device: replace(target_of(device), features=frozenset())
-            )
+            patch.setattr(executor, "target_of", lambda device: replace(target_of(device), features=frozenset()))
         worker = starter.start(on_exit=lambda error: None)
     assert (worker.backend.pid != os.getpid()) == ("worker" in request.param)
     yield worker
@@ -48,8 +44,7 @@ def submit(worker, op, *jobs, withdrawn=False):
     columns = list(zip(*(job.arrays for job in admitted), strict=True))
     outcomes = queue.SimpleQueue()
     worker.submit(
-        Work(op, admitted[0].shape.signature, admitted[0].constants, columns, len(jobs), withdrawn),
-        outcomes.put,
+        Work(op, admitted[0].shape.signature, admitted[0].constants, columns, len(jobs), withdrawn), outcomes.put
     )
     return functools.partial(outcomes.get, timeout=100)
 
@@ -65,9 +60,7 @@ def test_a_batch_is_one_upload_a_launch_for_each_step_and_one_download(worker):
 
 
 def test_batches_in_flight_together_keep_their_own_data(worker):
-    batches = [
-        [np.full(50_000 + 7 * size, 10 * size + job, np.int32) for job in range(5)] for size in range(40)
-    ]
+    batches = [[np.full(50_000 + 7 * size, 10 * size + job, np.int32) for job in range(5)] for size in range(40)]
     pending = [submit(worker, INCREMENT, *batch) for batch in batches]
     for batch, outcome in zip(batches, pending, strict=True):
         assert_same(np.array(outcome().outputs[0]), np.array(batch) + 1)
@@ -130,17 +123,13 @@ class Doubler(k.Operator):
         }}"""
         trial = k.Trial(self, (k.TensorInfo(64, "int32"),)) if variant == self.fast else None
         program = k.Program(source)
-        return k.Configuration(
-            config_id="doubler", program=program, variant=variant, variants=variants, trial=trial
-        )
+        return k.Configuration(config_id="doubler", program=program, variant=variant, variants=variants, trial=trial)
 
     def run(self, window, queue):
         queue.launch_plain("twice", [queue.inputs[0].size], reads=queue.inputs, writes=queue.outputs)
 
 
-@pytest.mark.parametrize(
-    ("fast", "expression"), [("sound", "x[i] << 1"), ("wrong", "x[i]"), ("broken", "oops")]
-)
+@pytest.mark.parametrize(("fast", "expression"), [("sound", "x[i] << 1"), ("wrong", "x[i]"), ("broken", "oops")])
 def test_a_variant_that_fails_its_trial_gives_way(worker, caplog, fast, expression):
     assert submit(worker, Doubler(fast, expression), np.int32([21]))().outputs == [[42]]
     assert (f"not using the {fast} kernels" in caplog.text) == (fast != "sound")

@@ -46,9 +46,7 @@ class _Server:
     def compile(self, call: int, plan: bytes) -> None:
         self._answer(call, lambda: self._compiled(plan).nbytes)
 
-    def execute(
-        self, call: int, plan: bytes, keys: list[str], staging: int, uploads: list[Any], output: int
-    ) -> None:
+    def execute(self, call: int, plan: bytes, keys: list[str], staging: int, uploads: list[Any], output: int) -> None:
         constants = [self._constants[key] for key in keys]
         transfers = [Upload(self._blocks[key], *place) for key, *place in uploads]
         task = Task(None, constants, self._blocks[staging], transfers, self._blocks[output])
@@ -85,9 +83,7 @@ class _Server:
 def main() -> NoReturn:
     descriptor, parent = map(int, sys.argv[1:])
     os.set_inheritable(descriptor, False)
-    resource.setrlimit(
-        resource.RLIMIT_CORE, (0, 0)
-    )  # a crash is routine here, and a dump would hold every block
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine here, and a dump would hold every block
     link = Link(socket.socket(fileno=descriptor))
     server = _Server(link)
     incoming = select.poll()

@@ -60,9 +60,7 @@ def _to_msgpack(value: Any) -> object:
 def _from_msgpack(code: int, data: bytes) -> object:
     kind, fields = _TYPES[code], decode(data)
     if kind is Target:
-        return Target(
-            **{field.name: value for field, value in zip(dataclasses.fields(Target), fields, strict=True)}
-        )
+        return Target(**{field.name: value for field, value in zip(dataclasses.fields(Target), fields, strict=True)})
     return frozenset(fields) if kind is frozenset else kind(*fields)
 
 

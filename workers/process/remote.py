@@ -156,7 +156,5 @@ def _cause_of_death(status: int) -> DeviceError:
         return DeviceError(f"the worker process exited with status {status}")
     description = f"signal {-status} ({signal.strsignal(-status)})"
     if -status in _KILLS:
-        return WorkerKilledError(
-            f"the worker process was killed by {description}; the host may be out of memory"
-        )
+        return WorkerKilledError(f"the worker process was killed by {description}; the host may be out of memory")
     return DeviceError(f"the worker process crashed with {description}; a kernel may have left its buffers")

@@ -36,11 +36,7 @@ def read_picture(file: BinaryIO, request: Request) -> Result:
     frames = []
     for index in range(count):
         image.seek(index)
-        pixels = (
-            _deep_pixels(file, index, str(layout), request.grey)
-            if is_deep
-            else pixels_of(image, request.grey)
-        )
+        pixels = _deep_pixels(file, index, str(layout), request.grey) if is_deep else pixels_of(image, request.grey)
         frames.append(upright(pixels, image.getexif().get(ExifTags.Base.Orientation)))
     return Result(None, (frames[0] if count == 1 else np.stack(frames),))
 
@@ -102,9 +98,6 @@ def _check_png_chunks(file: BinaryIO) -> None:
         length, kind = struct.unpack(">I4s", file.read(8).ljust(8))
         if file.tell() + length + 4 > end:
             raise FormatError(f"the PNG is cut short: it ends after {end:,} bytes")
-        if (
-            zlib.crc32(file.read(length), zlib.crc32(kind)) != int.from_bytes(file.read(4))
-            and kind == b"IDAT"
-        ):
+        if zlib.crc32(file.read(length), zlib.crc32(kind)) != int.from_bytes(file.read(4)) and kind == b"IDAT":
             raise FormatError("the PNG is corrupt: its pixel data does not match its checksum")
     file.seek(resume_at)

@@ -41,9 +41,7 @@ def recipe(tmp_path):
     (tmp_path / "kernel.cl").write_text("// 1")
     for name in ("table.npy", "weights.npy"):
         np.save(tmp_path / name, np.arange(256, dtype=np.uint8))
-    return lambda operator, *settings, constants=(): Recipe(
-        operator, settings, constants, False, 1 << 20, tmp_path
-    )
+    return lambda operator, *settings, constants=(): Recipe(operator, settings, constants, False, 1 << 20, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -55,10 +53,7 @@ def recipe(tmp_path):
         (["SimpleKernel", "expression=1", "dtype=float32"], k.SimpleKernel("1", dtype=np.float32)),
         (["SimpleKernel", "expression=x == 1 ? 2 : 3"], k.SimpleKernel("x == 1 ? 2 : 3")),
         (["TableLookup", "table=@table.npy"], k.TableLookup(np.arange(256, dtype=np.uint8))),
-        (
-            ["QuantizedMatMul", "a=0.5,1", "b=0.5,1", "out=0.5,1"],
-            k.QuantizedMatMul(*[k.Quantization(0.5, 1)] * 3),
-        ),
+        (["QuantizedMatMul", "a=0.5,1", "b=0.5,1", "out=0.5,1"], k.QuantizedMatMul(*[k.Quantization(0.5, 1)] * 3)),
         (["my_ops.py:instance"], k.Threshold(10)),
         (["my_ops:instance"], k.Threshold(10)),
         (["my_ops.py:factory", "level=7"], k.Threshold(7)),

@@ -106,9 +106,7 @@ def test_cmyk_becomes_rgb(path, kind):
 def test_sixteen_bits_are_kept(path, suffix, channels):
     """OpenCV filters the PNG's rows, and compresses the TIFF with LZW and a predictor."""
     pixels = noise(37, 53, channels, dtype=np.uint16)
-    path.write_bytes(
-        cv2.imencode(suffix, pixels[..., [2, 1, 0, 3][:channels]] if channels > 1 else pixels)[1]
-    )
+    path.write_bytes(cv2.imencode(suffix, pixels[..., [2, 1, 0, 3][:channels]] if channels > 1 else pixels)[1])
     check(path, pixels.squeeze())
     if channels > 1:
         (grey,) = read_all(path, grey=True)
@@ -124,8 +122,7 @@ def test_sixteen_bit_grey_with_alpha(path):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(
-    "kind, options",
-    [("JPEG", {}), ("PNG", {}), ("WEBP", {}), ("TIFF", {}), ("TIFF", {"compression": "tiff_lzw"})],
+    "kind, options", [("JPEG", {}), ("PNG", {}), ("WEBP", {}), ("TIFF", {}), ("TIFF", {"compression": "tiff_lzw"})]
 )
 def test_orientation_is_applied(path, kind, options, orientation):
     exif, plain = Image.Exif(), io.BytesIO()
@@ -199,9 +196,7 @@ def test_a_tiff_whose_zero_is_white(path):
     check(path, 255 - GREY)
 
 
-@pytest.mark.parametrize(
-    "options", [{"imagej": True}, {"imagej": True, "truncate": True}, {"truncate": True}]
-)
+@pytest.mark.parametrize("options", [{"imagej": True}, {"imagej": True, "truncate": True}, {"truncate": True}])
 def test_hyperstacks_keep_their_axes(path, options):
     tifffile.imwrite(path, stack := noise(5, 2, 37, 53, dtype=np.uint16), **options)
     check(path, stack)
@@ -293,10 +288,7 @@ def _pages(file, **options):
 
 
 WRITERS = {
-    **{
-        kind: lambda file, kind=kind: Image.fromarray(RGB).save(file, kind)
-        for kind in ("PNG", "JPEG", "BMP", "WEBP")
-    },
+    **{kind: lambda file, kind=kind: Image.fromarray(RGB).save(file, kind) for kind in ("PNG", "JPEG", "BMP", "WEBP")},
     "pages": _pages,
     "LZW pages": lambda file: _pages(file, compression="tiff_lzw"),
     "stack": lambda file: tifffile.imwrite(file, noise(5, 37, 53)),
@@ -375,9 +367,7 @@ def test_false_headers_are_refused_before_anything_is_reserved(path):
     assert "--decode-limit" in refused()
 
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(
-        header, {"descr": "|u1", "fortran_order": False, "shape": (1 << 40,)}
-    )
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": (1 << 40,)})
     path.write_bytes(header.getvalue())
     assert "cut short" in refused()
 

@@ -87,10 +87,7 @@ def test_workers_that_see_other_files_stop_the_run(command, out, monkeypatch, hi
 
 
 def test_wrong_calls(command):
-    for options, message in [
-        (["--trace", "trace.json"], "--trace"),
-        (["--scheduler", "nonsense://"], "cannot reach"),
-    ]:
+    for options, message in [(["--trace", "trace.json"], "--trace"), (["--scheduler", "nonsense://"], "cannot reach")]:
         result = call("run", *command, *options)
         assert result.exit_code == 2
         assert message in result.stderr

@@ -111,24 +111,14 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize(
-    "error", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=["killed", "full"]
-)
+@pytest.mark.parametrize("error", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=["killed", "full"])
 def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monkeypatch, error):
     """Both operators write files of the same names and sizes, so only the journal can tell them apart."""
     picture(source / "sub/a.png")
-    old, new = (
-        ["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate")
-    )
+    old, new = (["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate"))
     run(*old, "-o", tmp_path / "old")
     run(*new, "-o", tmp_path / "new")
-    steps = [
-        (os, "replace"),
-        (os, "unlink"),
-        (os, "fsync"),
-        (journal.Journal, "_write"),
-        (writing.Writer, "_create"),
-    ]
+    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (journal.Journal, "_write"), (writing.Writer, "_create")]
 
     for last in itertools.count():
         taken = itertools.count()
@@ -214,13 +204,7 @@ def test_outputs_that_the_new_operator_lacks_are_removed(source, out):
 def test_a_cut_or_damaged_journal_costs_only_work(blur, out):
     before, path = contents(out), out / ".clspool/journal.jsonl"
     whole = path.read_bytes()
-    for damaged, redone in [
-        (whole[:-9], 1),
-        (whole[:5], 2),
-        (b"", 2),
-        (whole + b"\0\0\0\n", 2),
-        (whole + b"{", 0),
-    ]:
+    for damaged, redone in [(whole[:-9], 1), (whole[:5], 2), (b"", 2), (whole + b"\0\0\0\n", 2), (whole + b"{", 0)]:
         path.write_bytes(damaged)
         assert blur().get("done", 0) == redone
         assert contents(out) == before

@@ -39,21 +39,11 @@ def test_edges_under_a_memory_limit_equal_the_unsplit_result(source, tmp_path, b
     run(*command, "-o", tmp_path / "whole")
     run(*command, "-o", tmp_path / "cut", "--memory-limit", "1MiB", "--trace", tmp_path / "trace.json")
     assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
-    assert (
-        sum(event.get("cat") == "compute" for event in json.loads((tmp_path / "trace.json").read_text())) > 30
-    )
+    assert sum(event.get("cat") == "compute" for event in json.loads((tmp_path / "trace.json").read_text())) > 30
 
 
 def test_awkward_names_keep_their_paths(source, out):
-    names = [
-        "a.png",
-        "a.jpg",
-        "A.PNG",
-        "no suffix",
-        "été [1] (b).png",
-        "deep/er/a.png",
-        os.fsdecode(b"\xe9.png"),
-    ]
+    names = ["a.png", "a.jpg", "A.PNG", "no suffix", "été [1] (b).png", "deep/er/a.png", os.fsdecode(b"\xe9.png")]
     pixels = {name: picture(source / name, seed) for seed, name in enumerate(names)}
     for name in [".hidden.png", ".cache/a.png"]:
         picture(source / name)
@@ -74,9 +64,7 @@ def test_equal_names_from_two_folders_keep_their_outputs_across_runs(tmp_path, o
     (days[0] / "a.png").unlink()
     run("Gaussian3x3", days[2], "-o", out)
     assert_array_equal(load(out / "a.png.msgpack"), blurred(pixels[0]))
-    assert {load(out / name).tobytes() for name in outputs(out)} == {
-        blurred(each).tobytes() for each in pixels
-    }
+    assert {load(out / name).tobytes() for name in outputs(out)} == {blurred(each).tobytes() for each in pixels}
     run("Gaussian3x3", days[1], "-o", out, "--format", "npy")
     (name,) = [name for name in outputs(out) if name.endswith(".0.npy")]
     assert_array_equal(load(out / name.replace(".0.npy", ".msgpack")), blurred(pixels[1]))
@@ -270,10 +258,7 @@ def test_any_shape_survives_being_written_and_read_back(source, tmp_path, file_f
 
 def test_an_empty_array_is_no_picture(source, out):
     np.save(source / "a.npy", np.zeros((0, 9), np.uint8))
-    assert (
-        "--format npy"
-        in run("edges", source, "-o", out, "--format", "tiff", status=1)["failures"][0]["error"]
-    )
+    assert "--format npy" in run("edges", source, "-o", out, "--format", "tiff", status=1)["failures"][0]["error"]
     run("edges", source, "-o", out, "--format", "npy")
     assert np.load(out / "a.npy.0.npy").shape == (0, 9)
 
@@ -283,9 +268,7 @@ def test_runs_chain(source, tmp_path):
     for step, operator in enumerate(["Gaussian3x3", "Sobel3x3", "MagnitudePhase"]):
         run(operator, tmp_path / str(step - 1) if step else source, "-o", tmp_path / str(step))
     run("edges", source, "-o", tmp_path / "edges")
-    assert_array_equal(
-        load(tmp_path / "2/a.png.msgpack.msgpack.msgpack"), load(tmp_path / "edges/a.png.msgpack")
-    )
+    assert_array_equal(load(tmp_path / "2/a.png.msgpack.msgpack.msgpack"), load(tmp_path / "edges/a.png.msgpack"))
 
 
 def test_colour_is_kept_or_made_grey_on_request(source, out):

@@ -31,9 +31,7 @@ def test_json_and_a_picture(result, tmp_path):
 
 def test_exit_statuses(result, tmp_path):
     (tmp_path / "cut.msgpack").write_bytes(result.read_bytes()[:-3])
-    (tmp_path / "failed.msgpack").write_bytes(
-        clspool.Result(0, error=clspool.DeviceError("it melted")).pack()
-    )
+    (tmp_path / "failed.msgpack").write_bytes(clspool.Result(0, error=clspool.DeviceError("it melted")).pack())
     for arguments, status, message in [
         ([tmp_path / "cut.msgpack"], 1, "cut.msgpack: the frame is cut short"),
         ([tmp_path / "failed.msgpack"], 1, "error: it melted"),

@@ -38,9 +38,7 @@ def test_agrees_with_unbounded_integers(sizes, offsets, output_offset, multiplie
         assert_same(run(op, a, b), references.gemm_lowp(op, a, b))
 
 
-@pytest.mark.parametrize(
-    ("rounding", "expected"), [("nearest", [0, 0, 1, 1, 1, 2]), ("floor", [0] * 4 + [1] * 2)]
-)
+@pytest.mark.parametrize(("rounding", "expected"), [("nearest", [0, 0, 1, 1, 1, 2]), ("floor", [0] * 4 + [1] * 2)])
 def test_ties(rounding, expected):
     out = run(GemmLowp(shift=2, rounding=rounding), np.uint8([[1]]), np.uint8([[0, 1, 2, 3, 5, 6]]))
     assert out.tolist() == [expected]
@@ -77,9 +75,7 @@ def test_reshaped_in_a_pipeline():
     assert_gathers_and_splits(multiply, [(a, b), (~a, ~b)])
     b = constant(b)
     assert_gathers_and_splits(multiply, [(a, b), (~a, b)])
-    assert [launch.kernel for launch in record(multiply, a, b).plan.launches].count(
-        "reshape"
-    ) == 2  # A's alone
+    assert [launch.kernel for launch in record(multiply, a, b).plan.launches].count("reshape") == 2  # A's alone
 
 
 def test_reshaped_rows_cannot_be_cut():
@@ -90,12 +86,7 @@ def test_reshaped_rows_cannot_be_cut():
 @pytest.mark.parametrize(
     ("op", "a", "b", "message"),
     [
-        (
-            GemmLowp(),
-            (4, 8),
-            (9, 3),
-            r"GemmLowp: a is \(4, 8\) and b is \(9, 3\); a's columns must equal b's rows",
-        ),
+        (GemmLowp(), (4, 8), (9, 3), r"GemmLowp: a is \(4, 8\) and b is \(9, 3\); a's columns must equal b's rows"),
         (GemmLowp(), (1, 33026), (33026, 1), "K is 33026.*at most 33025"),
         (GemmLowp(50000, 50000), (1, 1), (1, 1), "could overflow the int32 sum"),
         (GemmLowp(shift=-1), (1, 1), (1, 1), "shift is -1"),

@@ -48,9 +48,7 @@ def test_ties_round_away_from_zero():
 
 def test_the_bias_does_not_wrap_around():
     op = QuantizedMatMul(UNIT, UNIT, Quantization(2**25, 0))
-    assert run(op, np.int8([[9]]), np.int8([[9, -9]]), np.int32([2**31 - 1, -(2**31)])).tolist() == [
-        [64, -64]
-    ]
+    assert run(op, np.int8([[9]]), np.int8([[9, -9]]), np.int32([2**31 - 1, -(2**31)])).tolist() == [[64, -64]]
 
 
 def test_scales_whose_product_overflows_a_float():
@@ -100,6 +98,4 @@ def test_refusals(changes, bias, message):
 
 def test_refuses_a_sum_that_could_overflow():
     with pytest.raises(InvalidJobError, match="K is 33026"):
-        QuantizedMatMul(UNIT, UNIT, UNIT).validate(
-            k.TensorInfo((1, 33026), "u1"), k.TensorInfo((33026, 1), "u1")
-        )
+        QuantizedMatMul(UNIT, UNIT, UNIT).validate(k.TensorInfo((1, 33026), "u1"), k.TensorInfo((33026, 1), "u1"))

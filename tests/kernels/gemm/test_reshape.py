@@ -35,8 +35,7 @@ def test_gathers_splits_and_cuts(op):
 
 @pytest.mark.parametrize("op", OPERATORS)
 @pytest.mark.parametrize(
-    ("info", "message"),
-    [((5, "uint8"), r"matrix has shape \(5,\)"), (((2, 2), "complex64"), "matrix is complex64")],
+    ("info", "message"), [((5, "uint8"), r"matrix has shape \(5,\)"), (((2, 2), "complex64"), "matrix is complex64")]
 )
 def test_refusals(op, info, message):
     with pytest.raises(InvalidJobError, match=message):

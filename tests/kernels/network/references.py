@@ -10,11 +10,7 @@ from clspool.kernels.network.product_variants import variants_for
 from tests.kernels.harness import bench
 
 _MATRICES = {
-    (2, 3): (
-        "1 1 1 0; 0 1 -1 -1",
-        "1 0 0; 1/2 1/2 1/2; 1/2 -1/2 1/2; 0 0 1",
-        "1 0 -1 0; 0 1 1 0; 0 -1 1 0; 0 1 0 -1",
-    ),
+    (2, 3): ("1 1 1 0; 0 1 -1 -1", "1 0 0; 1/2 1/2 1/2; 1/2 -1/2 1/2; 0 0 1", "1 0 -1 0; 0 1 1 0; 0 -1 1 0; 0 1 0 -1"),
     (4, 3): (
         "1 1 1 1 1 0; 0 1 -1 2 -2 0; 0 1 1 4 4 0; 0 1 -1 8 -8 1",
         "1/4 0 0; -1/6 -1/6 -1/6; -1/6 1/6 -1/6; 1/24 1/12 1/6; 1/24 -1/12 1/6; 0 0 1",
@@ -53,9 +49,7 @@ def in_layout(images, layout):
 def windows(images, size, stride, padding, fill=0.0):
     """(N, C, out_H, out_W, height, width) of NCHW images."""
     size, (down, across), (top, left) = (np.broadcast_to(each, 2) for each in (size, stride, padding))
-    padded = np.pad(
-        images.astype(np.float64), [(0, 0), (0, 0), (top, top), (left, left)], constant_values=fill
-    )
+    padded = np.pad(images.astype(np.float64), [(0, 0), (0, 0), (top, top), (left, left)], constant_values=fill)
     return sliding_window_view(padded, tuple(size), axis=(2, 3))[:, :, ::down, ::across]
 
 

@@ -13,19 +13,9 @@ from tests.kernels.network.references import normal
 
 @pytest.mark.parametrize(
     ("dtype", "kind"),
-    [
-        ("float32", "cpu"),
-        ("float32", "gpu"),
-        ("float64", "cpu"),
-        ("int8", "gpu"),
-        ("uint16", "cpu"),
-        ("int64", "gpu"),
-    ],
+    [("float32", "cpu"), ("float32", "gpu"), ("float64", "cpu"), ("int8", "gpu"), ("uint16", "cpu"), ("int64", "gpu")],
 )
-@given(
-    shapes=mutually_broadcastable_shapes(num_shapes=2, max_dims=4, min_side=0, max_side=11),
-    relu=st.booleans(),
-)
+@given(shapes=mutually_broadcastable_shapes(num_shapes=2, max_dims=4, min_side=0, max_side=11), relu=st.booleans())
 def test_agrees_with_numpy(dtype, kind, shapes, relu):
     rng = np.random.default_rng(0)
     a, b = (random_array(rng, shape, dtype) for shape in shapes.input_shapes)

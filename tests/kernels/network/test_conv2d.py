@@ -10,14 +10,7 @@ from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
 from clspool.kernels.model.plan import Derived
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
-from tests.kernels.network.references import (
-    LAYOUTS,
-    assert_close,
-    convolve,
-    for_each_product,
-    in_layout,
-    normal,
-)
+from tests.kernels.network.references import LAYOUTS, assert_close, convolve, for_each_product, in_layout, normal
 
 ALGORITHMS = [("winograd2", 3), ("winograd4", 3), ("winograd4", 5), ("direct", 3)]
 for_each_algorithm = pytest.mark.parametrize(("algorithm", "size"), ALGORITHMS)
@@ -50,9 +43,7 @@ def test_direct_takes_any_size_and_stride(
     options, layout, size, stride, padding, spare, channels, batches, biased, relu
 ):
     image_size = np.maximum(np.array(size) - 2 * np.array(padding), 0) + spare
-    images, weights, bias = normal(
-        spare, (batches, channels[1], *image_size), (*channels, *size), channels[0]
-    )
+    images, weights, bias = normal(spare, (batches, channels[1], *image_size), (*channels, *size), channels[0])
     check(Conv2d(stride, padding, layout, "direct", relu), images, weights, *[bias] * biased, **options)
 
 

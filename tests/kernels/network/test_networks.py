@@ -80,9 +80,7 @@ class Onnx:
         return self.node("Gemm", self.node("Flatten", self.node("GlobalAveragePool", x)), weights, bias)
 
     def run(self, output, images):
-        ends = [
-            [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None)] for n in ("images", output)
-        ]
+        ends = [[onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None)] for n in ("images", output)]
         graph = onnx.helper.make_graph(self.nodes, "network", *ends, self.arrays)
         model = onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 19)])
         session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
@@ -125,9 +123,7 @@ def test_a_network_gathers_and_splits():
     assert network.cuts(TensorInfo((2, 3, 40, 33), "float32")) == (Cut((0,), (0,)),)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "size"), [("winograd2", 3), ("winograd4", 3), ("winograd4", 5), ("direct", 4)]
-)
+@pytest.mark.parametrize(("algorithm", "size"), [("winograd2", 3), ("winograd4", 3), ("winograd4", 5), ("direct", 4)])
 def test_convolution_agrees_with_onnxruntime(algorithm, size):
     images, weights, bias = normal(0, (2, 24, 15, 22), (40, 24, size, size), 40)
     peer = Onnx()
@@ -140,9 +136,7 @@ def test_average_agrees_with_onnxruntime(counted):
     (images,), peer = normal(0, (2, 3, 11, 14)), Onnx()
     window = {"kernel_shape": [3, 4], "strides": [2, 1], "pads": [1, 2, 1, 2]}
     expected = peer.run(peer.node("AveragePool", "images", count_include_pad=counted, **window), images)
-    assert_close(
-        run(Pool2d("average", (3, 4), (2, 1), (1, 2), count_padding=counted), images), expected, 1e-6
-    )
+    assert_close(run(Pool2d("average", (3, 4), (2, 1), (1, 2), count_padding=counted), images), expected, 1e-6)
 
 
 INFO = WinogradInfo(4, 3, (6, 7))

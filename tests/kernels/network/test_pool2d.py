@@ -16,9 +16,7 @@ pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
 @for_each_mode
 @for_each_layout
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
-@given(
-    data=st.data(), size=pairs, stride=st.none() | pairs, channels=st.integers(0, 19), counted=st.booleans()
-)
+@given(data=st.data(), size=pairs, stride=st.none() | pairs, channels=st.integers(0, 19), counted=st.booleans())
 def test_agrees_with_numpy(mode, layout, kind, data, size, stride, channels, counted):
     padding = [data.draw(st.integers(0, cells - 1)) for cells in size]
     image_size = [data.draw(st.integers(max(s - 2 * p, 1), 13)) for s, p in zip(size, padding, strict=True)]

@@ -68,20 +68,12 @@ def test_filter_transform(kind, form, in_channels, out_channels):
     (weights,) = normal(in_channels, (out_channels, in_channels, form[1], form[1]))
     _, g, _ = matrices(*form)
     expected = np.einsum("iy,ocyx,jx->ijco", g, weights, g).reshape(-1, in_channels, out_channels)
-    assert_close(
-        run(WinogradFilterTransform(WinogradInfo(*form, (8, 8))), weights, kind=kind), expected, 1e-6
-    )
+    assert_close(run(WinogradFilterTransform(WinogradInfo(*form, (8, 8))), weights, kind=kind), expected, 1e-6)
 
 
 @for_each_kernel
 @for_each_form
-@given(
-    data=st.data(),
-    batches=st.integers(1, 3),
-    channels=channel_counts,
-    biased=st.booleans(),
-    relu=st.booleans(),
-)
+@given(data=st.data(), batches=st.integers(1, 3), channels=channel_counts, biased=st.booleans(), relu=st.booleans())
 def test_output_transform(options, form, data, batches, channels, biased, relu):
     info = data.draw(infos(form))
     at, _, _ = matrices(*form)
@@ -133,11 +125,7 @@ INFO = WinogradInfo(4, 3, (8, 10))
 @pytest.mark.parametrize(
     ("op", "shapes", "message"),
     [
-        (
-            WinogradInputTransform(WinogradInfo(2, 5, (8, 8))),
-            [(1, 1, 8, 8)],
-            r"is \(2, 5\); it must be \(2, 3\)",
-        ),
+        (WinogradInputTransform(WinogradInfo(2, 5, (8, 8))), [(1, 1, 8, 8)], r"is \(2, 5\); it must be \(2, 3\)"),
         (WinogradInputTransform(WinogradInfo(4, 3, (2, 8))), [(1, 1, 2, 8)], "no output cell exists"),
         (WinogradInputTransform(WinogradInfo(4, 3, (8, 8), -1)), [(1, 1, 8, 8)], "padding is -1"),
         (WinogradInputTransform(WinogradInfo(4, 3, (8, 8, 8))), [(1, 1, 8, 8)], "input_size is"),
