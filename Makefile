@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PHOTOGRAPHS := astronaut.png camera.png chelsea.png coffee.png coins.png rocket.jpg
 
+# The tests start many processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint check-kernels check-wheel benchmark driver
 
 run: driver  ## Find the edges in some photographs, and leave pictures in output/

@@ -112,12 +112,11 @@ async def test_large_and_small_jobs_share_a_map():
 
 async def test_what_cannot_be_cut_is_refused_with_the_sizes():
     flat = k.pipeline(lambda x: k.Gaussian3x3()(x.reshape(1000, -1)))
-    b = clspool.constant(np.zeros((2000, 2000), np.uint8))
     async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
         for op, inputs in [
             (SPIN, [np.zeros(1 << 20, np.int32)]),
             (flat, [np.zeros(2_000_000, np.uint8)]),
-            (k.MatMulInteger(), [np.zeros((4, 2000), np.uint8), b]),
+            (k.Pool2d(), [np.zeros((1, 1, 1000, 1000), np.float32)]),
         ]:
             with pytest.raises(clspool.InvalidJobError, match=r"needs [\d,]+ bytes .* limited to 1,048,576"):
                 await engine.run(op, *inputs)

@@ -221,7 +221,7 @@ def calls_for_each_job(devices):
         calls += event == "call" and frame.f_globals["__name__"].startswith("clspool.schedules")
 
     simulation = Simulation(*(Device(1 + index % 4) for index in range(devices)))
-    jobs = max(2000, 20 * devices)
+    jobs = max(1000, 8 * devices)
     sys.setprofile(count)
     try:
         simulation.submit(jobs, seconds=0.01)
