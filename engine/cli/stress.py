@@ -19,7 +19,7 @@ def stress(
 ) -> None:
     """Run mixed operators, sizes, priorities and cancellations, and verify every result.
 
-    Exits 1 if any result is wrong, lost or repeated, or any job fails.
+    Exits 1 if any result is wrong, lost or repeated, or any job fails. Ctrl-C gives the report so far.
     """
     from clspool.engine.stress.report import run_stress
 
@@ -28,6 +28,8 @@ def stress(
     print(json.dumps(report, indent=2) if as_json else _describe(report))
     if not report["passed"]:
         raise typer.Exit(1)
+    if report["interrupted"]:
+        raise typer.Exit(130)
 
 
 def _describe(report: dict[str, Any]) -> str:
@@ -40,7 +42,7 @@ def _describe(report: dict[str, Any]) -> str:
         "kills": str(report["kills"]),
         **{w["id"]: f"{w['share']:.1%} of the jobs, {w['restarts']} restarts" for w in report["workers"]},
     }
-    verdict = (
-        "passed" if report["passed"] else f"FAILED with seed {report['seed']}: {report['first_error'] or 'see above'}"
-    )
+    verdict = "interrupted, with no fault so far" if report["interrupted"] else "passed"
+    if not report["passed"]:
+        verdict = f"FAILED with seed {report['seed']}: {report['first_error'] or 'see above'}"
     return "\n".join([*(f"{name:<12}{text}" for name, text in rows.items()), verdict])

@@ -20,9 +20,13 @@ _MEMORY_SAMPLES = 16
 async def run_stress(
     devices: Sequence[str], *, seconds: float, jobs: int = 0, seed: int = 0, faults: bool = False, isolate: bool = False
 ) -> dict[str, Any]:
-    """Runs for at least `seconds`, and until `jobs` results have been checked or something has gone wrong."""
+    """Runs for at least `seconds`, and until `jobs` results have been checked or something has gone wrong.
+
+    After Ctrl-C it reports what it has seen so far.
+    """
     ledger, mix = Ledger(), workloads(np.random.default_rng(seed))
     memory: list[int] = []
+    interrupted = False
     async with open_engine(devices, isolate=isolate or faults) as engine:
         start = time.monotonic()
 
@@ -31,14 +35,19 @@ async def run_stress(
             return has_enough and time.monotonic() - start >= seconds
 
         traffic = Traffic(engine, mix, ledger, seed, is_over)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_sample_memory, memory)
-            await traffic.run(faults=faults)
-            nursery.cancel_scope.cancel()
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_sample_memory, memory)
+                await traffic.run(faults=faults)
+                nursery.cancel_scope.cancel()
+        except* KeyboardInterrupt:
+            interrupted = True
         elapsed, statistics = time.monotonic() - start, engine.statistics()
 
     return {
+        "version": 1,
         "passed": not any(ledger.counts[fault] for fault in FAULTS),
+        "interrupted": interrupted,
         "seed": seed,
         "seconds": elapsed,
         "jobs": dict(ledger.counts),

@@ -54,6 +54,20 @@ def test_stress_notices_results_that_change_places(monkeypatch):
     assert "a wrong result from cpu:0" in result.stdout
 
 
+def test_stress_reports_after_ctrl_c(monkeypatch):
+    close = Ledger.close
+
+    def close_or_interrupt(ledger, *arguments, **options):
+        if ledger.counts["verified"] >= 100:
+            raise KeyboardInterrupt
+        close(ledger, *arguments, **options)
+
+    monkeypatch.setattr(Ledger, "close", close_or_interrupt)
+    result = call("stress", "--devices", "cpu", "--seconds", "1000")
+    assert result.exit_code == 130
+    assert "100 verified" in result.stdout and "0 lost" in result.stdout
+
+
 def test_the_ledger_notices_lost_and_repeated_results():
     ledger = Ledger()
     twice, _ = (ledger.open(Case((), ())) for _ in range(2))
