@@ -1,7 +1,7 @@
 """Operators, and the model for writing your own. Nothing here touches a driver."""
 
 from clspool.kernels.concatenate import Concatenate
-from clspool.kernels.custom import CustomKernel
+from clspool.kernels.custom.custom_kernel import CustomKernel
 from clspool.kernels.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
 from clspool.kernels.magnitude_phase import MagnitudePhase
 from clspool.kernels.model.operator import Border, Configuration, Cut, Operator, Trial

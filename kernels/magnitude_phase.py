@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.arguments import normalise_arguments
+from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.grain import grain_for
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _TYPES: dict[str, dict[str, str | int]] = {

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from clspool.kernels.arguments import plain_value
+from clspool.kernels.model.arguments import plain_value
 from clspool.kernels.model.checks import check_integer
 from clspool.kernels.model.dtypes import Array, DType
 from clspool.kernels.model.operator import Operator

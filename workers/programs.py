@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels.custom_source import kernel_names
+from clspool.kernels.custom.source import kernel_names
 from clspool.kernels.errors import BuildError
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.build_logs import explain_failure

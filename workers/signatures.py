@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels.custom_values import untyped_numbers
+from clspool.kernels.custom.values import untyped_numbers
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.dtypes import C_TYPES, DType
 from clspool.kernels.model.plan import Argument, Launch, LocalMemory, PointerArgument, ScalarArgument, TensorArgument

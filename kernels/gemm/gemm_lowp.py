@@ -11,9 +11,9 @@ from clspool.kernels.gemm.reshape import Interleave4x4, Restore, Transpose1xW
 from clspool.kernels.matrices import product_shape
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, check_integer
 from clspool.kernels.model.operator import Cut
+from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.simple.cells import Defines
 
 
 @dataclass(frozen=True)

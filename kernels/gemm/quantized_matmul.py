@@ -4,18 +4,17 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from clspool.kernels.arguments import check_flag
 from clspool.kernels.gemm.packing import COLUMN_GROUP
 from clspool.kernels.gemm.product import BYTES, Product, Stage
 from clspool.kernels.matrices import product_shape
-from clspool.kernels.model.checks import check_dtype, check_inputs
+from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Cut
+from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import round_up
 from clspool.kernels.quantization import Quantization, check_quantization
-from clspool.kernels.simple.cells import Defines
 
 # Further left, every sum but zero saturates all the same. Further right, every sum rounds to zero.
 _SHIFT_RANGE = (-10, 34)

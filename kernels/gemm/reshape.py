@@ -9,14 +9,13 @@ from typing import ClassVar
 import numpy as np
 
 from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
-from clspool.kernels.model.dtypes import REAL_DTYPES
+from clspool.kernels.model.dtypes import REAL_DTYPES, bits_type
 from clspool.kernels.model.operator import Configuration, Cut, Operator
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.simple.cells import Defines, bits_type
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from clspool.kernels.gemm.packing import Layout, flip_of
 from clspool.kernels.model.dtypes import DType
 from clspool.kernels.model.plan import Program
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.window import ceil_div
-from clspool.kernels.simple.cells import Defines
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {

@@ -1,6 +1,5 @@
 """Checks that many operators share, so that their messages read alike."""
 
-import contextlib
 import math
 from collections.abc import Collection, Iterable, Sequence
 
@@ -34,6 +33,10 @@ def check_choice(op: Operator, name: str, value: object, allowed: Collection[obj
         raise op.refusal(f"{name} is {value!r}; it must be {either(map(repr, allowed))}")
 
 
+def check_flag(op: Operator, name: str, value: object) -> None:
+    check_choice(op, name, value, (False, True))
+
+
 def check_integer(op: Operator, name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= int(value) <= high:
         raise op.refusal(f"{name} is {value!r}; it must be an integer from {low} to {high}")
@@ -51,16 +54,6 @@ def check_fits(op: Operator, name: str, value: object, dtype: DType) -> None:
         fits = low <= number <= high and number == int(number)
     if not fits:
         raise op.refusal(f"{name} is {value!r}, which {dtype} cannot hold")
-
-
-def normalise_dtype(op: Operator, field: str) -> None:
-    """Make `"int16"` and `np.int16` the same argument. What is no dtype is left for `validate`.
-
-    It is kept as a name, because NumPy holds that the float64 dtype equals `None`.
-    """
-    if (value := getattr(op, field)) is not None:
-        with contextlib.suppress(TypeError, ValueError, SyntaxError):
-            object.__setattr__(op, field, np.dtype(value).name)
 
 
 def size_class(count: int) -> str:

@@ -37,6 +37,11 @@ def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
+def bits_type(dtype: DType) -> str:
+    """The unsigned type that moves a cell unchanged."""
+    return C_TYPES[np.dtype(f"u{dtype.itemsize}")]
+
+
 def as_array(value: object, name: str) -> Array:
     """`value` as a plain array, without a copy. Refuses what a device could only misread."""
     if isinstance(value, np.ma.MaskedArray):

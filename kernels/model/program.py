@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import TypeAlias
 
 from clspool.kernels.model.plan import Program
 from clspool.kernels.model.target import Target
+
+Defines: TypeAlias = dict[str, str | int | None]
 
 _PRELUDE = Path(__file__).with_name("prelude.cl")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clspool.kernels.arguments import check_flag, normalise_arguments
-from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
+from clspool.kernels.model.arguments import normalise_arguments
+from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs, size_class
 from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.program import load_program

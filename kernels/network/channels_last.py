@@ -11,8 +11,8 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.network.arguments import Size, pair
 from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout
+from clspool.kernels.network.sizes import Size, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

@@ -5,17 +5,17 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.arguments import check_flag
-from clspool.kernels.model.checks import check_choice, check_inputs
+from clspool.kernels.model.checks import check_choice, check_flag, check_inputs
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.network.arguments import Size, check_bias, check_size, check_weights, normalise_sizes, pair
 from clspool.kernels.network.channels_last import ChannelsLast
 from clspool.kernels.network.images import Images, Layout, check_images, check_window_fits
 from clspool.kernels.network.product import LARGEST_DEPTH, Axis, Product
+from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
+from clspool.kernels.network.weights import check_bias, check_weights
 from clspool.kernels.network.winograd import (
     FORMS,
     WinogradFilterTransform,

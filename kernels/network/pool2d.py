@@ -6,16 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.arguments import check_flag
-from clspool.kernels.model.checks import check_choice, check_inputs, size_class
+from clspool.kernels.model.checks import check_choice, check_flag, check_inputs, size_class
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.arguments import Size, check_size, normalise_sizes, pair
 from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_window_fits
+from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _MOST_CELLS_IN_ONE_PASS = 1024

@@ -16,9 +16,9 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.arguments import bias_or_zeros, lowest_output
 from clspool.kernels.network.packing import Pack
 from clspool.kernels.network.product_variants import VARIANTS, variants_for
+from clspool.kernels.network.weights import bias_or_zeros, lowest_output
 
 LARGEST_DEPTH = 2**30  # kernels count the depth in 32 bits
 

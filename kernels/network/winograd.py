@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.arguments import check_flag, normalise_arguments
-from clspool.kernels.model.checks import check_dtype, check_inputs, either, size_class
+from clspool.kernels.model.arguments import normalise_arguments
+from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs, either, size_class
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.plan import Program
@@ -15,18 +15,10 @@ from clspool.kernels.model.recorder import Recorder, Scalar
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.arguments import (
-    Size,
-    bias_or_zeros,
-    check_bias,
-    check_size,
-    check_weights,
-    lowest_output,
-    normalise_sizes,
-    pair,
-)
 from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_layout, check_window_fits
 from clspool.kernels.network.product_variants import has_work_groups
+from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
+from clspool.kernels.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
 
 FORMS = ((2, 3), (4, 3), (4, 5))
 """The output tiles and kernel sizes that have matrices."""

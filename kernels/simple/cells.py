@@ -1,13 +1,11 @@
 """The types in which kernels handle cells."""
 
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import C_TYPES, DType
-
-Defines: TypeAlias = dict[str, str | int | None]
+from clspool.kernels.model.dtypes import C_TYPES, DType, bits_type
+from clspool.kernels.model.program import Defines
 
 CELLS_SOURCE = Path(__file__).with_suffix(".cl")
 
@@ -34,11 +32,6 @@ def value_dtype(dtype: DType) -> DType:
     if dtype.itemsize >= 4:
         return dtype
     return np.dtype(np.float32 if dtype.kind == "f" else np.int32)
-
-
-def bits_type(dtype: DType) -> str:
-    """The unsigned type that moves a cell unchanged."""
-    return C_TYPES[np.dtype(f"u{dtype.itemsize}")]
 
 
 def _stored_type(dtype: DType) -> str:

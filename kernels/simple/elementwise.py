@@ -6,14 +6,14 @@ import numpy as np
 
 from clspool.kernels.model.checks import size_class
 from clspool.kernels.model.dtypes import DType
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.operator import Configuration
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder, Scalar
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import CELLS_SOURCE, Defines, cell_defines
-from clspool.kernels.simple.grain import grain_for
+from clspool.kernels.simple.cells import CELLS_SOURCE, cell_defines
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

@@ -9,22 +9,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clspool.kernels.arguments import normalise_arguments
-from clspool.kernels.model.checks import (
-    check_choice,
-    check_dtype,
-    check_fits,
-    check_inputs,
-    elementwise_cuts,
-    normalise_dtype,
-)
+from clspool.kernels.model.arguments import normalise_arguments, normalise_dtype
+from clspool.kernels.model.checks import check_choice, check_dtype, check_fits, check_inputs, elementwise_cuts
 from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES, DType
 from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import Defines, value_dtype
+from clspool.kernels.simple.cells import value_dtype
 from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
 
 _SOURCE = Path(__file__).with_suffix(".cl")

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from numpy.typing import DTypeLike
 
-from clspool.kernels.custom_source import COMMENT
+from clspool.kernels.custom.source import COMMENT
+from clspool.kernels.model.arguments import normalise_dtype
 from clspool.kernels.model.checks import (
     check_choice,
     check_dtype,
     check_inputs,
     check_integer,
     elementwise_cuts,
-    normalise_dtype,
     size_class,
 )
 from clspool.kernels.model.dtypes import REAL_DTYPES
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.operator import Border, Configuration, Cut
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, Defines, cell_defines
+from clspool.kernels.simple.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, cell_defines
 from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
-from clspool.kernels.simple.grain import grain_for
 from clspool.kernels.simple.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
 
 _NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")

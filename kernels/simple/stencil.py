@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from clspool.kernels.arguments import normalise_arguments
+from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_choice, check_fits
 from clspool.kernels.model.operator import Cut, Operator
 from clspool.kernels.model.recorder import Recorder

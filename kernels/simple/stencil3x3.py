@@ -8,14 +8,13 @@ import numpy as np
 
 from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
 from clspool.kernels.model.dtypes import C_TYPES, DType
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.operator import Border, Configuration
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import Defines
-from clspool.kernels.simple.grain import grain_for
 from clspool.kernels.simple.stencil import BORDER_SOURCE, Stencil
 
 _SOURCE = Path(__file__).with_suffix(".cl")

@@ -9,15 +9,14 @@ from numpy.typing import ArrayLike
 
 from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import REAL_DTYPES, native
+from clspool.kernels.model.dtypes import REAL_DTYPES, bits_type, native
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import bits_type
-from clspool.kernels.simple.grain import grain_for
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

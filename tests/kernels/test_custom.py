@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.custom_source import read_only_parameters
+from clspool.kernels.custom.source import read_only_parameters
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import constant
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, record, run, run_batch

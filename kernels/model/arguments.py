@@ -1,9 +1,8 @@
 """One form for each argument, so that operators hash, and equal ones behave alike."""
 
-import numpy as np
+import contextlib
 
-from clspool.kernels.model.checks import check_choice
-from clspool.kernels.model.operator import Operator
+import numpy as np
 
 
 def plain_value(value: object) -> object:
@@ -28,5 +27,11 @@ def normalise_arguments(owner: object) -> None:
         object.__setattr__(owner, field, plain_value(value))
 
 
-def check_flag(op: Operator, name: str, value: object) -> None:
-    check_choice(op, name, value, (False, True))
+def normalise_dtype(owner: object, field: str) -> None:
+    """Make `"int16"` and `np.int16` the same argument. What is no dtype is left for `validate`.
+
+    It is kept as a name, because NumPy holds that the float64 dtype equals `None`.
+    """
+    if (value := getattr(owner, field)) is not None:
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            object.__setattr__(owner, field, np.dtype(value).name)

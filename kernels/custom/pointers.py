@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window, round_up
-from clspool.kernels.simple.grain import grain_for
 
-_SOURCE = Path(__file__).with_suffix(".cl")
+_CLEAR = Path(__file__).with_name("clear.cl")
 
 
 class Pointers:
@@ -82,6 +82,6 @@ class Pointers:
             reads=[],
             writes=[as_bytes],
             scalars=[np.int64(nbytes)],
-            program=load_program(self._queue.target, _SOURCE, name="clear", defines=grain.defines),
+            program=load_program(self._queue.target, _CLEAR, name="clear", defines=grain.defines),
             local_size=grain.local_size,
         )

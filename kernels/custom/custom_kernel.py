@@ -5,11 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import NamedTuple, TypeAlias
 
-from clspool.kernels.arguments import check_flag
-from clspool.kernels.custom_pointers import Pointers
-from clspool.kernels.custom_source import read_only_parameters
-from clspool.kernels.custom_values import as_integers, as_scalar, as_tuple, identity
-from clspool.kernels.model.checks import check_dtype, check_integer, size_class
+from clspool.kernels.custom.pointers import Pointers
+from clspool.kernels.custom.source import read_only_parameters
+from clspool.kernels.custom.values import as_integers, as_scalar, as_tuple, identity
+from clspool.kernels.model.checks import check_dtype, check_flag, check_integer, size_class
 from clspool.kernels.model.dtypes import C_TYPES
 from clspool.kernels.model.operator import Border, Configuration, Cut, Operator
 from clspool.kernels.model.plan import Program

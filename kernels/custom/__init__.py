@@ -1,0 +1,1 @@
+"""`CustomKernel`, which runs OpenCL C that was written without this library in mind."""
