@@ -17,6 +17,7 @@ from clspool.workers.targets import kind_of
 
 _KINDS = ("gpu", "accelerator", "cpu")
 _EMBEDDED_POCL = "PoCL 3.0-rc2"
+_FORKED = "OpenCL drivers hang after fork; start this process with multiprocessing's 'spawn' method instead"
 
 _log = logging.getLogger("clspool")
 
@@ -32,7 +33,7 @@ class _Registry:
 
     def of_kind(self, kind: str) -> list[Device]:
         if self.pid not in (None, os.getpid()):
-            raise DeviceError(FORKED)
+            raise DeviceError(_FORKED)
         with self.lock:
             if kind not in self.usable:
                 self.pid = os.getpid()
@@ -56,7 +57,6 @@ class _Registry:
             cpu_platform = position[0] if kind == "cpu" else None
 
 
-FORKED = "OpenCL drivers hang after fork; start this process with multiprocessing's 'spawn' method instead"
 _registry = _Registry()
 
 

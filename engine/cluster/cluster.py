@@ -163,7 +163,7 @@ def open_cluster(
     try:
         from distributed import Client
     except ImportError as error:
-        raise Error("open_cluster needs Dask; install it with: pip install 'clspool[dask]'") from error
+        raise Error("open_cluster needs Dask; install it with: pip install distributed") from error
     from clspool.engine.cluster.host import Host
     from clspool.engine.cluster.remote import open_remote_engine
 
