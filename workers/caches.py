@@ -7,10 +7,13 @@ import os
 import shutil
 import struct
 import tempfile
+import time
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+
+_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -23,8 +26,11 @@ def prepare_pocl_cache() -> None:
 
     PoCL lists no device if it cannot write to its cache, and crashes on a file there that is cut short.
     """
-    folder = Path(os.environ.get("POCL_CACHE_DIR") or cache_folder() / "pocl")
+    ours = cache_folder() / "pocl"
+    folder = Path(os.environ.get("POCL_CACHE_DIR") or ours)
     if _is_writable(folder):
+        if folder == ours:
+            _remove_unused(folder)
         _remove_cut_files(folder)
     else:
         folder = Path(tempfile.mkdtemp(prefix="clspool-pocl-"))
@@ -44,6 +50,19 @@ def _is_writable(folder: Path) -> bool:
             return True
     except OSError:
         return False
+
+
+def _remove_unused(folder: Path) -> None:
+    """PoCL itself removes nothing: neither a program, nor the temporary file that each build leaves."""
+    oldest = time.time() - _UNUSED_SECONDS
+    for pattern, remove in (
+        ("??/*/last_accessed", lambda path: shutil.rmtree(path.parent)),
+        ("tempfile_*", Path.unlink),
+    ):
+        for path in folder.glob(pattern):
+            with contextlib.suppress(OSError):
+                if path.stat().st_mtime < oldest:
+                    remove(path)
 
 
 def _remove_cut_files(folder: Path) -> None:

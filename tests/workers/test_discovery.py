@@ -82,6 +82,17 @@ def test_eight_processes_share_a_cold_and_then_a_truncated_cache(tmp_path):
             os.truncate(path, path.stat().st_size // 2)
 
 
+def test_programs_that_have_long_been_unused_leave_the_cache(tmp_path):
+    def cached_after(source):
+        output_of(start_script(tmp_path, source, **with_cache(tmp_path)))
+        return set(tmp_path.glob("clspool/pocl/??/*"))
+
+    programs = cached_after(ONE_JOB)
+    unused = programs.pop()
+    os.utime(unused / "last_accessed", (0, 0))
+    assert cached_after("clspool.devices()") == programs != set()
+
+
 def test_a_cache_that_cannot_be_written(tmp_path):
     # Beneath a file, since permissions do not stop root.
     (tmp_path / "file").touch()
