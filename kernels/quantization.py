@@ -53,7 +53,7 @@ def check_quantization(op: Operator, name: str, value: object, dtype: DType, *, 
 
 
 def _is_scale(value: object) -> bool:
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, int | float):
         with contextlib.suppress(OverflowError):
             return 0 < float(value) < math.inf
     return False

@@ -1,11 +1,23 @@
 """One form for each argument, so that operators hash, and equal ones behave alike."""
 
 import contextlib
+from dataclasses import dataclass, fields
+from typing import Any, get_args
 
 import numpy as np
 
 
-def plain_value(value: object) -> object:
+@dataclass(frozen=True)
+class _MisplacedFlag:
+    """True or False where no flag belongs. As a bool it would equal 1 or 0, and share that operator's verdict."""
+
+    value: bool
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def plain_value(value: object, *, is_flag: bool = False) -> object:
     """NumPy's values as Python's, a sequence as a tuple or its only item, and a whole float as an integer.
 
     NumPy's integers would wrap round in arithmetic, and its floats equal numbers that they only round to.
@@ -14,17 +26,20 @@ def plain_value(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        items = tuple(map(plain_value, value))
+        items = tuple(plain_value(item, is_flag=is_flag) for item in value)
         return items[0] if len(items) == 1 else items
+    if isinstance(value, bool) and not is_flag:
+        return _MisplacedFlag(value)
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**64:
         return int(value)
     return value
 
 
-def normalise_arguments(owner: object) -> None:
+def normalise_arguments(owner: Any) -> None:
     """Make each field of a frozen dataclass a `plain_value`. What is wrong is left for `validate`."""
-    for field, value in vars(owner).items():
-        object.__setattr__(owner, field, plain_value(value))
+    for field in fields(owner):
+        is_flag = bool in (field.type, *get_args(field.type))
+        object.__setattr__(owner, field.name, plain_value(getattr(owner, field.name), is_flag=is_flag))
 
 
 def normalise_dtype(owner: object, field: str) -> None:

@@ -44,14 +44,13 @@ def check_integer(op: Operator, name: str, value: object, low: int, high: int) -
 
 def check_fits(op: Operator, name: str, value: object, dtype: DType) -> None:
     """`value` must survive conversion to `dtype`: exactly for integers, without overflow for floats."""
-    if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
+    if not isinstance(value, int | float):
         raise op.refusal(f"{name} is {value!r}; it must be a number")
-    number = value.item() if isinstance(value, np.generic) else value
     if dtype.kind == "f":
-        fits = not float(np.finfo(dtype).max) < abs(number) < math.inf
+        fits = not float(np.finfo(dtype).max) < abs(value) < math.inf
     else:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        fits = low <= number <= high and number == int(number)
+        fits = low <= value <= high and value == int(value)
     if not fits:
         raise op.refusal(f"{name} is {value!r}, which {dtype} cannot hold")
 

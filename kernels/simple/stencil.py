@@ -34,7 +34,7 @@ class Stencil(Operator):
 
     _: KW_ONLY
     border: BorderMode = "replicate"
-    constant: float = 0
+    constant: float | bool = 0
     channels_last: bool | None = None
 
     def __post_init__(self) -> None:

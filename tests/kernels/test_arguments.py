@@ -55,6 +55,32 @@ def test_equal_operators_give_equal_bits():
     assert run(zero, x).tobytes() == run(minus_zero, x).tobytes() == bytes(12)
 
 
+@pytest.mark.parametrize(
+    ("make", "inputs"),
+    [
+        (lambda one: k.Concatenate(one), [((2, 2), "uint8")]),
+        (lambda one: k.Threshold(one), [(2, "uint8")]),
+        (lambda one: k.GemmLowp(shift=one), [((2, 2), "uint8")] * 2),
+        (lambda one: k.QuantizedMatMul(*[Quantization(one)] * 3), [((2, 2), "uint8")] * 2),
+        (lambda one: k.Conv2d(padding=(0, one)), [((1, 1, 1, 1), "float32")] * 2),
+        (lambda one: k.WinogradInputTransform(k.WinogradInfo(2, 3, 4, one)), [((1, 1, 4, 4), "float32")]),
+    ],
+)
+@pytest.mark.parametrize("true", [True, np.True_])
+def test_true_is_no_number_and_does_not_equal_one(make, inputs, true):
+    infos = [k.TensorInfo(*each) for each in inputs]
+    make(1).validate(*infos)
+    assert make(true) != make(1)
+    with pytest.raises(clspool.InvalidJobError, match=r"is (True|\(0, True\)); it must be"):
+        make(true).validate(*infos)
+
+
+def test_the_border_of_a_boolean_image_may_be_true():
+    op = k.SimpleKernel("at(0, 1)", border_size=1, border="constant", constant=True)
+    image = k.TensorInfo((2, 2), bool)
+    assert op.validate(image) == (image,)
+
+
 def test_zero_points_that_differ_by_column_are_refused():
     op = k.QuantizedMatMul(Quantization(1), Quantization([1, 2], [0, 1]), Quantization(1))
     with pytest.raises(clspool.InvalidJobError, match=r"b.zero_point is \(0, 1\); it must be an integer"):
