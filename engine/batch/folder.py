@@ -26,6 +26,7 @@ class OutputFolder:
         self.path = path
         self.journal = journal
         self.drafts = drafts
+        self._was_empty = all(each.name == _STATE for each in path.iterdir())
 
     def holds(self, record: Record) -> bool:
         """Whether the outputs of a finished record are all there, at their full sizes."""
@@ -37,10 +38,12 @@ class OutputFolder:
 
     def begin(self, record: Record, old: Record | None) -> None:
         """Clear the way for `record`: whatever happens next, no old output is left to pass for its own."""
-        self._remove(old or record)
+        if not self._was_empty:
+            self._remove(old or record)
         self.journal.append(record)
 
     def finish(self, record: Record, drafts: Sequence[Draft]) -> None:
+        self.journal.flush()  # no output appears before the record that gives it its name
         try:
             for index, draft in enumerate(drafts):
                 _move(draft.path, self._file(record, index))
@@ -48,6 +51,7 @@ class OutputFolder:
             self._remove(record)
             raise
         self.journal.append(record._replace(sizes=tuple(draft.size for draft in drafts)))
+        self.journal.flush()
 
     def _file(self, record: Record, index: int) -> str:
         return f"{self.path}/{record.format.file_name(record.name, index)}"
@@ -80,12 +84,13 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
             # Its own name keeps out the cluster workers of a killed run, which may still be writing.
             drafts = state / "drafts" / secrets.token_hex(8)
             drafts.mkdir(parents=True)
+            folder = OutputFolder(path, journal, drafts)
         except OSError as error:
             if isinstance(stop := write_error(error), StopError):
                 raise stop from None
             raise UsageError(f"cannot use {path} as the output folder: {cause_of(error)}") from None
         stack.push(lambda kind, *_: _clear(drafts, in_a_hurry=kind is KeyboardInterrupt))
-        yield OutputFolder(path, journal, drafts)
+        yield folder
         with contextlib.suppress(OSError):  # on a full disk it stays untidy, and just as valid
             journal.tidy(drafts / "journal")
 

@@ -6,6 +6,7 @@ its last newline.
 
 import json
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,7 +17,10 @@ from clspool.engine.batch.formats import Format
 VERSION = 1
 
 _HEADER = json.dumps({"version": VERSION}).encode() + b"\n"
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_LINE = (
+    '{"name":%s,"format":"%s","input":%s,"route":%s,'
+    '"stamp":{"size":%d,"mtime_ns":%d,"ctime_ns":%d,"inode":%d},"recipe":%s,"sizes":%s}\n'
+)
 
 
 class Stamp(NamedTuple):
@@ -28,8 +32,13 @@ class Stamp(NamedTuple):
     inode: int = 0
 
     @classmethod
-    def of(cls, status: os.stat_result) -> Self:
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    def of(cls, path: str) -> Self | None:
+        """`None` for what is not a regular file. A link that is pointed elsewhere counts as a change."""
+        link = os.lstat(path)
+        status = Path(path).stat() if stat.S_ISLNK(link.st_mode) else link
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return cls(status.st_size, status.st_mtime_ns, max(status.st_ctime_ns, link.st_ctime_ns), status.st_ino)
 
     def is_unchanged_since(self, old: "Stamp") -> bool:
         # Some file systems number their inodes afresh at each mount.
@@ -54,7 +63,9 @@ class Record(NamedTuple):
     sizes: tuple[int, ...] = ()
 
     def to_line(self) -> bytes:
-        return _encode(self._asdict() | {"stamp": self.stamp._asdict()}).encode() + b"\n"
+        """`json.dumps` of the whole would take as long as computing a small file."""
+        name, path, route, recipe = map(json.dumps, (self.name, self.input, self.route, self.recipe))
+        return (_LINE % (name, self.format, path, route, *self.stamp, recipe, [*self.sizes])).encode()
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
@@ -68,7 +79,8 @@ class Record(NamedTuple):
                 "recipe": str(recipe),
                 "sizes": list(sizes),
             }:
-                return cls(name, Format(file_format), path, route, Stamp(**stamp), recipe, tuple(sizes))
+                if all(type(number) is int for number in (*stamp.values(), *sizes)):
+                    return cls(name, Format(file_format), path, route, Stamp(**stamp), recipe, tuple(sizes))
         raise ValueError("not a record")
 
 
@@ -82,6 +94,7 @@ class Journal:
         self._tagged_names: dict[str, str] = {}
         self._doubted_before = 0
         self._is_tidy = True
+        self._unwritten = bytearray()
         self._appender = path.open("ab", buffering=0)
         self._reader = path.open("rb")
         try:
@@ -89,7 +102,8 @@ class Journal:
             self._appender.truncate(self._end)
             self._reader.seek(0, os.SEEK_END)  # forgets the buffered bytes that were just cut off
             if not self._end:
-                self._write(_HEADER)
+                self._add(_HEADER)
+                self.flush()
         except BaseException:
             self.close()
             raise
@@ -109,10 +123,17 @@ class Journal:
         return self._tagged_names.get(route)
 
     def append(self, record: Record) -> None:
+        """It reaches the file at the next `flush`."""
         self._is_tidy = False
-        position = self._end
-        self._write(record.to_line())
-        self._index(record, position)
+        self._index(record, self._end)
+        self._add(record.to_line())
+
+    def flush(self) -> None:
+        try:
+            while self._unwritten:
+                del self._unwritten[: os.write(self._appender.fileno(), self._unwritten)]
+        except OSError as error:
+            raise StopError(f"cannot write {self._path}: {error.strerror}") from None
 
     def tidy(self, draft: Path) -> None:
         """Leave one line for each record, sorted, so that the file does not show how the runs went."""
@@ -164,6 +185,7 @@ class Journal:
             )
 
     def _line(self, position: int) -> bytes:
+        self.flush()
         self._reader.seek(position)
         line = self._reader.readline()
         return Record.from_line(line)._replace(recipe="").to_line() if position < self._doubted_before else line
@@ -171,11 +193,6 @@ class Journal:
     def _read(self, position: int) -> Record:
         return Record.from_line(self._line(position))
 
-    def _write(self, line: bytes) -> None:
-        written = 0
-        try:
-            while written < len(line):
-                written += self._appender.write(line[written:])
-        except OSError as error:
-            raise StopError(f"cannot write {self._path}: {error.strerror}") from None
-        self._end += written
+    def _add(self, line: bytes) -> None:
+        self._unwritten += line
+        self._end += len(line)

@@ -5,7 +5,9 @@ import os
 import queue
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from clspool.engine.batch.errors import StopError, UsageError, cause_of
 from clspool.engine.batch.order import EngineOptions, Outcome, Outcomes, Process, Task
@@ -18,7 +20,13 @@ from clspool.kernels.errors import DeviceError
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20
 _MOST_THREADS = 32
+_REPORT_SECONDS = 0.2
 _COMPILER_BYTES = 2 << 20  # PoCL writes about 1 MiB for each program, even a cached one
+
+
+class _Report(NamedTuple):
+    outcomes: list[tuple[Task, Outcome]]
+    is_last: bool  # of its chunk
 
 
 @contextlib.contextmanager
@@ -35,6 +43,10 @@ def open_local(recipe: Prepared, options: EngineOptions) -> Iterator[Process]:
         if any(worker.id.startswith("cpu") for worker in engine.statistics().workers):
             _check_room_to_compile()
         yield lambda order, tasks: _on_threads(Processor(engine, recipe, order), tasks)
+        try:
+            engine.close()
+        except OSError as error:
+            raise StopError(f"cannot write the trace {options.trace}: {cause_of(error)}") from None
 
 
 def _check_room_to_compile() -> None:
@@ -53,19 +65,22 @@ def _check_room_to_compile() -> None:
 def _on_threads(process: Processor, tasks: Iterable[Task]) -> Outcomes:
     """Outcomes as they come. `tasks` is read on the caller's thread, and only a little ahead."""
     waiting: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
-    ended: queue.SimpleQueue[list[tuple[Task, Outcome]] | BaseException] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[_Report | BaseException] = queue.SimpleQueue()
 
     def work() -> None:
         while chunk := waiting.get():
             try:
-                ended.put(list(zip(chunk, process(chunk), strict=True)))
+                for report in _reports(process(chunk)):
+                    ended.put(report)
             except BaseException as error:
                 ended.put(error)
 
-    def next_outcomes() -> list[tuple[Task, Outcome]]:
-        if isinstance(outcomes := ended.get(), BaseException):
-            raise outcomes
-        return outcomes
+    def until_a_chunk_ends() -> Outcomes:
+        while not isinstance(report := ended.get(), BaseException):
+            yield from report.outcomes
+            if report.is_last:
+                return
+        raise report
 
     # One more than the cores, since each spends some time waiting for the device or the disk. They are
     # daemons, unlike an executor's, so that Ctrl-C need not wait for a long decode.
@@ -78,16 +93,27 @@ def _on_threads(process: Processor, tasks: Iterable[Task]) -> Outcomes:
             waiting.put(chunk)
             pending += 1
             if pending == 2 * threads:
-                yield from next_outcomes()
+                yield from until_a_chunk_ends()
                 pending -= 1
         for _ in range(pending):
-            yield from next_outcomes()
+            yield from until_a_chunk_ends()
     finally:
         with contextlib.suppress(queue.Empty):
             while True:
                 waiting.get_nowait()
         for _ in range(threads):
             waiting.put(None)
+
+
+def _reports(outcomes: Outcomes) -> Iterator[_Report]:
+    """Quick files are handed over together. Slow ones go at once, so that a stopped run loses little."""
+    held, due = [], time.monotonic() + _REPORT_SECONDS
+    for outcome in outcomes:
+        held.append(outcome)
+        if time.monotonic() >= due:
+            yield _Report(held, is_last=False)
+            held, due = [], time.monotonic() + _REPORT_SECONDS
+    yield _Report(held, is_last=True)
 
 
 def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:

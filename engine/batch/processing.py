@@ -10,8 +10,7 @@ from typing import NamedTuple
 from clspool.engine.batch import reading
 from clspool.engine.batch.budget import Account, Budget
 from clspool.engine.batch.errors import StopError, cause_of
-from clspool.engine.batch.journal import Record
-from clspool.engine.batch.order import Order, Outcome, Task
+from clspool.engine.batch.order import Order, Outcome, Outcomes, Task
 from clspool.engine.batch.recipe import Prepared
 from clspool.engine.batch.writing import Writer
 from clspool.engine.blocking import BlockingEngine
@@ -27,8 +26,7 @@ _BUDGET_FOR_A_CORE = 128 << 20
 
 
 class _Job(NamedTuple):
-    position: int
-    name: str
+    task: Task
     inputs: tuple[Input, ...]
     outputs: tuple[TensorInfo, ...]
     nbytes: int  # of its own inputs and its outputs
@@ -50,25 +48,27 @@ class Processor:
         workers = len(engine.statistics().workers)
         self._turn = contextlib.nullcontext() if order.timeout is None else threading.Semaphore(workers)
 
-    def __call__(self, tasks: Sequence[Task]) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
+    def __call__(self, tasks: Sequence[Task]) -> Outcomes:
+        """Each task with its outcome, as they end."""
         group: list[_Job] = []
-        for position, task in enumerate(tasks):
+        for task in tasks:
+            outcome: Outcome | None = None
             with self._budget.account(free=_GROUP_BYTES) as account:
                 try:
-                    group.append(self._read(position, task.record, account))
-                except Exception as error:
-                    outcomes[position] = _plain(error)
-                    continue
-                if group[-1].nbytes > _GROUP_BYTES or self._timeout is not None:
-                    outcomes[position] = self._run_alone(group.pop())
+                    group.append(self._read(task, account))
+                    if group[-1].nbytes > _GROUP_BYTES or self._timeout is not None:
+                        outcome = self._run_alone(group.pop())
+                except (Exception, SystemExit) as error:  # a user's pipeline may call sys.exit
+                    outcome = _plain(error)
+            if outcome is not None:
+                yield task, outcome
             if sum(job.nbytes for job in group) > _GROUP_BYTES:
-                outcomes |= self._run_together(group)
+                yield from self._run_together(group)
                 group.clear()
-        outcomes |= self._run_together(group)
-        return [outcomes[position] for position in range(len(tasks))]
+        yield from self._run_together(group)
 
-    def _read(self, position: int, record: Record, account: Account) -> _Job:
+    def _read(self, task: Task, account: Account) -> _Job:
+        record = task.record
         arrays = reading.read(record.input, self._recipe.request._replace(reserve=account.grow_to))
         status = os.stat(record.input)  # noqa: PTH116 (a Path would cost more than the call)
         if (status.st_size, status.st_mtime_ns) != (record.stamp.size, record.stamp.mtime_ns):
@@ -77,7 +77,7 @@ class Processor:
         outputs = self._outputs_for(tuple((each.shape, each.dtype) for each in inputs))
         nbytes = sum(array.nbytes for array in arrays) + sum(info.nbytes for info in outputs)
         account.grow_to(nbytes)
-        return _Job(position, record.name, inputs, outputs, nbytes)
+        return _Job(task, inputs, outputs, nbytes)
 
     def _validate(self, inputs: tuple[tuple[tuple[int, ...], DType], ...]) -> tuple[TensorInfo, ...]:
         try:
@@ -89,16 +89,16 @@ class Processor:
         self._writer.check(outputs)
         return outputs
 
-    def _run_together(self, jobs: Sequence[_Job]) -> dict[int, Outcome]:
-        outcomes: dict[int, Outcome] = {}
+    def _run_together(self, jobs: Sequence[_Job]) -> Outcomes:
         for result in self._engine.map(self._recipe.operator, [job.inputs for job in jobs]) if jobs else ():
-            job = jobs[result.id]
+            task = jobs[result.id].task
+            outcome: Outcome
             try:
                 result.unwrap()
-                outcomes[job.position] = self._writer.write(job.name, result.outputs)
+                outcome = self._writer.write(task.record.name, result.outputs)
             except Exception as error:
-                outcomes[job.position] = _plain(error)
-        return outcomes
+                outcome = _plain(error)
+            yield task, outcome
 
     def _run_alone(self, job: _Job) -> Outcome:
         def compute(out: tuple[Array, ...] | None = None) -> tuple[Array, ...]:
@@ -106,14 +106,11 @@ class Processor:
                 outputs = self._engine.run(self._recipe.operator, *job.inputs, out=out, timeout=self._timeout)
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
-        try:
-            if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
-                return self._writer.stream(job.name, job.outputs, compute)
-            return self._writer.write(job.name, compute())
-        except Exception as error:
-            return _plain(error)
+        if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
+            return self._writer.stream(job.task.record.name, job.outputs, compute)
+        return self._writer.write(job.task.record.name, compute())
 
 
-def _plain(error: Exception) -> Error:
+def _plain(error: BaseException) -> Error:
     """Without the traceback, which holds the file's arrays, and of a type that any process can load."""
     return (StopError if isinstance(error, StopError) else Error)(cause_of(error))

@@ -27,7 +27,7 @@ def open_remote(address: str, options: EngineOptions, on_wait: Callable[[str], N
     try:
         from distributed import Client
     except ImportError:
-        raise UsageError("--scheduler needs Dask: pip install 'clspool[dask]'") from None
+        raise UsageError("--scheduler needs Dask: pip install distributed") from None
     from clspool.engine.cluster import open_cluster
 
     try:
@@ -57,7 +57,8 @@ class _Work:
             processor = self._processor(engine)
         except Error as error:
             return [StopError(f"on the worker at {socket.gethostname()}, {error}; {_SHARE}")] * len(tasks)
-        return processor(tasks)
+        outcomes = dict(processor(tasks))
+        return [outcomes[task] for task in tasks]
 
     def _check_storage(self, tasks: Sequence[Task]) -> None:
         if not Path(self._order.drafts).is_dir():

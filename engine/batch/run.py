@@ -1,7 +1,5 @@
 """One run over the inputs: which files need work, and what became of each."""
 
-import os
-import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -78,14 +76,12 @@ class Run:
 
     def _plan(self, found: Found, reserved: set[str]) -> Task | None:
         try:
-            status = os.stat(found.path)  # noqa: PTH116 (a Path would cost more than the call)
+            stamp = Stamp.of(found.path)
         except OSError:  # reading it will fail too, and say why
             stamp = Stamp()
-        else:
-            stamp = Stamp.of(status)
-            if not stat.S_ISREG(status.st_mode):
-                self.summary.skipped += 1
-                return None
+        if stamp is None:
+            self.summary.skipped += 1
+            return None
         name = choose_name(found, stamp, self.folder.journal, reserved)
         old = self.folder.journal.get(name, self.format)
         # A file that has outputs, and is no longer data, is damaged.
@@ -97,6 +93,7 @@ class Run:
         if old is not None and not self.force and self._is_up_to_date(old, record):
             if old.route != record.route:  # the output folder has moved, and the old route leads elsewhere
                 self.folder.journal.append(old._replace(route=record.route))
+                self.folder.journal.flush()
             self.summary.up_to_date += 1
             return None
         try:

@@ -49,7 +49,8 @@ def _contact_sheet(images: Array) -> Array:
 
 def finite_range(array: Array) -> tuple[float, float] | None:
     """The least and greatest finite values (magnitudes, if complex), or `None` if there are none."""
-    bands = (band[np.isfinite(band)] if band.dtype.kind == "f" else band for band in _bands(array))
+    cells = array.ravel("K")  # no copy of an array in Fortran order
+    bands = (band[np.isfinite(band)] if band.dtype.kind == "f" else band for band in _bands(cells))
     ranges = [(band.min().item(), band.max().item()) for band in bands if band.size]
     return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
 

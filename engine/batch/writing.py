@@ -54,8 +54,7 @@ class Writer:
             if self._format is Format.MSGPACK:
                 # With no device named, a file's bytes do not depend on which worker took the job.
                 frame = frames.pack_result(os.fsencode(name).decode(errors="replace"), outputs, None, None)
-                with self._create(paths) as file:
-                    file.write(frame)
+                _write_bytes(self._name(paths), frame)
                 return [Draft(paths[0], len(frame))]
             for array in outputs:
                 with self._create(paths) as file:
@@ -86,9 +85,12 @@ class Writer:
                 raise write_error(error) from error
             raise
 
-    def _create(self, paths: list[str]) -> BinaryIO:
+    def _name(self, paths: list[str]) -> str:
         paths.append(f"{self._prefix}{next(self._serial)}")
-        return open(paths[-1], "x+b", buffering=io.DEFAULT_BUFFER_SIZE)  # saves asking if it is a terminal
+        return paths[-1]
+
+    def _create(self, paths: list[str]) -> BinaryIO:
+        return open(self._name(paths), "x+b", buffering=io.DEFAULT_BUFFER_SIZE)  # saves asking if it is a terminal
 
     def _map(self, paths: list[str], info: TensorInfo) -> Array:
         with self._create(paths) as file:
@@ -111,6 +113,17 @@ def _remove(paths: Sequence[str]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):  # the run clears the folder at its end
             os.unlink(path)
+
+
+def _write_bytes(path: str, data: bytes) -> None:
+    """With fewer system calls than a file object makes."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    finally:
+        os.close(descriptor)
 
 
 def _write_npy_header(file: BinaryIO, info: TensorInfo | Array) -> None:

@@ -1,7 +1,6 @@
 """What `run` and `show` share of their options and endings."""
 
 import contextlib
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 
 from clspool.engine.batch.errors import UsageError
 from clspool.engine.batch.sizes import parse_size
-from clspool.engine.cli.text import plain_lines
+from clspool.engine.cli.text import note, plain_lines
 from clspool.kernels.errors import Error
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
@@ -45,5 +44,5 @@ def reporting_errors() -> Iterator[None]:
             warnings.filterwarnings("ignore", module=r"PIL\.")
             yield
     except Error as error:
-        print(f"clspool: {plain_lines(str(error))}", file=sys.stderr)
+        note(f"clspool: {plain_lines(str(error))}")
         raise typer.Exit(WRONG_CALL if isinstance(error, UsageError) else FAILED) from None

@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +12,7 @@ import typer
 from clspool.engine.batch.errors import StopError
 from clspool.engine.batch.run import Failure, Summary
 from clspool.engine.cli.options import FAILED, INTERRUPTED
-from clspool.engine.cli.text import plain, plain_lines
+from clspool.engine.cli.text import note, plain, plain_lines, say
 
 _TO_CONTINUE = "The same command continues from here."
 
@@ -28,24 +27,25 @@ class Report:
         self._start = time.monotonic()
 
     def waiting(self, event: str) -> None:
-        print(f"Waiting for {plain(event)}.", file=sys.stderr, flush=True)
+        note(f"Waiting for {plain(event)}.")
 
     def failure(self, failure: Failure) -> None:
-        print(f"{plain(failure.file)}: {plain_lines(failure.error)}", file=sys.stderr, flush=True)
+        note(f"{plain(failure.file)}: {plain_lines(failure.error)}")
 
     @contextlib.contextmanager
-    def progress(self, label: str, total: int) -> Iterator[None]:
+    def progress(self, label: str, count: Callable[[], int]) -> Iterator[None]:
         from rich.console import Console
-        from rich.live import Live
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         if not console.is_terminal:
             yield
             return
+        from rich.live import Live
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
         name = TextColumn("{task.description}", markup=False)
         bar = Progress(name, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=console)
-        task = bar.add_task(plain(label), total=total)
+        task = bar.add_task(plain(label), total=count())
 
         def render() -> Progress:
             bar.update(task, completed=self.summary.seen)
@@ -68,9 +68,9 @@ class Report:
         else:
             return
         if stopped:
-            print(f"clspool: {plain_lines(stopped)}. {_TO_CONTINUE}", file=sys.stderr)
+            note(f"clspool: {plain_lines(stopped)}. {_TO_CONTINUE}")
         seconds = time.monotonic() - self._start
-        print(self._json(seconds, stopped) if self._as_json else self._text(seconds))
+        say(self._json(seconds, stopped) if self._as_json else self._text(seconds))
         if status:
             raise typer.Exit(status) from None
 

@@ -21,12 +21,18 @@ def _seconds(text: str) -> float:
     raise typer.BadParameter(f"{text!r} is not a positive number of seconds")
 
 
+def _path(text: str) -> Path:
+    if not text:  # as from an unset shell variable, which would mean the working folder
+        raise typer.BadParameter("it is empty; write . for the working folder")
+    return Path(text)
+
+
 def run(
     operator: Annotated[
         str, typer.Argument(metavar="OP", help="edges, a built-in operator, file.py:name or module:name.")
     ],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", readable=False, help="Files and folders.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The output folder.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", parser=_path, help="Files and folders.")],
+    output: Annotated[Path, typer.Option("--output", "-o", parser=_path, metavar="DIR", help="The output folder.")],
     file_format: Annotated[
         Format, typer.Option("--format", help="png is for viewing; the others are exact.")
     ] = Format.MSGPACK,
@@ -90,5 +96,5 @@ def run(
         folder = stack.enter_context(open_folder(output, report.waiting))
         work = Run(inputs, folder, file_format, prepared.fingerprint, force, report.summary, report.failure)
         order = Order(recipe, prepared.fingerprint, str(folder.drafts), file_format, timeout)
-        with report.progress(operator, work.count()), contextlib.closing(process(order, work.tasks())) as outcomes:
+        with report.progress(operator, work.count), contextlib.closing(process(order, work.tasks())) as outcomes:
             work.conclude(outcomes)

@@ -1,7 +1,6 @@
 """`clspool show`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ import typer
 
 from clspool.engine.batch.errors import UsageError, cause_of
 from clspool.engine.cli.options import DECODE_LIMIT, FAILED, AsJson, DecodeLimit, reporting_errors
-from clspool.engine.cli.text import plain, plain_lines
+from clspool.engine.cli.text import note, plain, plain_lines, say
 from clspool.engine.results import Result
 from clspool.kernels.errors import Error, FormatError
 from clspool.kernels.model.dtypes import Array
@@ -29,7 +28,7 @@ def show(
     with reporting_errors():
         result = _load(file, decode_limit)
         facts = _facts(result)
-        print(json.dumps(facts, indent=2) if as_json else _text(facts, result))
+        say(json.dumps(facts, indent=2) if as_json else _text(facts, result))
         if result.error is not None:
             raise typer.Exit(FAILED)
         if picture is not None:
@@ -85,4 +84,4 @@ def _save(arrays: tuple[Array, ...], path: Path, source: Path) -> None:
         raise UsageError(f"{path} has no picture's suffix; use one such as .png") from None
     except OSError as error:
         raise Error(f"cannot save {path}: {cause_of(error)}") from None
-    print(f"Saved {plain(str(path))}", file=sys.stderr)
+    note(f"Saved {plain(str(path))}")

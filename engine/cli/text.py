@@ -1,4 +1,39 @@
-"""Text that comes from files, made safe for a terminal."""
+"""Prints text that comes from files, safely for a terminal."""
+
+import contextlib
+import os
+import sys
+from typing import TextIO
+
+from clspool.kernels.errors import Error
+
+
+def say(text: str) -> None:
+    """To stdout. What its encoding lacks becomes escapes."""
+    try:
+        _print(text, sys.stdout)
+    except BrokenPipeError:  # the reader has seen enough
+        pass
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {error.strerror}") from None
+
+
+def note(text: str) -> None:
+    """To stderr. A closed terminal or a full log does not end a run."""
+    with contextlib.suppress(OSError):
+        _print(text, sys.stderr)
+
+
+def _print(text: str, stream: TextIO | None) -> None:
+    if stream is None:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())  # or Python fails on the same text again as it exits
+        raise
 
 
 def plain(text: str) -> str:

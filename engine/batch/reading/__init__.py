@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeAlias
 
 from clspool.engine.batch.reading.arrays import read_msgpack, read_npy, read_npz
 from clspool.engine.batch.reading.pictures import read_picture
+from clspool.engine.batch.reading.pngs import read_png
 from clspool.engine.batch.reading.request import SMALL_BYTES, Request
 from clspool.engine.batch.reading.tiffs import read_tiff
 from clspool.engine.results import Result
@@ -24,7 +25,7 @@ Reader: TypeAlias = Callable[[BinaryIO, Request], Result]
 _HEAD_BYTES = 512
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".npy", ".npz", ".msgpack")
 _SIGNATURES: dict[str, tuple[bytes, Reader]] = {
-    "PNG": (rb"\x89PNG\r\n\x1a\n", read_picture),
+    "PNG": (rb"\x89PNG\r\n\x1a\n", read_png),
     "JPEG": (rb"\xff\xd8\xff", read_picture),
     "TIFF": (rb"II[*+]\0|MM\0[*+]", read_tiff),
     "BMP": (rb"BM.{12}[\x0c-\x7c]\0\0\0", read_picture),
@@ -73,9 +74,13 @@ def read_result(path: str, request: Request) -> Result:
 
 def _open(path: str) -> BinaryIO:
     """Each system call gives up the GIL, which is slow to win back. So a small file is read at once."""
-    with open(path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size <= SMALL_BYTES:
-            return io.BytesIO(file.readall())
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        size = os.fstat(descriptor).st_size
+        if size <= SMALL_BYTES and len(data := os.read(descriptor, size)) == size:
+            return io.BytesIO(data)
+    finally:
+        os.close(descriptor)
     return open(path, "rb")
 
 

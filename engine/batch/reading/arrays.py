@@ -29,8 +29,12 @@ class _Header(NamedTuple):
 
 def read_npy(file: BinaryIO, request: Request) -> Result:
     header = _read_header(file)
-    check_length(file, file.tell() + header.nbytes)
-    array: Array = np.ndarray(header.shape, header.dtype, _contents(file), file.tell(), order=header.order)
+    start, end = file.tell(), file.tell() + header.nbytes
+    check_length(file, end)
+    contents = _contents(file)
+    if contents[end : end + np.lib.format.MAGIC_LEN].startswith(np.lib.format.MAGIC_PREFIX):
+        raise FormatError("it holds several arrays, one after the other; save each by itself, or all as .npz")
+    array: Array = np.ndarray(header.shape, header.dtype, contents, start, order=header.order)
     return _finish([array], request)
 
 

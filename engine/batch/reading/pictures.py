@@ -1,8 +1,6 @@
-"""PNG, JPEG, BMP and WebP, through Pillow."""
+"""JPEG, BMP, WebP and animated PNG, through Pillow."""
 
-import io
 import struct
-import zlib
 from typing import BinaryIO
 
 import numpy as np
@@ -18,27 +16,25 @@ from clspool.kernels.model.dtypes import Array
 Image.MAX_IMAGE_PIXELS = None
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
-_PNG_SIGNATURE_BYTES = 8
-_DEEP_COLOUR = ("RGB;16B", "RGBA;16B", "LA;16B")
+_JPEG_END = b"\xff\xd9"
 
 
 def read_picture(file: BinaryIO, request: Request) -> Result:
     """One array: (H, W) or (H, W, C), with an axis in front for the frames of an animation."""
     image = open_picture(file, _FORMATS)
-    # The further frames of a camera's JPEG are previews.
+    # The further frames of a camera's JPEG are previews, and an animation's default image is no part of it.
     count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    layout = image.tile[0][3] if image.format == "PNG" and image.tile else None
-    is_deep = layout in _DEEP_COLOUR
-    request.claim(count * _decoded_bytes(image) * (2 if is_deep else 1))
-    if image.format == "PNG":
-        _check_png_chunks(file)
+    indices = range(1 if image.info.get("default_image") else 0, count)
+    request.claim(len(indices) * decoded_bytes(image.mode, *image.size))
+    # An interrupted copy can end in zeros, which decode without an error. Pillow has read up to the pixels.
+    if image.format in ("JPEG", "MPO") and _JPEG_END not in file.read():
+        raise FormatError("the JPEG is cut short: it has no end marker")
 
     frames = []
-    for index in range(count):
+    for index in indices:
         image.seek(index)
-        pixels = _deep_pixels(file, index, str(layout), request.grey) if is_deep else pixels_of(image, request.grey)
-        frames.append(upright(pixels, image.getexif().get(ExifTags.Base.Orientation)))
-    return Result(None, (frames[0] if count == 1 else np.stack(frames),))
+        frames.append(upright(pixels_of(image, request.grey), orientation_of(image)))
+    return Result(None, (frames[0] if len(frames) == 1 else np.stack(frames),))
 
 
 def open_picture(file: BinaryIO, formats: tuple[str, ...]) -> ImageFile.ImageFile:
@@ -68,36 +64,14 @@ def pixels_of(image: Image.Image, grey: bool) -> Array:
     return np.asarray(image.convert("L") if grey else image)
 
 
-def _decoded_bytes(image: Image.Image) -> int:
-    mode = ImageMode.getmode("RGB" if image.mode == "P" else image.mode)
-    return image.width * image.height * len(mode.bands) * np.dtype(mode.typestr).itemsize
+def orientation_of(image: Image.Image) -> object:
+    """An unreadable EXIF block gives none, as in any viewer."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return None
 
 
-def _deep_pixels(file: BinaryIO, frame: int, layout: str, grey: bool) -> Array:
-    """Pillow keeps only the high bytes of 16-bit colour. Told of the other byte order, it keeps the low ones."""
-
-    def decode(as_layout: str) -> Array:
-        image = open_picture(file, ("PNG",))
-        image.tile = [image.tile[0]._replace(args=as_layout)]
-        return np.asarray(image)
-
-    if frame:
-        raise FormatError("it is an animated PNG in 16-bit colour, which is not supported; save it as TIFF")
-    if layout == "LA;16B":
-        return decode("RGBA").view(">u2")[..., 0]
-    colour = decode(layout).astype(np.uint16) << 8 | decode(layout.replace("16B", "16L"))
-    return luma(colour) if grey else colour
-
-
-def _check_png_chunks(file: BinaryIO) -> None:
-    """Pillow skips the checksums of the pixel data, and could decode a damaged file to wrong pixels."""
-    resume_at, end = file.tell(), file.seek(0, io.SEEK_END)
-    file.seek(_PNG_SIGNATURE_BYTES)
-    kind = b""
-    while kind != b"IEND":
-        length, kind = struct.unpack(">I4s", file.read(8).ljust(8))
-        if file.tell() + length + 4 > end:
-            raise FormatError(f"the PNG is cut short: it ends after {end:,} bytes")
-        if zlib.crc32(file.read(length), zlib.crc32(kind)) != int.from_bytes(file.read(4)) and kind == b"IDAT":
-            raise FormatError("the PNG is corrupt: its pixel data does not match its checksum")
-    file.seek(resume_at)
+def decoded_bytes(mode_name: str, width: int, height: int) -> int:
+    mode = ImageMode.getmode("RGB" if mode_name == "P" else mode_name)
+    return width * height * len(mode.bands) * np.dtype(mode.typestr).itemsize

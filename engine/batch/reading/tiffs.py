@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
 from clspool.engine.batch.reading import tiff_codecs
 from clspool.engine.batch.reading.colour import apply_palette, luma, rgb_from_cmyk, upright
@@ -33,7 +33,7 @@ def read_tiff(file: BinaryIO, request: Request) -> Result:
         count = max(len(pages), math.prod(shape) // first.size)
         request.claim(count * first.nbytes * (3 if first.photometric == PHOTOMETRIC.PALETTE else 1))
         for page in pages:
-            check_length(file, max(map(operator.add, page.dataoffsets, page.databytecounts), default=0))
+            _check_segments(page, file)
 
         if count == len(pages):
             images = (_pixels(page, file, request.grey) for page in pages)
@@ -51,6 +51,8 @@ def read_tiff(file: BinaryIO, request: Request) -> Result:
             stack = np.empty((count, *image.shape), image.dtype)
             stack[0] = image
             for index, image in enumerate(images, 1):
+                if (image.shape, image.dtype) != (stack.shape[1:], stack.dtype):
+                    raise FormatError("some of its pages are grey and some in colour; a stack's must be alike")
                 stack[index] = image
     return Result(None, (_reshape(stack, image.shape, first, shape),))
 
@@ -70,6 +72,18 @@ def _full_size_pages(tiff: TiffFile, file: BinaryIO) -> list[TiffPage]:
     return pages
 
 
+def _check_segments(page: TiffPage, file: BinaryIO) -> None:
+    """tifffile fills absent strips and tiles with zeros. Only a tile with no offset and no length means that."""
+    offsets, lengths = page.dataoffsets, page.databytecounts
+    check_length(file, max(map(operator.add, offsets, lengths), default=0))
+    is_whole = len(offsets) == len(lengths) >= math.prod(page.chunked) and all(
+        all(segment) or (page.is_tiled and not any(segment)) for segment in zip(offsets, lengths, strict=True)
+    )
+    is_raw = page.compression == COMPRESSION.NONE and page.photometric in _PLAIN and not page.is_tiled
+    if not is_whole or (is_raw and 8 * sum(lengths) < page.size * np.min(page.bitspersample)):
+        raise FormatError(f"the TIFF is damaged: page {page.index} lacks data for some of its {page.shape} samples")
+
+
 def _next_page_offset(tiff: TiffFile, file: BinaryIO) -> int:
     """Zero after the last page of a whole file."""
     position, size = tiff.pages.next_page_offset or 0, tiff.tiff.offsetsize
@@ -83,7 +97,9 @@ def _noted_shape(tiff: TiffFile) -> tuple[int, ...]:
     if first.is_stk:
         return (first.tags["UIC2tag"].count, *first.shape)
     if first.is_shaped and len(notes := tiff.shaped_metadata or ()) == 1:
-        return tuple(notes[0]["shape"])
+        # An editor that turns or crops the image keeps the note, which is then wrong.
+        noted, actual = ([size for size in shape if size != 1] for shape in (notes[0]["shape"], first.shape))
+        return tuple(notes[0]["shape"]) if noted[len(noted) - len(actual) :] == actual else first.shape
     imagej: dict[str, Any] = tiff.imagej_metadata or {}
     sizes = [size for axis in ("frames", "slices", "channels") if (size := imagej.get(axis, 1)) > 1]
     count = imagej.get("images", 1) // (first.shaped[0] or 1)
@@ -99,7 +115,10 @@ def _reshape(stack: Array, image_shape: tuple[int, ...], page: TiffPage, noted: 
 
 def _pixels(page: TiffPage, file: BinaryIO, grey: bool) -> Array:
     if page.photometric in _PLAIN and (samples := tiff_codecs.decode(page, file)) is not None:
-        return _interpret(samples, page, grey)
+        if page.imagedepth == 1:
+            return _interpret(samples, page, grey)
+        planes = np.moveaxis(samples, page.axes.index("Z"), 0)
+        return np.stack([_interpret(plane, page, grey) for plane in planes])
     # That leaves JPEG, fax, YCbCr and packed bits, none of which has colour deeper than Pillow keeps.
     if page.samplesperpixel > 1 and page.bitspersample != 8:
         raise FormatError(f"its {page.bitspersample}-bit colour needs a codec: pip install imagecodecs")
@@ -124,7 +143,8 @@ def _interpret(samples: Array, page: TiffPage, grey: bool) -> Array:
         if page.bitspersample <= 8:
             # The standard asks for 16-bit entries, but some programs store 8-bit ones.
             palette = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
-        image = apply_palette(image.astype(np.uint16), palette)
+        indices = image[..., 0] if page.samplesperpixel > 1 else image  # without any alpha
+        image = apply_palette(indices.astype(np.uint16), palette)
     elif photometric == PHOTOMETRIC.SEPARATED:
         image = rgb_from_cmyk(image)
     return luma(image) if grey and image.ndim == 3 else image

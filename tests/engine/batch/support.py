@@ -30,7 +30,7 @@ def counts(summary):
 
 def start(*arguments, **options):
     command = [sys.executable, "-m", "clspool", "run", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, text=True, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options)
 
 
 def noise(*shape, dtype=np.uint8, seed=0):

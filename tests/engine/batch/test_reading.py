@@ -47,13 +47,17 @@ def converted(image, mode):
     return np.asarray(image.convert(mode))
 
 
-def png(width, height, depth, colour_type, rows):
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
-    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+def png(width, height, depth, colour_type, rows, before=(), after=(), interlace=0):
+    chunks = [
+        (b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, interlace)),
+        *before,
+        (b"IDAT", zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))),
+        *after,
+        (b"IEND", b""),
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)) for kind, data in chunks
+    )
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "BMP", "WEBP"])
@@ -341,6 +345,108 @@ def test_a_flipped_bit_in_a_png_is_noticed(path):
     data[len(data) // 2] ^= 1
     path.write_bytes(data)
     assert "checksum" in refusal(path)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 4, 8])
+def test_interlaced_pngs_of_every_small_depth(path, depth):
+    levels, palette = GREY >> 8 - depth, noise(1 << depth, 3)
+    adam7 = [(0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4), (2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1)]
+    rows = [row for top, down, left, across in adam7 for row in levels[top::down, left::across]]
+    rows = [np.packbits(np.unpackbits(row[:, None], 1)[:, -depth:]) for row in rows]
+    path.write_bytes(png(53, 37, depth, 0, rows, interlace=1))
+    check(path, levels * (255 // (2**depth - 1)))
+    path.write_bytes(png(53, 37, depth, 3, rows, [(b"PLTE", palette.tobytes())], interlace=1))
+    check(path, palette[levels])
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_a_pngs_metadata_may_be_large_broken_or_last(path, place):
+    exif = Image.Exif()
+    exif[274] = 3
+    for chunks, expected in [
+        ([(b"eXIf", exif.tobytes()[6:]), (b"zTXt", b"history\0\0" + zlib.compress(bytes(3 << 20)))], GREY[::-1, ::-1]),
+        ([(b"iTXt", b'XML:com.adobe.xmp\0\0\0\0\0<x tiff:Orientation="3"/>')], GREY[::-1, ::-1]),
+        ([(b"eXIf", b"not an EXIF block")], GREY),
+    ]:
+        path.write_bytes(png(53, 37, 8, 0, GREY, **{place: chunks}))
+        check(path, expected)
+
+
+def test_a_broken_exif_block_costs_no_photograph(path):
+    Image.fromarray(GREY).save(path, "JPEG", exif=b"Exif\0\0not an EXIF block", dpi=(72, 72))
+    check(path, np.asarray(Image.open(path)))
+
+
+def test_an_animations_poster_is_no_frame_and_16_bits_are_refused(path):
+    poster, *frames = map(Image.fromarray, noise(3, 37, 53))
+    poster.save(path, "PNG", save_all=True, append_images=frames, default_image=True)
+    check(path, np.stack(frames))
+    first, second = map(Image.fromarray, noise(2, 37, 53, dtype=np.uint16))
+    first.save(path, "PNG", save_all=True, append_images=[second])
+    assert "save it as TIFF" in refusal(path)
+
+
+def test_absent_pixels_are_not_made_up(path):
+    path.write_bytes(png(53, 38, 8, 0, GREY))
+    assert "does not make 53 x 38" in refusal(path)
+    Image.fromarray(GREY).save(path, "JPEG")
+    path.write_bytes(path.read_bytes()[:-500] + bytes(5000))
+    assert "cut short" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    "layout, tag, value",
+    [
+        ({}, "ImageLength", 38),
+        ({"rowsperstrip": 37}, "StripByteCounts", 100),
+        ({"rowsperstrip": 20, "compression": "zlib"}, "ImageLength", 60),
+        ({"rowsperstrip": 20, "compression": "zlib"}, "StripByteCounts", (0, 1)),
+        ({"rowsperstrip": 20}, "StripOffsets", (8, 0)),
+        ({"tile": (16, 16)}, "ImageLength", 60),
+    ],
+)
+def test_absent_strips_and_tiles_are_not_made_up(path, layout, tag, value):
+    tifffile.imwrite(path, GREY, metadata=None, **layout)
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags[tag].overwrite(value)
+    path.write_bytes(path.read_bytes() + bytes(5000))
+    assert "lacks data" in refusal(path)
+
+
+def test_a_tile_that_was_left_out_on_purpose_is_black(path):
+    tile = GREY[:16, :16]
+    tifffile.imwrite(path, iter([tile, None]), shape=(16, 32), dtype=np.uint8, tile=(16, 16), compression="zlib")
+    check(path, np.hstack([tile, 0 * tile]))
+
+
+@pytest.mark.parametrize("edited", [GREY.T, GREY[:20]], ids=["turned", "cropped"])
+def test_a_shape_noted_before_an_edit_is_ignored(path, edited):
+    Image.fromarray(edited).save(path, "TIFF", description='{"shape": [37, 53]}')
+    check(path, edited)
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_each_plane_of_a_volume_is_a_picture(path, planar):
+    volume = noise(5, 37, 53, 3)
+    stored = np.moveaxis(volume, -1, 0) if planar else volume
+    options = {"planarconfig": "separate" if planar else "contig", "extratags": [(274, "H", 1, 3)]}
+    tifffile.imwrite(path, stored, volumetric=True, photometric="rgb", tile=(2, 16, 16), **options)
+    check(path, np.stack([converted(Image.fromarray(plane).rotate(180), "L") for plane in volume]), grey=True)
+
+
+def test_a_palette_tiff_with_alpha_or_among_grey_pages(path):
+    image = Image.fromarray(RGB).convert("P")
+    image.convert("PA").save(path, "TIFF")
+    check(path, converted(image, "RGB"))
+    image.save(path, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)])
+    assert "some in colour" in refusal(path)
+
+
+def test_arrays_saved_one_after_the_other_are_not_taken_for_the_first(path):
+    with path.open("wb") as file:
+        np.save(file, GREY)
+        np.save(file, GREY)
+    assert "several arrays" in refusal(path)
 
 
 def test_corrupt_lzw_is_named(path):

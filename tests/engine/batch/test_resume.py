@@ -1,5 +1,6 @@
 """Nothing lost, and nothing stale."""
 
+import contextlib
 import errno
 import fcntl
 import functools
@@ -16,7 +17,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from clspool.engine.batch import journal, writing
+import clspool
+from clspool.engine.batch import local, processing, writing
 from tests.engine.batch.support import blurred, call, contents, counts, load, outputs, picture, run, start
 
 FILES = 500
@@ -36,8 +38,9 @@ def night(tmp_path_factory):
 
 
 def wait_for_outputs(process, folder, count):
-    while process.poll() is None and sum(1 for _ in folder.glob("well*/*")) < count:
-        time.sleep(0.003)
+    wells = [folder / f"well{index}" for index in range(3)]
+    while process.poll() is None and sum(len(os.listdir(well)) for well in wells if well.exists()) < count:  # noqa: PTH208
+        time.sleep(0.005)
 
 
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(night, out):
@@ -111,14 +114,29 @@ class Killed(BaseException):
     pass
 
 
+@pytest.fixture
+def one_engine(monkeypatch):
+    """For a test of many runs, each of which would load the kernels again."""
+
+    def open_local(recipe, options):
+        return contextlib.nullcontext(
+            lambda order, tasks: local._on_threads(processing.Processor(engine, recipe, order), tasks)
+        )
+
+    monkeypatch.setattr(local, "open_local", open_local)
+    with clspool.open_blocking() as engine:
+        yield
+
+
 @pytest.mark.parametrize("error", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=["killed", "full"])
+@pytest.mark.usefixtures("one_engine")
 def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monkeypatch, error):
     """Both operators write files of the same names and sizes, so only the journal can tell them apart."""
     picture(source / "sub/a.png")
     old, new = (["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate"))
     run(*old, "-o", tmp_path / "old")
     run(*new, "-o", tmp_path / "new")
-    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (journal.Journal, "_write"), (writing.Writer, "_create")]
+    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (os, "write"), (writing.Writer, "_create")]
 
     for last in itertools.count():
         taken = itertools.count()
@@ -175,6 +193,34 @@ def test_a_changed_input_is_redone_even_with_its_old_size_and_time(blur, source,
     assert_array_equal(load(out / "a.png.msgpack"), blurred(pixels))
 
 
+def test_a_link_that_is_pointed_at_a_twin_is_redone(source, out, tmp_path):
+    """Files written within one tick of the clock have equal times, as two names of one file do."""
+    picture(tmp_path / "a.png")
+    (tmp_path / "b.png").hardlink_to(tmp_path / "a.png")
+    for target in ("a.png", "b.png"):
+        (source / "link.png").unlink(missing_ok=True)
+        (source / "link.png").symlink_to(tmp_path / target)
+        assert counts(run("Gaussian3x3", source, "-o", out)) == {"done": 1}
+
+
+def test_a_slow_file_is_in_place_before_the_next_ones_end(source, out, monkeypatch):
+    read = processing.Processor._read
+
+    def read_after_the_first_is_in_place(self, task, account):
+        give_up = time.monotonic() + 30
+        while task.record.name == "b.png" and not (out / "a.png.msgpack").exists():
+            assert time.monotonic() < give_up
+            time.sleep(0.005)
+        return read(self, task, account)
+
+    picture(source / "a.png")
+    picture(source / "b.png")
+    monkeypatch.setattr(local, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(processing, "_GROUP_BYTES", 0)
+    monkeypatch.setattr(processing.Processor, "_read", read_after_the_first_is_in_place)
+    assert counts(run("Gaussian3x3", source, "-o", out)) == {"done": 2}
+
+
 def test_a_missing_or_cut_output_is_redone(blur, out):
     before = contents(out)
     (out / "a.png.msgpack").unlink()
@@ -204,7 +250,8 @@ def test_outputs_that_the_new_operator_lacks_are_removed(source, out):
 def test_a_cut_or_damaged_journal_costs_only_work(blur, out):
     before, path = contents(out), out / ".clspool/journal.jsonl"
     whole = path.read_bytes()
-    for damaged, redone in [(whole[:-9], 1), (whole[:5], 2), (b"", 2), (whole + b"\0\0\0\n", 2), (whole + b"{", 0)]:
+    cuts = [(whole[:-9], 1), (whole[:5], 2), (b"", 2), (whole + b"{", 0)]
+    for damaged, redone in [*cuts, (whole + b"\0\0\0\n", 2), (whole.replace(b'"sizes":[', b'"sizes":[null,'), 2)]:
         path.write_bytes(damaged)
         assert blur().get("done", 0) == redone
         assert contents(out) == before

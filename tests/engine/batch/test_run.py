@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,7 +16,7 @@ from PIL import Image
 
 from clspool.engine.batch import folder, processing
 from clspool.engine.batch.sizes import parse_size
-from tests.engine.batch.support import blurred, call, contents, counts, load, noise, outputs, picture, run
+from tests.engine.batch.support import blurred, call, contents, counts, load, noise, outputs, picture, run, start
 
 
 def test_edges_of_a_colour_photograph_equal_opencvs(source, out):
@@ -115,6 +116,26 @@ def test_what_an_operator_prints_stays_out_of_the_json(source, out, tmp_path):
     assert "loading" in result.stderr
 
 
+def test_a_pipeline_that_exits_fails_its_file(source, out, tmp_path):
+    picture(source / "a.png")
+    (tmp_path / "op.py").write_text("import sys, clspool\n@clspool.kernels.pipeline\ndef op(x): sys.exit(0)")
+    assert run(f"{tmp_path}/op.py:op", source, "-o", out, status=1)["failures"][0]["error"] == "SystemExit: 0"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs /dev/full")
+def test_a_full_log_or_trace_costs_no_file_and_the_summary_suits_any_encoding(source, tmp_path):
+    (source / "a.png").touch()
+    picture(source / "b.png")
+    command = ["Gaussian3x3", source, "-o", tmp_path / "é", "--trace", "/dev/full", "--json"]
+    assert "cannot write the trace" in run(*command, status=1)["stopped"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": ""}
+    with Path("/dev/full").open("w") as log, start(*command[:4], "--force", stderr=log, env=environment) as process:
+        summary = process.communicate()[0]
+    assert process.returncode == 1
+    assert summary.startswith("1 done, 0 up to date, 0 skipped, 1 failed")
+    assert summary.endswith("/\\xe9\n")
+
+
 def test_a_file_given_twice_is_done_once(source, out, monkeypatch):
     picture(source / "sub/a.png")
     monkeypatch.chdir(source)
@@ -200,6 +221,7 @@ def test_names_print_as_plain_text(source, out, monkeypatch, terminal):
         ("edges missing.png", "missing.png: No such file"),
         ("edges in -o in", "both an input and the output"),
         ("edges in -o in/a.png", "cannot use in/a.png as the output folder"),
+        ("edges in --output=", "it is empty"),
         ("sobel in", "did you mean Sobel3x3"),
         ("missing.py:op in", "no file"),
         ("missing_module:op in", "No module named"),
