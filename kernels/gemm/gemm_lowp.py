@@ -8,6 +8,7 @@ import numpy as np
 
 from clspool.kernels.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
 from clspool.kernels.gemm.reshape import Interleave4x4, Restore, Transpose1xW
+from clspool.kernels.gemm.variants import Variant
 from clspool.kernels.matrices import product_shape
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, check_integer
 from clspool.kernels.model.operator import Cut
@@ -103,9 +104,9 @@ class GemmLowp(Product):
         """The two ends of what is shifted."""
         return [a.shape[-1] * end * self.output_mult_int + self._addend for end in self._product_range(a, b)]
 
-    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines:
+    def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines:
         fits = all(INT32_MIN <= end >> self.shift <= INT32_MAX for end in self._scaled_range(a, b))
-        return {"STAGE_LOWP": True, "SCALED_FITS_INT32": fits}
+        return {"STAGE_LOWP": True, "SCALED_FITS_INT32": fits and variant.uses_tensor_cores}
 
     def _stage(self, queue: Recorder) -> Stage:
         return Stage((self.output_mult_int, self.shift, 0, 0), self._addend)

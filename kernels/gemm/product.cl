@@ -93,7 +93,7 @@ INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend)
 
 #elif defined(STAGE_LOWP)
 // `stage` holds the multiplier and the shift. `addend` is the scaled output offset, plus any rounding.
-#if defined(SCALED_FITS_INT32) && defined(TENSOR_CORES)
+#ifdef SCALED_FITS_INT32  // set only for tensor cores
 // Tensor cores idle during the output stage, and 64-bit arithmetic would be most of it.
 INLINE int scale(int sum, int4 stage, long addend) {
     long scaled;

@@ -43,7 +43,7 @@ class Product(Operator):
     def _offsets(self) -> tuple[int, int]: ...
 
     @abstractmethod
-    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines: ...
+    def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines: ...
 
     @abstractmethod
     def _stage(self, queue: Recorder) -> Stage: ...
@@ -67,7 +67,7 @@ class Product(Operator):
         return Configuration(
             config_id=config_id,
             window=Window.over(sizes[:3], (1, variant.rows, variant.columns)),
-            program=variant.program(target, self.label, a.dtype, output.dtype, self._stage_defines(a, b)),
+            program=variant.program(target, self.label, a.dtype, output.dtype, self._stage_defines(variant, a, b)),
             variant=variant.name,
             variants=tuple(variants),
             trial=_trial(a) if variant.uses_assembly else None,
@@ -161,7 +161,7 @@ class MatMulInteger(Product):
     def _offsets(self) -> tuple[int, int]:
         return -self.a_zero_point, -self.b_zero_point
 
-    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines:
+    def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines:
         return {"STAGE_INT32": True}
 
     def _stage(self, queue: Recorder) -> Stage:

@@ -6,6 +6,7 @@ import numpy as np
 
 from clspool.kernels.gemm.packing import COLUMN_GROUP
 from clspool.kernels.gemm.product import BYTES, Product, Stage
+from clspool.kernels.gemm.variants import Variant
 from clspool.kernels.matrices import product_shape
 from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs
 from clspool.kernels.model.dtypes import Array
@@ -58,7 +59,7 @@ class QuantizedMatMul(Product):
     def _offsets(self) -> tuple[int, int]:
         return -self.a.zero_point, -self.b.zero_point
 
-    def _stage_defines(self, a: TensorInfo, b: TensorInfo) -> Defines:
+    def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines:
         return {"STAGE_QUANTIZED": True}
 
     def _stage(self, queue: Recorder) -> Stage:

@@ -73,7 +73,6 @@ class Variant(NamedTuple):
             "BAND": 1 if self.kernel == "vector" else 16,
             "WORD_DEPTH": self.word_depth,
             "AVX2": self is _AVX2,
-            "TENSOR_CORES": self.uses_tensor_cores,
             "RUN": self.layout(output).run,
         }
         if self.uses_tensor_cores or self is _DP4A:

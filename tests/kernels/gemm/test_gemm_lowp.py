@@ -49,6 +49,13 @@ def test_the_output_offset_is_added_in_64_bits():
     assert run(GemmLowp(output_offset=2**31 - 1, shift=25), a, b).tolist() == [[128]]
 
 
+@pytest.mark.parametrize(("architecture", "programs"), [("sm_75", 1), ("sm_86", 2)])
+def test_only_tensor_cores_have_a_second_program_for_large_multipliers(architecture, programs):
+    target = k.Target(kind="gpu", architecture=architecture, features=frozenset({"ptx"}))
+    infos = [k.TensorInfo((64, 64), "uint8")] * 2
+    assert len({GemmLowp(output_mult_int=each).configure(target, *infos).program for each in (1, 2**30)}) == programs
+
+
 def test_no_depth_gives_the_output_stage_of_zero():
     assert_same(run(GemmLowp(-7, 9, 10, 3, 1), *operands(2, 0, 3)), np.full((2, 3), 15, np.uint8))
 
