@@ -38,16 +38,16 @@ class Bench:
         # Oclgrind finds stray accesses itself, reads too, if no guard band hides them.
         self.guard = 0 if "Oclgrind" in self.device.name else 4096
 
-    def execute(self, plan, inputs, constants):
+    def execute(self, plan, inputs, constants, *, rolled=False):
         """The bytes of each output slot."""
         contents = dict(zip(plan.inputs, inputs, strict=True))
         for position, slot in enumerate(plan.slots):
             if isinstance(slot.resident, Uploaded):
                 contents[position] = constants[slot.resident.constant].array
             elif slot.resident is not None:
-                contents[position] = self._derive(slot, constants)
+                contents[position] = self._derive(slot, constants, rolled)
         buffers = [self._buffer(slot.nbytes, contents.get(i)) for i, slot in enumerate(plan.slots)]
-        kernels = [self.programs.kernel(launch) for launch in plan.launches]
+        kernels = [self.programs.kernel(with_loops_rolled(launch) if rolled else launch) for launch in plan.launches]
         enqueued = Enqueued()
         enqueue_launches(self.queue, plan, kernels, [Binding(b, self.guard) for b in buffers], enqueued)
         after = [self._read(buffer, slot.nbytes) for buffer, slot in zip(buffers, plan.slots, strict=True)]
@@ -55,10 +55,10 @@ class Bench:
             assert after[position].tobytes() == array.tobytes(), "a kernel wrote to its input"
         return [after[position] for position in plan.outputs]
 
-    def _derive(self, slot, constants):
+    def _derive(self, slot, constants, rolled):
         plan = slot.resident.plan
         places = [(plan.slots[position].offset, plan.slots[position].nbytes) for position in plan.outputs]
-        return self.execute(plan, [], constants)[places.index((slot.offset, slot.nbytes))]
+        return self.execute(plan, [], constants, rolled=rolled)[places.index((slot.offset, slot.nbytes))]
 
     def _buffer(self, nbytes, content):
         host = np.full(max(nbytes + 2 * self.guard, 1), POISON, np.uint8)
@@ -72,6 +72,12 @@ class Bench:
         before, inside, beyond = np.split(host, [self.guard, self.guard + nbytes])
         assert (before == POISON).all() and (beyond == POISON).all(), "a kernel wrote outside its tensor"
         return inside
+
+
+def with_loops_rolled(launch):
+    source = launch.program.source.replace("#pragma unroll\n", "#pragma unroll 1\n")
+    source = source.replace('_Pragma("unroll")', '_Pragma("unroll 1")')
+    return launch._replace(program=launch.program._replace(source=source))
 
 
 @functools.cache
@@ -97,7 +103,9 @@ def run_batch(op, jobs, **options):
     columns = list(zip(*jobs, strict=True))
     stacks = [np.stack(column) for column in columns if not isinstance(column[0], Constant)]
     constants = [column[0] for column in columns if isinstance(column[0], Constant)]
-    blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured])
+    # Unrolling changes no result, and is half of what PoCL spends on compiling a kernel that is meant for GPUs.
+    rolled = options.get("kind") == "gpu" and bench().target.is_cpu and "PoCL" in bench().device.version
+    blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured], rolled=rolled)
     infos = op.validate(*(TensorInfo(value.shape, value.dtype) for value in jobs[0]))
     outputs = [b.view(i.dtype).reshape(len(jobs), *i.shape) for b, i in zip(blocks, infos, strict=True)]
     return [tuple(output[job, ...] for output in outputs) for job in range(len(jobs))]

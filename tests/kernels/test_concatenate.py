@@ -34,13 +34,14 @@ def requantised(q, source, output):
 
 
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("itemsize", [1, 2, 4, 8])
 @given(case=shapes_and_axis())
-def test_equals_numpy(dtype, kind, case):
+def test_equals_numpy(itemsize, kind, case):
     shapes, axis = case
     rng = np.random.default_rng(shapes[0])
-    parts = [random_array(rng, shape, dtype) for shape in shapes]
-    assert_same(run(k.Concatenate(axis), *parts, kind=kind), np.concatenate(parts, axis))
+    for dtype in (each for each in DTYPES if np.dtype(each).itemsize == itemsize):
+        parts = [random_array(rng, shape, dtype) for shape in shapes]
+        assert_same(run(k.Concatenate(axis), *parts, kind=kind), np.concatenate(parts, axis))
 
 
 def test_every_bit_of_a_float_survives():

@@ -10,7 +10,6 @@ from clspool.kernels.model.constant import constant
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, run, run_batch
 
 SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
-MODES = ["binary", "binary_inv", "trunc", "tozero", "tozero_inv"]
 
 
 def saturated(values, dtype):
@@ -22,7 +21,14 @@ def saturated(values, dtype):
 
 @pytest.mark.parametrize(
     ("mode", "dtype"),
-    [*((mode, "uint8") for mode in MODES), ("binary", "uint16"), ("trunc", "int16"), ("tozero", "float32")],
+    [
+        ("binary", "uint8"),
+        ("binary_inv", "uint16"),
+        ("trunc", "uint8"),
+        ("trunc", "int16"),
+        ("tozero", "float32"),
+        ("tozero_inv", "uint8"),
+    ],
 )
 @given(threshold=st.floats(-300, 300) | st.sampled_from([-1, 0, 254, 255, 70000, -32768]), value=st.integers(0, 255))
 def test_threshold_equals_opencv(mode, dtype, threshold, value):

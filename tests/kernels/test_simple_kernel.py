@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from tests.kernels.harness import assert_gathers_and_splits, assert_same, random
 from tests.kernels.neighbourhoods import BORDERS, neighbourhoods
 
 SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
+LOPSIDED = k.SimpleKernel("at(-2, 1) - 2 * at(1, -2) + at(2, 2) * x", dtype="int32", border_size=2)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "float16", "float32", "float64"])
@@ -43,21 +46,12 @@ def test_scalar_c_rules_hold_in_whole_vectors_and_in_the_tail(expression, values
 @given(shape=st.tuples(st.integers(1, 9), st.integers(1, 23), st.integers(1, 41)), border=st.sampled_from(BORDERS))
 def test_neighbours(channels_last, shape, border):
     image = random_array(np.random.default_rng(shape), shape, "uint8")
-    op = k.SimpleKernel(
-        "at(-2, 1) - 2 * at(1, -2) + at(2, 2) * x",
-        dtype="int32",
-        border_size=2,
-        border=border,
-        constant=5,
-        channels_last=channels_last,
-    )
+    op = dataclasses.replace(LOPSIDED, border=border, constant=5, channels_last=channels_last)
     cells = neighbourhoods(image, 2, border, 5, channels_last).astype(np.int32)
     assert_same(run(op, image), cells[..., 0, 3] - 2 * cells[..., 3, 0] + cells[..., 4, 4] * cells[..., 2, 2])
 
 
-@pytest.mark.parametrize(
-    "op", [k.SimpleKernel("x * 2 - 3"), k.SimpleKernel("at(0, 1) - at(-1, 0)", dtype="int16", border_size=1)]
-)
+@pytest.mark.parametrize("op", [k.SimpleKernel("x * 2 - 3"), LOPSIDED])
 def test_gathers_and_splits(op):
     rng = np.random.default_rng(0)
     assert_gathers_and_splits(op, [(random_array(rng, (2, 7, 37), "uint8"),) for _ in range(3)])

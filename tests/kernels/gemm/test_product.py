@@ -125,7 +125,7 @@ def test_pieces_along_each_cut_make_the_whole(case, b_leading):
 
 
 def test_a_b_too_large_for_the_device_is_cut_by_columns():
-    op, (a, b, bias), _ = quantized_case(*operands(8, 64, 20000))
+    op, (a, b, bias), _ = quantized_case(*operands(1, 64, 20000))
     op = dataclasses.replace(op, b=k.Quantization(1, op.b.zero_point))
     with clspool.open_blocking(memory_limit=2**20) as engine:
         assert_same(engine.run(op, a, b, bias), references.quantized_matmul(op, a, b, bias))

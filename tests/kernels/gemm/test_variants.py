@@ -1,5 +1,7 @@
 """Every variant that the device can run, forced one by one."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,7 @@ from clspool.kernels.gemm import GemmLowp, MatMulInteger
 from clspool.kernels.model.constant import constant
 from tests.kernels.gemm import references
 from tests.kernels.gemm.cases import CASES, forced_variants, integer_case, lowp_case, operands
-from tests.kernels.harness import assert_same, halves, run, run_batch
+from tests.kernels.harness import assert_same, bench, halves, run, run_batch
 
 MIXES = [(a, b) for a in ("uint8", "int8") for b in ("uint8", "int8")]
 # M, K and N on both sides of each tile and slab, with rows of A and of the output aligned and not.
@@ -30,11 +32,15 @@ EDGES = [
 each_variant = pytest.mark.parametrize("forced", forced_variants())
 
 
+@functools.cache  # the references are slow, and serve every variant
+def edge_cases(case):
+    return [case(*operands(*sizes, MIXES[number % 4])) for number, sizes in enumerate(EDGES)]
+
+
 @each_variant
 @pytest.mark.parametrize("case", CASES)
 def test_edge_sizes(forced, case):
-    for number, sizes in enumerate(EDGES):
-        op, inputs, expected = case(*operands(*sizes, MIXES[number % 4]))
+    for op, inputs, expected in edge_cases(case):
         assert_same(run(op, *inputs, **forced), expected)
 
 
@@ -51,9 +57,11 @@ def test_any_shape(forced, sizes, dtypes, leading, shared):
 
 
 @each_variant
-@pytest.mark.parametrize("sizes", [(2200, 144, 2304), (2101, 131, 2099)])
-def test_more_tiles_than_run_at_once(forced, sizes):
-    op, inputs, expected = integer_case(*operands(*sizes))
+@pytest.mark.parametrize(("rows", "depth", "missing_columns"), [(2200, 144, 0), (2101, 131, 205)])
+def test_more_tiles_than_run_at_once(forced, rows, depth, missing_columns):
+    # The largest tiles are 128 x 256, and there are over 16 of them down.
+    columns = 256 * (bench().target.compute_units // 16 + 1) - missing_columns
+    op, inputs, expected = integer_case(*operands(rows, depth, columns))
     assert_same(run(op, *inputs, **forced), expected)
 
 
@@ -83,14 +91,14 @@ def test_a_scaled_sum_beyond_32_bits_saturates(forced):
 
 
 @each_variant
-@pytest.mark.parametrize("split", [None, halves])
 @pytest.mark.parametrize("shared", ["a", "b", "neither"])
-def test_batches_and_split_windows(forced, split, shared):
+def test_batches_and_split_windows(forced, shared):
     a, b = operands(133, 21, 270, a_leading=[3], b_leading=[3])
     fixed_a, fixed_b = constant(a[0]), constant(b[0])
     jobs = [(fixed_a if shared == "a" else a[i], fixed_b if shared == "b" else b[i]) for i in range(3)]
     op, _, expected = lowp_case(a[0] if shared == "a" else a, b[0] if shared == "b" else b)
-    assert_same(np.concatenate(run_batch(op, jobs, split=split, **forced)), expected)
+    for split in (None, halves):
+        assert_same(np.concatenate(run_batch(op, jobs, split=split, **forced)), expected)
 
 
 @pytest.mark.parametrize(

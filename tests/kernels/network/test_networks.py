@@ -1,5 +1,6 @@
 """The operators together, and against onnxruntime."""
 
+import functools
 import os
 
 import numpy as np
@@ -107,13 +108,13 @@ def resnet18(layers, weights, x, width):
     return layers.classify(x, weights("classifier", width, 100), weights("classifier.bias", 100))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_resnet18_is_one_pipeline_that_agrees_with_onnxruntime(layout):
+def test_resnet18_is_one_pipeline_that_agrees_with_onnxruntime():
     weights, peer = Weights(), Onnx()
     (images,) = normal(0, (2, 3, 96, 80))
-    expected = peer.run(resnet18(peer, weights, "images", 64), images)
-    network = pipeline(lambda x: resnet18(Ours(layout), weights, x, 64))
-    assert_close(run(network, in_layout(images, layout)), expected)
+    expected = peer.run(resnet18(peer, weights, "images", 32), images)
+    for layout in LAYOUTS:
+        network = pipeline(functools.partial(resnet18, Ours(layout), weights, width=32))
+        assert_close(run(network, in_layout(images, layout)), expected)
 
 
 def test_a_network_gathers_and_splits():

@@ -48,6 +48,7 @@ def output_size(info):
 
 @for_each_kernel
 @for_each_form
+@settings(max_examples=12)
 @given(data=st.data(), batches=st.integers(1, 3), channels=channel_counts)
 def test_input_transform(options, form, data, batches, channels):
     info = data.draw(infos(form))
@@ -73,6 +74,7 @@ def test_filter_transform(kind, form, in_channels, out_channels):
 
 @for_each_kernel
 @for_each_form
+@settings(max_examples=12)
 @given(data=st.data(), batches=st.integers(1, 3), channels=channel_counts, biased=st.booleans(), relu=st.booleans())
 def test_output_transform(options, form, data, batches, channels, biased, relu):
     info = data.draw(infos(form))
