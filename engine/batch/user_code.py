@@ -35,7 +35,7 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
         sys.modules.pop(_imported.pop(), None)
     importlib.invalidate_caches()
     _watch_opens()
-    is_file = source.endswith(".py")
+    is_file = source.lower().endswith(".py")
     search_path = str((folder / source).parent if is_file else folder)
     if search_path not in sys.path[:1]:
         sys.path.insert(0, search_path)

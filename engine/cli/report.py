@@ -97,5 +97,5 @@ class Report:
             f"{len(summary.failures)} failed in {seconds:.1f} s. Outputs are in {plain(str(self._output))}"
         )
         if summary.renamed:
-            text += f"\n{summary.renamed} have a ~ in their output's name, so as not to overwrite another."
+            text += f"\n{summary.renamed} renamed with a ~, so as not to overwrite another file."
         return text

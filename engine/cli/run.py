@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import gc
 import math
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,7 @@ import typer
 
 from clspool.engine.batch.formats import Format
 from clspool.engine.cli.options import DECODE_LIMIT, AsJson, DecodeLimit, reporting_errors, size
+from clspool.engine.cli.text import stdout_to_stderr
 
 
 def _seconds(text: str) -> float:
@@ -84,7 +84,7 @@ def run(
 
     atexit.register(gc.freeze)  # spares the last collection, which takes as long as hundreds of small files
     with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # the user's code may print
+        stack.enter_context(stdout_to_stderr())  # the user's code may print
         check_inputs(inputs, output)
         recipe = Recipe(operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd())
         prepared = recipe.prepare()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from typing import TextIO
 
 from clspool.kernels.errors import Error
@@ -22,6 +23,19 @@ def note(text: str) -> None:
     """To stderr. A closed terminal or a full log does not end a run."""
     with contextlib.suppress(OSError):
         _print(text, sys.stderr)
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Covers a kernel's printf and worker processes as well as Python's print."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # one of the two is closed
+            os.fstat(2)
+            stack.callback(os.close, original := os.dup(1))
+            stack.callback(os.dup2, original, 1)
+            os.dup2(2, 1)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
 
 
 def _print(text: str, stream: TextIO | None) -> None:

@@ -11,15 +11,15 @@ from tests.engine.batch.support import counts, run
 
 def test_small_files_that_decode_to_much_are_not_held_together(source, out, monkeypatch):
     monkeypatch.setattr(local, "usable_cores", lambda: 15)
-    monkeypatch.setattr(local, "_CHUNK_FILES", 2)
+    monkeypatch.setattr(local, "_CHUNK_FILES", 1)
     monkeypatch.setattr(processing, "_BUDGET_FOR_A_CORE", 1)
     side = 2100
     Image.fromarray(np.zeros((side, side), np.uint8)).save(source / "0.png")
-    for index in range(1, 24):
+    for index in range(1, 12):
         (source / f"{index}.png").hardlink_to(source / "0.png")
     tracemalloc.start()
     try:
-        assert counts(run("Gaussian3x3", source, "-o", out, "--format", "npy")) == {"done": 24}
+        assert counts(run("Gaussian3x3", source, "-o", out, "--format", "npy")) == {"done": 12}
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

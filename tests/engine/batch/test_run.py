@@ -109,11 +109,13 @@ def test_no_output_lands_in_an_input_folder_inside_the_output_folder(source):
     assert (source.parent / "in~/a.png.0.png").exists()
 
 
-def test_what_an_operator_prints_stays_out_of_the_json(source, out, tmp_path):
-    (tmp_path / "loud.py").write_text("from clspool.kernels import Gaussian3x3\nprint('loading')")
-    result = call("run", f"{tmp_path}/loud.py:Gaussian3x3", source, "-o", out, "--json")
+def test_what_an_operator_prints_stays_out_of_the_json(source, out, tmp_path, capfd):
+    code = "import os\r\nfrom clspool.kernels import Erode\r\nprint('été')\r\nos.write(1, b'as printf does')"
+    (tmp_path / "LOUD.PY").write_bytes(code.encode("utf-8-sig"))
+    result = call("run", f"{tmp_path}/LOUD.PY:Erode", source, "-o", out, "--json")
     assert json.loads(result.stdout)["done"] == 0
-    assert "loading" in result.stderr
+    assert "été" in result.stderr
+    assert capfd.readouterr() == ("", "as printf does")
 
 
 def test_a_pipeline_that_exits_fails_its_file(source, out, tmp_path):
@@ -322,7 +324,7 @@ def test_an_endless_kernel_costs_only_its_file(source, out, tmp_path):
     for value in range(4):
         np.save(source / f"{value}.npy", np.array([value], np.uint8))
     command = [f"{tmp_path}/op.py:op", "-o", out, "--device", "cpu"]
-    run(*command, source / "0.npy", "--isolate")  # compiles it
+    run(*command, source / "0.npy")  # compiles it
     summary = run(*command, source, "--timeout", 4, status=1)
     assert counts(summary) == {"done": 2, "up_to_date": 1, "failed": 1}
     assert summary["failures"][0]["file"].endswith("1.npy")
