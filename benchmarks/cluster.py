@@ -1,6 +1,5 @@
 """What a Dask cluster costs for each chunk, and what a second worker adds, on this machine's loopback."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import clspool
 from benchmarks.measure import Row, median_seconds, peer
 from clspool import kernels as k
+from tests.engine.local_cluster import local_cluster
 
 _SOURCE = """
 kernel void churn(global const uint *seeds, global uint *states) {
@@ -19,27 +19,10 @@ kernel void churn(global const uint *seeds, global uint *states) {
 }
 """
 _CHUNKS = 200
+_ONE_CORE = {"POCL_MAX_PTHREAD_COUNT": "1"}  # for each worker, as if it were a device of its own
 
 _churn = k.CustomKernel(_SOURCE, "churn", outputs=lambda seeds: seeds)
 _add_one = k.SimpleKernel("x + 1")
-
-
-@contextlib.contextmanager
-def _local_client(distributed: Any, workers: int) -> Iterator[Any]:
-    with (
-        distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=2,
-            host="127.0.0.1",
-            protocol="tcp://",
-            processes=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            env={"POCL_MAX_PTHREAD_COUNT": "1"},  # a core for each worker, as if it were a device of its own
-        ) as local,
-        distributed.Client(local) as client,
-    ):
-        yield client
 
 
 def _job_seconds(engine: Any, op: k.Operator, jobs: list[np.ndarray]) -> float:
@@ -80,7 +63,11 @@ def rows(device: clspool.Device) -> Iterator[Row]:
         return
     seeds, seconds = list(np.arange(80, dtype=np.uint32).reshape(-1, 1)), []
     for workers in (1, 2):
-        with _local_client(distributed, workers) as client, clspool.open_cluster(client, device.id) as cluster:
+        with (
+            local_cluster(workers, threads=2, env=_ONE_CORE) as local,
+            distributed.Client(local) as client,
+            clspool.open_cluster(client, device.id) as cluster,
+        ):
             seconds.append(_job_seconds(cluster, _churn, seeds))
             if workers == 2:
                 yield from _overheads(client, cluster, device)

@@ -101,7 +101,8 @@ def _assemble(head: bytes, arrays: Sequence[Array]) -> bytes:
 
 
 def _tensor_header(array: Array, position: int) -> bytes:
-    if isinstance(array, np.ma.MaskedArray) or not isinstance(array, np.ndarray | np.generic):
+    is_masked = type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray)  # np.ma is slow to import
+    if is_masked or not isinstance(array, np.ndarray | np.generic):
         raise FormatError(f"cannot pack a {type(array).__name__}; it must be a plain NumPy array")
     if native(array.dtype) not in C_TYPES:
         raise FormatError(f"cannot pack dtype {array.dtype}; it must be boolean or numeric")

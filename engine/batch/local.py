@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from clspool.engine.batch.errors import StopError, UsageError, cause_of
 from clspool.engine.batch.order import EngineOptions, Outcome, Outcomes, Process, Task
-from clspool.engine.batch.processing import Processor, usable_cores
+from clspool.engine.batch.processing import Processor
 from clspool.engine.batch.recipe import Prepared
 from clspool.engine.batch.sizes import format_size
 from clspool.engine.blocking import open_blocking
 from clspool.kernels.errors import DeviceError
+from clspool.workers.staging import usable_cores
 
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20

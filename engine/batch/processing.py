@@ -18,6 +18,7 @@ from clspool.engine.jobs import Input
 from clspool.kernels.errors import Error, FormatError, InvalidJobError
 from clspool.kernels.model.dtypes import Array, DType
 from clspool.kernels.model.tensor import TensorInfo
+from clspool.workers.staging import usable_cores
 
 # Small files reach the engine together, up to this many bytes. A larger one draws on the budget.
 _GROUP_BYTES = 4 << 20
@@ -30,10 +31,6 @@ class _Job(NamedTuple):
     inputs: tuple[Input, ...]
     outputs: tuple[TensorInfo, ...]
     nbytes: int  # of its own inputs and its outputs
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Processor:

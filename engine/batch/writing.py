@@ -48,6 +48,8 @@ class Writer:
                 raise FormatError(f"an output of {format_size(info.nbytes)} exceeds msgpack's 4 GiB; use --format npy")
             if self._format in (Format.TIFF, Format.PNG) and not info.size:
                 raise FormatError(f"an output is {info}, and a picture cannot be empty; use --format npy")
+            if self._format is Format.TIFF and info.dtype == bool and info.shape in ((), (1,)):
+                raise FormatError("an output is a single bool, which tifffile cannot write; use --format npy")
 
     def write(self, name: str, outputs: Sequence[Array]) -> list[Draft]:
         with self._drafting() as paths:

@@ -14,6 +14,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from tests.engine.front_kernels import Drain, add, ints, poke, scale, spin
+from tests.engine.local_cluster import local_cluster
 
 distributed = pytest.importorskip("distributed")
 
@@ -25,19 +26,7 @@ ENDLESS = ints(2**31 - 1)
 
 @pytest.fixture(scope="module")
 def client():
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=2,
-            host="127.0.0.1",
-            protocol="tcp://",
-            processes=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            memory_limit=0,
-        ) as local,
-        distributed.Client(local) as client,
-    ):
+    with local_cluster(2, threads=2, memory_limit=0) as local, distributed.Client(local) as client:
         yield client
 
 

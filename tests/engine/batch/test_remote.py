@@ -8,6 +8,7 @@ import pytest
 
 from clspool.engine.batch.run import Run
 from tests.engine.batch.support import call, contents, counts, outputs, picture, run
+from tests.engine.local_cluster import local_cluster
 
 distributed = pytest.importorskip("distributed")
 
@@ -16,15 +17,7 @@ OPERATOR = "from clspool import kernels as k\nop = k.{}()\n"
 
 @pytest.fixture(scope="module")
 def cluster():
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        protocol="tcp://",
-        processes=True,
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with local_cluster(2, threads=1) as cluster:
         yield cluster
 
 

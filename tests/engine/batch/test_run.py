@@ -341,3 +341,9 @@ def test_sizes(text, size):
 def test_help_loads_no_driver_and_no_image_library():
     script = "import sys, clspool.engine.cli; print({'PIL', 'tifffile', 'pyopencl', 'distributed'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_single_bool_is_refused_as_tiff(source, out):
+    np.save(source / "a.npy", np.array([True]))
+    summary = run("Concatenate", source, "-o", out, "--format", "tiff", status=1)
+    assert "use --format npy" in summary["failures"][0]["error"]
