@@ -45,13 +45,13 @@ class Piece(NamedTuple):
         for share, output in zip(self.shares, outputs, strict=True):
             share.fill(output)
 
-    def choose_cut(self, operator: Operator, parts: int, *, thin: bool) -> tuple[Cut, int] | None:
-        """The outermost cut whose halos stay small, and how many parts it can give.
+    def choose_cut(self, operator: Operator, parts: int, capacity: int, *, thin: bool) -> tuple[Cut, int] | None:
+        """The outermost cut that makes the parts smaller and keeps their halos small, and how many it can give.
 
-        Failing that, and if the parts may be `thin`, the longest cut in two.
+        Failing that, and if the parts may be `thin`, the longest cut in two. `capacity` is the device's memory.
         """
         cuts = operator.cuts(*(TensorInfo(value.shape, value.dtype) for value in self.inputs))
-        for cut in cuts:
+        for cut in sorted(cuts, key=lambda cut: self._leaves_too_much_whole(cut, capacity)):
             if (most := self._most_parts(cut, 4 * (cut.before + cut.after))) > 1:
                 return cut, min(most, parts)
         possible = [cut for cut in cuts if thin and self._most_parts(cut, 1) > 1]
@@ -76,6 +76,13 @@ class Piece(NamedTuple):
                 for (destination, origin), axis in zip(self.shares, cut.outputs, strict=True)
             ]
             yield Piece(inputs, shares)
+
+    def _leaves_too_much_whole(self, cut: Cut, capacity: int) -> bool:
+        """As cutting a product by rows does, when it is `b` that is large."""
+        whole = [value for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is None]
+        constant_bytes = sum(value.array.nbytes for value in whole if isinstance(value, Constant))
+        other_bytes = sum(value.nbytes for value in whole if not isinstance(value, Constant))
+        return constant_bytes > capacity // 4 or other_bytes > self.nbytes // 2
 
     def _length(self, cut: Cut) -> int:
         return max(int(share.destination.shape[axis]) for share, axis in zip(self.shares, cut.outputs, strict=True))

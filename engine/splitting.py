@@ -58,8 +58,8 @@ class _Split:
         self._deadline = deadline
         self._flow = flow
         self._operator: Operator = job.operator
-        smallest = min(member.worker.backend.capacity.total for member in dispatcher.members)
-        self._piece_bytes = min(_PIECE_BYTES, smallest // 8, job.shape.group.job_bytes // 2)
+        self._capacity = min(member.worker.backend.capacity.total for member in dispatcher.members)
+        self._piece_bytes = min(_PIECE_BYTES, self._capacity // 8, job.shape.group.job_bytes // 2)
         self._pieces: deque[Piece] = deque()
         self._refusal: Exception | None = None
         self._device: str | None = None
@@ -75,7 +75,7 @@ class _Split:
             out = [np.empty(info.shape, info.dtype) for info in signature.outputs]
 
         whole = Piece.whole(inputs, out)
-        choice = whole.choose_cut(self._operator, 2, thin=True)
+        choice = whole.choose_cut(self._operator, 2, self._capacity, thin=True)
         if choice is None:
             return await self._run_whole()
         self._pieces.append(whole._replace(inputs=await trio.to_thread.run_sync(_share, inputs, choice[0])))
@@ -107,7 +107,7 @@ class _Split:
     def _cut(self, piece: Piece, *, thin: bool) -> bool:
         """Put its parts next in line, if it has any."""
         parts = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MOST_PARTS)
-        choice = piece.choose_cut(self._operator, parts, thin=thin)
+        choice = piece.choose_cut(self._operator, parts, self._capacity, thin=thin)
         if choice:
             self._pieces.extendleft(reversed(list(piece.split(*choice))))
         return choice is not None

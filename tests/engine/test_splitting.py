@@ -66,6 +66,14 @@ async def test_products_by_rows_and_convolutions_by_batch():
     await assert_split_equals_whole(k.Conv2d(padding=1), images, clspool.constant(weights))
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, clspool.constant])
+async def test_a_product_whose_b_does_not_fit_uploads_it_once(wrap):
+    a, b = random_array(RNG, (8, 64), "uint8"), random_array(RNG, (64, 20_000), "uint8")
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
+        assert_same(await engine.run(k.MatMulInteger(), a, wrap(b)), a.astype(np.int32) @ b)
+        assert engine.statistics().bytes_uploaded < 1.5 * b.nbytes
+
+
 @k.pipeline
 def uneven(wide, narrow):
     """Inputs and outputs of different sizes, with a cropping and a reflecting stencil between them."""
