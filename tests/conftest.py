@@ -9,6 +9,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Before NumPy loads. Its threads would spin on the cores that the other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # Outside data is never copied into the project.
 DATA = Path(os.environ.get("CLSPOOL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

@@ -22,6 +22,12 @@ def with_cache(folder):
     return {"XDG_CACHE_HOME": str(folder), "POCL_CACHE_DIR": None}
 
 
+@pytest.fixture
+def pocl():
+    if "Portable Computing Language" not in clspool.devices()[-1].driver:
+        pytest.skip("the CPU's driver is not PoCL")
+
+
 def test_importing_touches_no_driver(tmp_path):
     assert output_of(start_script(tmp_path, "print('pyopencl' in sys.modules)")) == "False"
 
@@ -53,7 +59,7 @@ def test_no_driver_gives_the_remedy(tmp_path):
     assert "pocl-opencl-icd" in output_of(start_script(tmp_path, ONE_JOB, **hidden))
 
 
-def test_a_driver_whose_compiler_fails_gives_the_remedy(tmp_path):
+def test_a_driver_whose_compiler_fails_gives_the_remedy(pocl, tmp_path):
     broken = {"POCL_EXTRA_BUILD_FLAGS": "-Dkernel=oops", **with_cache(tmp_path)}
     message = output_of(start_script(tmp_path, ONE_JOB, **broken))
     assert "failed its self-test" in message
@@ -71,7 +77,7 @@ def test_a_driver_that_aborts_for_want_of_a_linker_gives_the_remedy(tmp_path):
     assert "apt install gcc" in message
 
 
-def test_eight_processes_share_a_cold_and_then_a_truncated_cache(tmp_path):
+def test_eight_processes_share_a_cold_and_then_a_truncated_cache(pocl, tmp_path):
     cache = tmp_path / "cache"
     for _ in range(2):
         processes = [start_script(tmp_path, ONE_JOB, **with_cache(cache)) for _ in range(8)]
@@ -82,7 +88,7 @@ def test_eight_processes_share_a_cold_and_then_a_truncated_cache(tmp_path):
             os.truncate(path, path.stat().st_size // 2)
 
 
-def test_programs_that_have_long_been_unused_leave_the_cache(tmp_path):
+def test_programs_that_have_long_been_unused_leave_the_cache(pocl, tmp_path):
     def cached_after(source):
         output_of(start_script(tmp_path, source, **with_cache(tmp_path)))
         return set(tmp_path.glob("clspool/pocl/??/*"))
