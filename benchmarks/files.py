@@ -134,6 +134,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     if peer("cv2") and peer("skimage"):
         yield compare(device, Files(300, 1920, 1080, "RGB", "jpg"))
         yield compare(device, Files(2000, 512, 512, "L", "png"))
+        yield compare(device, Files(5000, 256, 256, "L", "png"))
         yield compare(device, Files(10_000, 128, 128, "L", "png"))
 
 

@@ -119,7 +119,6 @@ def _cpu_rows(device: clspool.Device) -> Iterator[Row]:
     op, shared = MatMulInteger(127, 128), clspool.constant(weights)
     expected = _sums(inputs[0], weights, -127, -128)
     np.testing.assert_array_equal(_output(device, op, (inputs[0], shared)), expected)
-    ours = wall_seconds(device, op, [(a, shared) for a in inputs])
 
     constants = {"b": weights, "a_zero_point": np.uint8(127), "b_zero_point": np.uint8(128)}
     graph = onnx.helper.make_graph(
@@ -137,7 +136,11 @@ def _cpu_rows(device: clspool.Device) -> Iterator[Row]:
         for a in inputs:
             session.run(None, {"a": a})
 
-    yield Row("MatMulInteger 1024 x 1024 x 1024", "onnxruntime", ours, median_seconds(run_all) / len(inputs), 0.8)
+    # In turns, since on a shared host the vector units' speed drifts within seconds.
+    jobs = [(a, shared) for a in inputs]
+    turns = [(wall_seconds(device, op, jobs), median_seconds(run_all) / len(inputs)) for _ in range(5)]
+    ours, theirs = np.median(turns, axis=0)
+    yield Row("MatMulInteger 1024 x 1024 x 1024", "onnxruntime", ours, theirs, 0.8)
 
 
 def _operands(rows: int, depth: int, columns: int, count: int) -> tuple[list[Array], Array]:

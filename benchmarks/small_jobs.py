@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import numpy as np
 import trio
@@ -31,6 +31,17 @@ def rows(device: clspool.Device) -> Iterator[Row]:
         "4 KiB jobs, receive_many", "NumPy", many, median_seconds(lambda: [len(2 * x + 1) for x in jobs]) / len(jobs)
     )
     yield Row("One job on an idle engine", "200 µs", round_trip, 200e-6, None if on_cpu else 1)
+    on_a_thread = trio.run(_median_latency, lambda job: trio.to_thread.run_sync(loop, job), jobs)
+    yield Row("One job on an idle engine", "the blocking loop, by trio.to_thread", round_trip, on_a_thread)
+
+
+async def _median_latency(run: Callable[[np.ndarray], Awaitable[object]], jobs: list[np.ndarray]) -> float:
+    times = []
+    for job in jobs[:2000]:
+        start = time.perf_counter()
+        await run(job)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 async def _measure(device: clspool.Device, jobs: list[np.ndarray]) -> tuple[float, float, float]:
@@ -38,13 +49,8 @@ async def _measure(device: clspool.Device, jobs: list[np.ndarray]) -> tuple[floa
         async with engine.map(AFFINE, jobs[:5000]) as results:
             async for result in results:
                 assert np.array_equal(result.unwrap(), 2 * jobs[result.id] + 1)
-        round_trips = []
-        for job in jobs[:2000]:
-            start = time.perf_counter()
-            await engine.run(AFFINE, job)
-            round_trips.append(time.perf_counter() - start)
         return (
             await steady_seconds(engine, AFFINE, jobs),
             await steady_seconds(engine, AFFINE, jobs, many=True),
-            statistics.median(round_trips),
+            await _median_latency(lambda job: engine.run(AFFINE, job), jobs),
         )
