@@ -1,5 +1,6 @@
 """A stream of jobs and results, with its back-pressure: the core of `map` and of channels."""
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -20,6 +21,7 @@ from clspool.workers.backend import TooLargeError
 T = TypeVar("T")
 
 _PACKED_IN_PLACE = 256 << 10  # more bytes than this are packed on a thread
+_TURN_SECONDS = 100e-6  # how long `async for` may go on taking ready results before other tasks run
 
 
 class Stream:
@@ -154,6 +156,7 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
+        self._turn_ends = 0.0
 
     @trio.lowlevel.enable_ki_protection
     async def receive(self) -> T:
@@ -165,9 +168,12 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
 
     @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> T:
-        # `receive` again, since one more coroutine for each result shows in a stream of small jobs.
-        if self._stream.ready:
+        # A pass through trio's loop costs more than a small job, so a quick reader makes one only now and then.
+        if time.perf_counter() < self._turn_ends:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        elif self._stream.ready:
             await trio.lowlevel.checkpoint()
+            self._turn_ends = time.perf_counter() + _TURN_SECONDS
         if not self._stream.ready:
             try:
                 await self._wait()

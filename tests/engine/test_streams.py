@@ -10,7 +10,7 @@ import trio.testing
 import clspool
 from clspool import Job
 from clspool import kernels as k
-from tests.engine.helpers import DEVICE, INCREMENT, NEGATE, SPIN, collect, resources, settled, spin_for
+from tests.engine.helpers import DEVICE, INCREMENT, NEGATE, SPIN, collect, resources, settled, spin_for, until
 
 
 def numbered(count, size=1024):
@@ -123,6 +123,29 @@ async def test_a_cancelled_receive_loses_nothing(engine):
                 seen.append(await results.receive())
             seen.append((await results.receive()).id)
     assert seen == [*range(50)]
+
+
+async def test_a_quick_loop_lets_other_tasks_run_and_is_cancelled_at_once(engine):
+    seen, turns = [], set()
+
+    async def look_on():
+        while True:
+            turns.add(len(seen))
+            await trio.lowlevel.checkpoint()
+
+    async with engine.map(INCREMENT, list(numbered(2000, 1))) as results:
+        await until(lambda: engine.statistics().jobs_done == 2000)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(look_on)
+            async for result in results:
+                seen.append(result.id)
+                if result.id == 1899:
+                    nursery.cancel_scope.cancel()
+        assert seen == [*range(1900)]
+        assert any(10 < turn < 1890 for turn in turns)
+        for expected in range(1900, 2000):
+            with trio.testing.assert_checkpoints():
+                assert (await results.receive()).id == expected
 
 
 async def test_channels_are_trios(engine):
