@@ -1,8 +1,10 @@
 """What a Dask cluster costs for each chunk, and what a second worker adds, on this machine's loopback."""
 
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -64,6 +66,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     seeds, seconds = list(np.arange(80, dtype=np.uint32).reshape(-1, 1)), []
     for workers in (1, 2):
         with (
+            mock.patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS=1 here, which would hobble later peers
             local_cluster(workers, threads=2, env=_ONE_CORE) as local,
             distributed.Client(local) as client,
             clspool.open_cluster(client, device.id) as cluster,
