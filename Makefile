@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 PHOTOGRAPHS := astronaut.png camera.png chelsea.png coffee.png coins.png rocket.jpg
 
 # The tests start many processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint check-kernels check-wheel benchmark driver
+.PHONY: run test test-slow lint check-kernels check-wheel benchmark driver
 
 run: driver  ## Find the edges in some photographs, and leave pictures in output/
 	folder=$$($(BIN)/python -c 'import skimage; print(skimage.data_dir)') && \
 	$(BIN)/clspool run edges $(PHOTOGRAPHS:%="$$folder/%") -o output --format png
 
 test: driver
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: driver
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

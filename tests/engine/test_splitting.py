@@ -141,6 +141,7 @@ async def test_a_split_job_can_time_out_or_be_cancelled():
         assert await settled(lambda: engine.statistics().bytes_uploaded) < large.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", [True, False])
 async def test_beyond_two_gibibytes(engine, cut, monkeypatch):
     if not cut:

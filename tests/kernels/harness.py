@@ -19,6 +19,7 @@ from clspool.kernels import TensorInfo
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.plan import Uploaded
 from clspool.kernels.model.recorder import record_plan
+from clspool.workers.discovery import listed_devices
 from clspool.workers.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.programs import ProgramCache
 from clspool.workers.targets import kind_of, target_of
@@ -28,7 +29,7 @@ POISON = 0xFD  # as float32 about -4e37, and unlike any likely integer
 
 class Bench:
     def __init__(self):
-        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        devices = [device for _, device, _ in listed_devices()]  # an installed driver first, as for the engine
         wanted = os.environ.get("CLSPOOL_TEST_DEVICE", "gpu")
         self.device = max(devices, key=lambda device: kind_of(device) == wanted)
         self.context = cl.Context([self.device])

@@ -167,7 +167,16 @@ def test_groups_that_a_device_refuses_do_not_hide_its_own():
     assert simulation.run().ended_at(own) < 5.5
 
 
-FLEETS = [(1, 1), (1, 2, 4, 8), (30, 1), (1, 1000), (1000, 1), (1, 3) * 10, (1, 2, 5, 100) * 250]
+THOUSAND = (1, 2, 5, 100) * 250
+FLEETS = [
+    (1, 1),
+    (1, 2, 4, 8),
+    (30, 1),
+    (1, 1000),
+    (1000, 1),
+    (1, 3) * 10,
+    pytest.param(THOUSAND, marks=pytest.mark.slow),
+]
 
 
 @pytest.mark.parametrize("slownesses", FLEETS, ids=lambda fleet: f"{len(fleet)}x{fleet[:4]}")

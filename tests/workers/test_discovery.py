@@ -77,6 +77,7 @@ def test_a_driver_that_aborts_for_want_of_a_linker_gives_the_remedy(tmp_path):
     assert "apt install gcc" in message
 
 
+@pytest.mark.slow
 def test_eight_processes_share_a_cold_and_then_a_truncated_cache(pocl, tmp_path):
     cache = tmp_path / "cache"
     for _ in range(2):
