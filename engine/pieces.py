@@ -50,7 +50,7 @@ class Piece(NamedTuple):
 
         Failing that, and if the parts may be `thin`, the longest cut in two. `capacity` is the device's memory.
         """
-        cuts = operator.cuts(*(TensorInfo(value.shape, value.dtype) for value in self.inputs))
+        cuts = self._cuts(operator)
         for cut in sorted(cuts, key=lambda cut: self._leaves_too_much_whole(cut, capacity)):
             if (most := self._most_parts(cut, 4 * (cut.before + cut.after))) > 1:
                 return cut, min(most, parts)
@@ -76,6 +76,19 @@ class Piece(NamedTuple):
                 for (destination, origin), axis in zip(self.shares, cut.outputs, strict=True)
             ]
             yield Piece(inputs, shares)
+
+    def without_large_constants(self, operator: Operator, capacity: int) -> Piece | None:
+        """With plain arrays for the constants that a cut could shrink, if those take much of `capacity`."""
+        cuts = self._cuts(operator)
+        inputs = [
+            _array(value) if any(cut.inputs[position] is not None for cut in cuts) else value
+            for position, value in enumerate(self.inputs)
+        ]
+        piece = self._replace(inputs=inputs)
+        return piece if piece.nbytes - self.nbytes > capacity // 4 else None
+
+    def _cuts(self, operator: Operator) -> tuple[Cut, ...]:
+        return operator.cuts(*(TensorInfo(value.shape, value.dtype) for value in self.inputs))
 
     def _leaves_too_much_whole(self, cut: Cut, capacity: int) -> bool:
         """As cutting a product by rows does, when it is `b` that is large."""

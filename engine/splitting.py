@@ -59,7 +59,7 @@ class _Split:
         self._flow = flow
         self._operator: Operator = job.operator
         self._capacity = min(member.worker.backend.capacity.total for member in dispatcher.members)
-        self._piece_bytes = min(_PIECE_BYTES, self._capacity // 8, job.shape.group.job_bytes // 2)
+        self._piece_bytes = min(_PIECE_BYTES, self._capacity // 8)
         self._pieces: deque[Piece] = deque()
         self._refusal: Exception | None = None
         self._device: str | None = None
@@ -75,6 +75,8 @@ class _Split:
             out = [np.empty(info.shape, info.dtype) for info in signature.outputs]
 
         whole = Piece.whole(inputs, out)
+        constant_bytes = sum(value.array.nbytes for value in inputs if isinstance(value, Constant))
+        self._piece_bytes = min(self._piece_bytes, (whole.nbytes + constant_bytes) // 2)
         choice = whole.choose_cut(self._operator, 2, self._capacity, thin=True)
         if choice is None:
             return await self._run_whole()
@@ -112,14 +114,19 @@ class _Split:
             self._pieces.extendleft(reversed(list(piece.split(*choice))))
         return choice is not None
 
+    def _shrink(self, piece: Piece, refusal: TooLargeError) -> None:
+        # If it is a constant that does not fit, halving the rest would shred the job and gain nothing.
+        if plain := piece.without_large_constants(self._operator, self._capacity):
+            self._pieces.appendleft(plain)
+            return
+        self._piece_bytes = min(self._piece_bytes, piece.nbytes // 2)
+        if not self._cut(piece, thin=True):
+            raise InvalidJobError(f"{self._refusal or self._operator.label}; even its smallest piece, {refusal}")
+
     async def _run_piece(self, piece: Piece, slots: trio.Semaphore) -> None:
         result = await self._submit(self._dispatcher.admit(self._operator, piece.inputs))
         if isinstance(result.error, TooLargeError):
-            self._piece_bytes = min(self._piece_bytes, piece.nbytes // 2)
-            if not self._cut(piece, thin=True):
-                raise InvalidJobError(
-                    f"{self._refusal or self._operator.label}; even its smallest piece, {result.error}"
-                )
+            self._shrink(piece, result.error)
         elif result.error:
             raise result.error
         else:

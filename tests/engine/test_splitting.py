@@ -74,6 +74,14 @@ async def test_a_product_whose_b_does_not_fit_uploads_it_once(wrap):
         assert engine.statistics().bytes_uploaded < 1.5 * b.nbytes
 
 
+@pytest.mark.parametrize(("rows", "wrap"), [(1, clspool.constant), (130, clspool.constant), (130, np.asarray)])
+async def test_a_b_that_cannot_stay_on_the_device_does_not_shred_the_job(rows, wrap):
+    a, b = random_array(RNG, (rows, 2500), "uint8"), random_array(RNG, (2500, 130), "uint8")
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 18) as engine:
+        assert_same(await engine.run(k.MatMulInteger(), a, wrap(b)), a.astype(np.int32) @ b)
+        assert engine.statistics().downloads < 20 + 5 * rows
+
+
 @k.pipeline
 def uneven(wide, narrow):
     """Inputs and outputs of different sizes, with a cropping and a reflecting stencil between them."""
