@@ -190,6 +190,8 @@ async def open_engine(
     trace: a file for a Chrome trace of every transfer and launch.
     max_pending_jobs, max_pending_bytes: how far each `map` or channel may run ahead of its reader.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("open_engine needs trio; in asyncio or a notebook, use open_blocking and its submit")
     for name, limit in [
         ("memory_limit", memory_limit),
         ("max_pending_jobs", max_pending_jobs),

@@ -34,6 +34,7 @@ def _close_all() -> None:
     deadline = time.monotonic() + _PATIENCE
     if not all(worker.join(max(deadline - time.monotonic(), 0)) for worker in workers):
         _skip_c_destructors()
+        _park_late_lanes()
 
 
 def _skip_c_destructors() -> None:
@@ -44,6 +45,16 @@ def _skip_c_destructors() -> None:
     with contextlib.suppress(AttributeError, OSError, TypeError):  # on_exit is glibc's
         libc = ctypes.CDLL(None)
         libc.on_exit(libc._exit, None)
+
+
+def _park_late_lanes() -> None:
+    """Python unwinds a thread that leaves the driver while it finalises, and pyopencl's C++ then aborts.
+
+    With `pause` as the handler of `std::terminate`, that thread waits for the exit instead.
+    """
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        set_terminate = ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"]
+        set_terminate(ctypes.CDLL(None).pause)
 
 
 if hasattr(os, "register_at_fork"):

@@ -295,6 +295,11 @@ def test_an_error_abandons_jobs_and_leaves_as_itself():
         futures[-1].result(0)
 
 
+def test_open_engine_sends_asyncio_users_here():
+    with pytest.raises(RuntimeError, match="use open_blocking"):
+        asyncio.run(clspool.open_engine().__aenter__())
+
+
 def test_a_failure_to_open_is_raised_as_itself():
     with pytest.raises(clspool.DeviceError, match="no device 'gpu:99'"):
         clspool.open_blocking("gpu:99")
@@ -328,6 +333,29 @@ def test_exiting_with_work_in_flight_is_clean():
         next(results)
         engine.submit(spin, ENDLESS)
         time.sleep(0.1)
+        sys.exit(3)
+    """)
+    assert outcome(script) == (3, "", "")
+
+
+def test_a_compile_that_ends_while_the_interpreter_exits_is_clean():
+    script = start_script("""
+        import pyopencl, threading
+        from clspool import kernels as k
+
+        class SlowToFree:
+            def __del__(self, sleep=time.sleep):
+                sleep(2)
+
+        def build(*arguments, build=pyopencl.Program.build):
+            building.set()
+            return build(*arguments)
+
+        engine, building = clspool.open_blocking("cpu"), threading.Event()
+        pyopencl.Program.build, sys.modules["slow"] = build, SlowToFree()
+        clspool.workers.exits._PATIENCE = 0
+        engine.submit(k.SimpleKernel(f"x + {os.getpid()}"), ints(1))
+        building.wait()
         sys.exit(3)
     """)
     assert outcome(script) == (3, "", "")
