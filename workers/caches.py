@@ -55,13 +55,11 @@ def _is_writable(folder: Path) -> bool:
 def _remove_unused(folder: Path) -> None:
     """PoCL itself removes nothing: neither a program, nor the temporary file that each build leaves."""
     oldest = time.time() - _UNUSED_SECONDS
-    for pattern, remove in (
-        ("??/*/last_accessed", lambda path: shutil.rmtree(path.parent)),
-        ("tempfile_*", Path.unlink),
-    ):
+    for pattern, remove in (("??/*", shutil.rmtree), ("tempfile_*", os.unlink)):
         for path in folder.glob(pattern):
             with contextlib.suppress(OSError):
-                if path.stat().st_mtime < oldest:
+                stamp = path / "last_accessed"  # a build that failed leaves none
+                if (stamp if stamp.exists() else path).stat().st_mtime < oldest:
                     remove(path)
 
 

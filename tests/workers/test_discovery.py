@@ -97,6 +97,10 @@ def test_programs_that_have_long_been_unused_leave_the_cache(pocl, tmp_path):
     programs = cached_after(ONE_JOB)
     unused = programs.pop()
     os.utime(unused / "last_accessed", (0, 0))
+    failed = unused.with_name("failed")
+    failed.mkdir()
+    for folder in (failed, *programs):
+        os.utime(folder, (0, 0))
     assert cached_after("clspool.devices()") == programs != set()
 
 
