@@ -7,7 +7,10 @@ import typer
 
 
 def doctor() -> None:
-    """Test each OpenCL driver in a subprocess, and say how to mend what fails. Exits 1 if no device works."""
+    """Test each OpenCL driver, and say how to mend what fails.
+
+    Each is loaded in a subprocess. Exits 1 if no device works.
+    """
     from clspool.workers.diagnosis import diagnose
     from clspool.workers.selftest import INSTALL_A_DRIVER
 

@@ -17,9 +17,10 @@ def stress(
     isolate: Annotated[bool, typer.Option("--isolate", help="Use worker processes, as --faults does.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Run mixed operators, sizes, priorities and cancellations, and verify every result.
+    """Run a heavy load, and verify every result.
 
-    Exits 1 if any result is wrong, lost or repeated, or any job fails. Ctrl-C gives the report so far.
+    It mixes operators, sizes, priorities and cancellations. Exits 1 if any result is wrong, lost or repeated, or any
+    job fails. Ctrl-C gives the report so far.
     """
     from clspool.engine.stress.report import run_stress
 

@@ -22,7 +22,10 @@ def tune(
     devices: Annotated[str, typer.Option(help="Devices, separated by commas.")] = "auto",
     only: Annotated[list[str] | None, typer.Option(metavar="OPERATOR", help="Tune only this operator.")] = None,
 ) -> None:
-    """Time the built-in operators' variants and local sizes, and store the fastest for later runs."""
+    """Find the operators' fastest variants and local sizes.
+
+    They are stored, and engines opened later use them.
+    """
     from clspool.workers import discovery
 
     known = sorted({problem.operator.label for problem in _problems(on_cpu=True)})
