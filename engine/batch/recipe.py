@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 import hashlib
-import importlib.metadata
 import inspect
 import json
 import traceback
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import clspool
 from clspool import kernels as k
 from clspool.engine.batch import reading
 from clspool.engine.batch.errors import UsageError, cause_of
@@ -99,7 +99,7 @@ class Recipe:
         constants = tuple(constant(array) for path in self.constant_files for array in read(path))
         grey = self.grey or target is edges
         facts = [
-            importlib.metadata.version("clspool"),
+            clspool.__version__,
             Path(self.operator).name,
             sorted(dict(setting.split("=", 1) for setting in self.settings).items()),
             grey,

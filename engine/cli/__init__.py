@@ -1,9 +1,11 @@
 """The `clspool` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+import clspool
 from clspool.engine.cli.devices import devices
 from clspool.engine.cli.doctor import doctor
 from clspool.engine.cli.run import run
@@ -19,7 +21,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"clspool {clspool.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 app.command()(devices)
 app.command()(run)
 app.command()(show)

@@ -14,6 +14,10 @@ def call(*arguments):
     return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
+def test_version():
+    assert call("--version").stdout == f"clspool {clspool.__version__}\n"
+
+
 def test_devices():
     assert "cpu:0" in call("devices").stdout
     assert [entry["id"] for entry in json.loads(call("devices", "--json").stdout)] == [d.id for d in clspool.devices()]
