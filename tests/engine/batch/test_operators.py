@@ -1,7 +1,6 @@
 """How OP and --set become an operator, and what goes into its fingerprint."""
 
 import dataclasses
-import importlib.metadata
 import os
 
 import numpy as np
@@ -118,5 +117,5 @@ def test_the_fingerprint_follows_the_meaning_of_the_words(recipe, monkeypatch):
     assert dataclasses.replace(base, decode_limit=1).prepare().fingerprint == fingerprint
     for change in [{"operator": "Dilate"}, {"settings": ("border=constant",)}, {"grey": True}]:
         assert dataclasses.replace(base, **change).prepare().fingerprint != fingerprint
-    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99")
+    monkeypatch.setattr("clspool.__version__", "99")
     assert base.prepare().fingerprint != fingerprint
