@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import trio
 
 import clspool
 from benchmarks.measure import Row, kernel_seconds, median_seconds, peer, wall_seconds
@@ -159,8 +158,5 @@ def _sums(a: Array, b: Array, a_offset: int = 0, b_offset: int = 0) -> Array:
 
 
 def _output(device: clspool.Device, op: Operator, job: tuple[Any, ...]) -> Any:
-    async def run() -> Any:
-        async with clspool.open_engine(device) as engine:
-            return await engine.run(op, *job)
-
-    return trio.run(run)
+    with clspool.open_blocking(device) as engine:
+        return engine.run(op, *job)

@@ -37,6 +37,10 @@ class Admitted(NamedTuple):
     constants: tuple[Constant, ...]
     arrays: list[Array]
 
+    def columns(self) -> list[list[Array]]:
+        """Its arrays as the columns of a batch of one."""
+        return [[array] for array in self.arrays]
+
     def inputs(self) -> list[Input]:
         constants, arrays, signature = iter(self.constants), iter(self.arrays), self.shape.signature
         return [next(constants) if i in signature.constants else next(arrays) for i in range(len(signature.inputs))]

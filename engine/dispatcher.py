@@ -103,8 +103,7 @@ class Dispatcher:
             box.extend(results)
             ended.set()
 
-        columns = [[array] for array in job.arrays]
-        request = self.submit(Submission(job, columns, [None], options, deadline, receive), flow)
+        request = self.submit(Submission(job, job.columns(), [None], options, deadline, receive), flow)
         try:
             await ended.wait()
         except BaseException:

@@ -81,7 +81,7 @@ class JobChannel(trio.abc.SendChannel[Job]):
             await self._wait_for_room()
         job_id = stream.accepted if job_id is None else job_id
         if isinstance(job, Admitted):
-            stream.accept(job, [[array] for array in job.arrays], [job_id], options)
+            stream.accept(job, job.columns(), [job_id], options)
         else:
             stream.reject(job_id, job)
 
@@ -183,7 +183,7 @@ class Feeder:
                 job = await snapshot(job)
             if self._stream.reading:
                 self._stream.dispatcher.check_open()
-                self._stream.accept(job, [[array] for array in job.arrays], [self._stream.accepted], self._options)
+                self._stream.accept(job, job.columns(), [self._stream.accepted], self._options)
 
     def admit(self, item: Item) -> Admitted | None:
         """`None` for an invalid item, whose error has then taken its place among the results."""
@@ -219,7 +219,7 @@ def _is_like(item: Item, first: Item) -> bool:
 
 def _columns(job: Admitted, rows: list[Any]) -> list[list[Array]]:
     if len(rows) == 1:
-        return [[array] for array in job.arrays]
+        return job.columns()
     if type(rows[0]) is np.ndarray:
         return [rows]
     constants = job.shape.signature.constants

@@ -16,6 +16,7 @@ from collections.abc import Callable
 import numpy as np
 
 from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.window import round_up
 
 # A block that is shared with a worker process holds a file descriptor.
 _MAX_IDLE_BLOCKS = 64
@@ -40,7 +41,7 @@ def size_class(nbytes: int) -> int:
     """Round up so that blocks fit many batches: to a power of two, or for large ones by at most an eighth."""
     bits = (max(nbytes, 1 << 16) - 1).bit_length()
     step = 1 << (bits if bits <= 27 else bits - 4)
-    return -(-max(nbytes, 1) // step) * step
+    return round_up(max(nbytes, 1), step)
 
 
 class Block:

@@ -2,7 +2,6 @@
 
 import threading
 import warnings
-from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -11,6 +10,7 @@ import pyopencl as cl
 
 from clspool.kernels.custom.source import kernel_names
 from clspool.kernels.errors import BuildError
+from clspool.kernels.model.caches import RecentlyUsed
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.build_logs import explain_failure
 from clspool.workers.signatures import Converter, Signature
@@ -48,7 +48,7 @@ class ProgramCache:
 
     def __init__(self, context: cl.Context) -> None:
         self._context = context
-        self._entries: OrderedDict[Program, _Entry] = OrderedDict()
+        self._entries: RecentlyUsed[Program, _Entry] = RecentlyUsed(_PROGRAMS_KEPT)
         self._lock = threading.Lock()
         self.builds = 0
 
@@ -64,12 +64,7 @@ class ProgramCache:
 
     def _entry(self, program: Program) -> _Entry:
         with self._lock:
-            if program not in self._entries:
-                self._entries[program] = _Entry()
-                if len(self._entries) > _PROGRAMS_KEPT:
-                    self._entries.popitem(last=False)
-            self._entries.move_to_end(program)
-            return self._entries[program]
+            return self._entries.get(program) or self._entries.put(program, _Entry())
 
     def _built(self, entry: _Entry, program: Program) -> cl.Program:
         if entry.built is None and entry.failure is None:

@@ -1,18 +1,17 @@
 """`clspool devices`."""
 
 import json
-from typing import Annotated
 
-import typer
 from rich.console import Console
 from rich.table import Table
 
+from clspool.engine.cli.options import AsJson
 from clspool.kernels.errors import DeviceError
 
 _FIELDS = ("id", "name", "kind", "driver", "compute_units", "memory")
 
 
-def devices(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def devices(as_json: AsJson = False) -> None:
     """List the usable devices."""
     from clspool.workers import discovery
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 import trio
 import typer
 
+from clspool.engine.cli.options import FAILED, INTERRUPTED
+
 
 def stress(
     devices: Annotated[str, typer.Option(help="Devices, separated by commas. Name one twice for two workers.")] = "all",
@@ -28,9 +30,9 @@ def stress(
     report = trio.run(functools.partial(run_stress, devices.split(","), **options))
     print(json.dumps(report, indent=2) if as_json else _describe(report))
     if not report["passed"]:
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED)
     if report["interrupted"]:
-        raise typer.Exit(130)
+        raise typer.Exit(INTERRUPTED)
 
 
 def _describe(report: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs, size_class
 from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES
+from clspool.kernels.model.grain import grain_for
 from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
@@ -62,7 +63,7 @@ class Add(Operator):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         """The window is over the vectors of all the rows, since a row may be very short."""
         dtype = inputs[0].dtype
-        lanes = min((32 if target.is_cpu else 16) // dtype.itemsize, 16)
+        lanes = grain_for(target, dtype).lanes
         row, *outer = _merged_axes(*inputs)
         vectors = ceil_div(row.size, lanes) * math.prod(axis.size for axis in outer)
         wrapping = np.dtype(f"u{dtype.itemsize}") if dtype.kind == "i" else dtype

@@ -9,7 +9,7 @@ from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window, ceil_div, round_up
-from clspool.kernels.network.product_variants import VARIANTS
+from clspool.kernels.network.product_variants import VARIANTS, square_local_size
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Pack(Operator):
             config_id=f"{self.label}/{self.variant}",
             window=Window.over(shape, (1, 1, 8 if variant.work_items == 1 else 4)),
             program=variant.program(target),
-            local_size=(8, 8) if target.is_cpu and target.max_local_size >= 64 else None,
+            local_size=square_local_size(target),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:

@@ -57,6 +57,11 @@ def has_work_groups(target: Target) -> bool:
     return not target.is_cpu and target.max_local_size >= 128 and target.local_memory >= 32 * 1024
 
 
+def square_local_size(target: Target) -> tuple[int, ...] | None:
+    """For kernels that rearrange a plane. `None` leaves the device's default."""
+    return (8, 8) if target.is_cpu and target.max_local_size >= 64 else None
+
+
 def variants_for(target: Target) -> tuple[str, ...]:
     """The fastest first."""
     usable = {

@@ -16,7 +16,7 @@ from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
 from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_layout, check_window_fits
-from clspool.kernels.network.product_variants import has_work_groups
+from clspool.kernels.network.product_variants import has_work_groups, square_local_size
 from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
 from clspool.kernels.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
 
@@ -108,7 +108,7 @@ class _TileTransform(_Transform):
             program=self._program(target, staged=variant == _STAGED),
             variant=variant,
             variants=variants,
-            local_size=_local_size(target),
+            local_size=square_local_size(target),
         )
 
     def _launch(self, kernel: str, window: Window, queue: Recorder, reads: list[Tensor], scalars: list[Scalar]) -> None:
@@ -172,7 +172,7 @@ class WinogradFilterTransform(_Transform):
             config_id=f"{self.label}/F({self.info.output_tile},{self.info.kernel_size})",
             window=Window.over((in_channels, out_channels), (1, _lanes(target))),
             program=self._program(target),
-            local_size=_local_size(target),
+            local_size=square_local_size(target),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -224,7 +224,3 @@ class WinogradOutputTransform(_TileTransform):
 
 def _lanes(target: Target) -> int:
     return 8 if target.is_cpu else 1
-
-
-def _local_size(target: Target) -> tuple[int, ...] | None:
-    return (8, 8) if target.is_cpu and target.max_local_size >= 64 else None
