@@ -108,6 +108,12 @@ def open_blocking(
     return BlockingEngine(EngineThread(opener))
 
 
+def wait_until_recovered(engine: BlockingEngine) -> None:
+    """Returns once no worker is restarting or about to be killed."""
+    thread = engine._thread
+    wait_for(thread.call(lambda: thread.engine._dispatcher.recovered(everywhere=True), finish=False))
+
+
 class _Reader:
     """The caller's side of a map. An exception from the items waits until earlier results are out."""
 

@@ -118,9 +118,10 @@ class Dispatcher:
         else:
             self._jobs_failed += jobs
 
-    async def recovered(self) -> None:
-        """Wait while a job would only queue behind a kill or a restart."""
-        while self._scheduler.is_recovering and not self._closed:  # noqa: ASYNC110  (it is rare)
+    async def recovered(self, *, everywhere: bool = False) -> None:
+        """Wait until a job need not queue behind a kill or a restart: on some worker, or `everywhere`."""
+        since, scheduler = trio.current_time(), self._scheduler
+        while scheduler.is_recovering(since, anywhere=everywhere) and not self._closed:  # noqa: ASYNC110  (it is rare)
             await trio.sleep(0.01)
 
     @contextlib.contextmanager

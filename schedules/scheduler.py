@@ -47,12 +47,20 @@ class Scheduler:
     def has_jobs(self) -> bool:
         return bool(self._requests)
 
-    @property
-    def is_recovering(self) -> bool:
-        """Whether a worker is about to be killed, or none is in service until one has restarted."""
-        statuses = {worker.status for worker in self.fleet.workers}
-        is_overdue = any(batch.grace == EXPIRED_GRACE for batch in self._overdue)
-        return is_overdue or (Status.RESTARTING in statuses and Status.READY not in statuses)
+    def is_recovering(self, since: float, *, anywhere: bool = False) -> bool:
+        """Whether a job would wait for a kill or a restart: wherever it went, or else `anywhere`.
+
+        Batches that started after `since` do not count, so that a stream of cancellations holds nobody up for ever.
+        """
+        doomed = [batch for batch in self._overdue if batch.grace < LONG_GRACE and batch.started <= since]
+        held = {batch.worker for batch in doomed}
+        states = [
+            worker.status is Status.RESTARTING or worker.index in held
+            for worker in self.fleet.workers
+            if worker.status is not Status.RETIRED
+        ]
+        is_kill_due = any(batch.grace == EXPIRED_GRACE for batch in doomed)
+        return any(states) and (anywhere or is_kill_due or all(states))
 
     def requests(self) -> list[Request]:
         """Those with jobs that have not ended."""

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from clspool.engine.batch import reading
@@ -13,7 +13,7 @@ from clspool.engine.batch.errors import StopError, cause_of
 from clspool.engine.batch.order import Order, Outcome, Outcomes, Task
 from clspool.engine.batch.recipe import Prepared
 from clspool.engine.batch.writing import Writer
-from clspool.engine.blocking import BlockingEngine
+from clspool.engine.blocking import BlockingEngine, wait_until_recovered
 from clspool.engine.jobs import Input
 from clspool.kernels.errors import Error, FormatError, InvalidJobError
 from clspool.kernels.model.dtypes import Array, DType
@@ -41,9 +41,7 @@ class Processor:
         self._outputs_for = functools.lru_cache(self._validate)
         self._timeout = order.timeout
         self._budget = Budget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
-        # The engine's timeout includes waiting, and a file must not fail for queueing behind a slow one.
-        workers = len(engine.statistics().workers)
-        self._turn = contextlib.nullcontext() if order.timeout is None else threading.Semaphore(workers)
+        self._free_workers = threading.Semaphore(len(engine.statistics().workers))
 
     def __call__(self, tasks: Sequence[Task]) -> Outcomes:
         """Each task with its outcome, as they end."""
@@ -99,13 +97,20 @@ class Processor:
 
     def _run_alone(self, job: _Job) -> Outcome:
         def compute(out: tuple[Array, ...] | None = None) -> tuple[Array, ...]:
-            with self._turn:
+            with contextlib.nullcontext() if self._timeout is None else self._turn():
                 outputs = self._engine.run(self._recipe.operator, *job.inputs, out=out, timeout=self._timeout)
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
         if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
             return self._writer.stream(job.task.record.name, job.outputs, compute)
         return self._writer.write(job.task.record.name, compute())
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """The engine's timeout includes waiting, and a file must not fail behind a slow one or a restart."""
+        with self._free_workers:
+            wait_until_recovered(self._engine)
+            yield
 
 
 def _plain(error: BaseException) -> Error:
