@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from clspool.kernels.model.dtypes import DType
 from clspool.kernels.model.plan import Program
+from clspool.workers.invokers import create_kernel
 
 _DESCRIBE = Path(__file__).with_suffix(".cl")
 _BASES = {
@@ -123,7 +124,7 @@ def _describe(names: list[str], context: cl.Context, program: Program) -> list[C
     facts = np.empty((len(names), 16), np.int32)
     queue = cl.CommandQueue(context)
     buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, facts.nbytes)
-    cl.Kernel(built, "clspool_describe")(queue, (1,), (1,), buffer)
+    create_kernel(cl.Kernel, built, "clspool_describe")(queue, (1,), (1,), buffer)
     cl.enqueue_copy(queue, facts, buffer)
     return [_from_facts(*row) for row in facts.tolist()]
 

@@ -13,6 +13,7 @@ from clspool.kernels.errors import BuildError
 from clspool.kernels.model.caches import RecentlyUsed
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.build_logs import explain_failure
+from clspool.workers.invokers import create_kernel, set_scalar_dtypes
 from clspool.workers.signatures import Converter, Signature
 
 _PROGRAMS_KEPT = 512
@@ -94,7 +95,7 @@ class ProgramCache:
     def _create(self, entry: _Entry, launch: Launch) -> cl.Kernel:
         built = self._built(entry, launch.program)
         try:
-            kernel = cl.Kernel(built, launch.kernel)
+            kernel = create_kernel(cl.Kernel, built, launch.kernel)
         except cl.Error as error:
             if error.code != cl.status_code.INVALID_KERNEL_NAME:
                 raise
@@ -109,10 +110,10 @@ class ProgramCache:
         signature.check_types(launch)
         dtypes = [dtype for argument in launch.arguments for dtype in _dtypes(argument)]
         if converters := signature.converters(launch):
-            kernel = _ConvertingKernel(built, launch.kernel)
+            kernel = create_kernel(_ConvertingKernel, built, launch.kernel)
             kernel.converters = converters
         # Untyped, each scalar costs pyopencl 12 µs to recognise.
-        kernel.set_scalar_arg_dtypes(dtypes)
+        set_scalar_dtypes(kernel, dtypes)
         return kernel
 
 
