@@ -46,7 +46,7 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Redo files that are up to date.")] = False,
     devices: Annotated[
         list[str] | None,
-        typer.Option("--device", metavar="DEVICE", help="auto, all, gpu, cpu or an id. May be repeated."),
+        typer.Option("--device", metavar="DEVICE", help="auto, all, gpu, cpu or an id. Repeat it, or use commas."),
     ] = None,
     memory_limit: Annotated[
         int | None, typer.Option(parser=size, metavar="SIZE", help="On each device. Larger jobs are cut.")
@@ -89,7 +89,8 @@ def run(
         recipe = Recipe(operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd())
         prepared = recipe.prepare()
         # In this process a late kernel could not be stopped, and every file after it would time out too.
-        options = EngineOptions(devices or "auto", memory_limit, isolate or timeout is not None, trace)
+        chosen = ",".join(devices).split(",") if devices else "auto"
+        options = EngineOptions(chosen, memory_limit, isolate or timeout is not None, trace)
         process = stack.enter_context(
             open_remote(scheduler, options, report.waiting) if scheduler else open_local(prepared, options)
         )

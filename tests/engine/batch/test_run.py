@@ -237,6 +237,7 @@ def test_names_print_as_plain_text(source, out, monkeypatch, terminal):
         ("edges in --memory-limit lots", "512MiB"),
         ("edges in --timeout -1", "positive number"),
         ("edges in --device cpu:99", "cpu:99"),
+        ("edges in --device cpu --device cpu,cpu:98", "no device 'cpu:98'"),
         ("edges in --trace nowhere/trace.json", "nowhere/trace.json"),
     ],
 )
