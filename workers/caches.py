@@ -8,6 +8,7 @@ import shutil
 import struct
 import tempfile
 import time
+import zlib
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,8 +22,8 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def prepare_pocl_cache() -> None:
-    """Call before the first driver call.
+def prepare_pocl_cache() -> Path:
+    """Call before the first driver call. Returns the folder.
 
     PoCL lists no device if it cannot write to its cache, and crashes on a file there that is cut short.
     """
@@ -36,6 +37,12 @@ def prepare_pocl_cache() -> None:
         folder = Path(tempfile.mkdtemp(prefix="clspool-pocl-"))
         atexit.register(_remove_if_owner, folder, os.getpid())
     os.environ["POCL_CACHE_DIR"] = str(folder)
+    return folder
+
+
+def build_lock(source: str) -> Path:
+    """The file to lock while PoCL builds this source."""
+    return prepare_pocl_cache() / f"lock_{zlib.crc32(source.encode(errors='replace')):08x}"
 
 
 def _remove_if_owner(folder: Path, owner: int) -> None:
@@ -55,7 +62,7 @@ def _is_writable(folder: Path) -> bool:
 def _remove_unused(folder: Path) -> None:
     """PoCL itself removes nothing: neither a program, nor the temporary file that each build leaves."""
     oldest = time.time() - _UNUSED_SECONDS
-    for pattern, remove in (("??/*", shutil.rmtree), ("tempfile_*", os.unlink)):
+    for pattern, remove in (("??/*", shutil.rmtree), ("tempfile_*", os.unlink), ("lock_*", os.unlink)):
         for path in folder.glob(pattern):
             with contextlib.suppress(OSError):
                 stamp = path / "last_accessed"  # a build that failed leaves none

@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from clspool.kernels.model.dtypes import DType
 from clspool.kernels.model.plan import Program
+from clspool.workers.building import build
 from clspool.workers.invokers import create_kernel
 
 _DESCRIBE = Path(__file__).with_suffix(".cl")
@@ -116,7 +117,7 @@ def _describe(names: list[str], context: cl.Context, program: Program) -> list[C
     wanted = "#define CLSPOOL_TYPES " + " ".join(f"CLSPOOL_DESCRIBE({name})" for name in names)
     source = "\n\n".join([program.source, wanted, _DESCRIBE.read_text(encoding="utf-8")])
     try:
-        built = cl.Program(context, source).build([*program.options, "-w"])
+        built = build(context, source, [*program.options, "-w"])
     except cl.Error as error:
         if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
             raise

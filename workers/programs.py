@@ -13,6 +13,7 @@ from clspool.kernels.errors import BuildError
 from clspool.kernels.model.caches import RecentlyUsed
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.build_logs import explain_failure
+from clspool.workers.building import build
 from clspool.workers.invokers import create_kernel, set_scalar_dtypes
 from clspool.workers.signatures import Converter, Signature
 
@@ -81,9 +82,7 @@ class ProgramCache:
         return entry.built
 
     def _build(self, program: Program) -> cl.Program:
-        options = [*program.options, "-cl-kernel-arg-info"]
-        built = cl.Program(self._context, program.source)
-        built.build(options)
+        built = build(self._context, program.source, [*program.options, "-cl-kernel-arg-info"])
         if program.patches:
             binary = bytes(cast(list[bytes], built.get_info(cl.program_info.BINARIES))[0])
             for old, new in program.patches:

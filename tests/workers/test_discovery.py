@@ -22,12 +22,6 @@ def with_cache(folder):
     return {"XDG_CACHE_HOME": str(folder), "POCL_CACHE_DIR": None}
 
 
-@pytest.fixture
-def pocl():
-    if "Portable Computing Language" not in clspool.devices()[-1].driver:
-        pytest.skip("the CPU's driver is not PoCL")
-
-
 def test_importing_touches_no_driver(tmp_path):
     assert output_of(start_script(tmp_path, "print('pyopencl' in sys.modules)")) == "False"
 
