@@ -338,6 +338,7 @@ def test_exiting_with_work_in_flight_is_clean():
     assert outcome(script) == (3, "", "")
 
 
+@pytest.mark.slow
 def test_a_compile_that_ends_while_the_interpreter_exits_is_clean():
     script = start_script("""
         import pyopencl, threading

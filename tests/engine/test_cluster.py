@@ -177,6 +177,7 @@ def test_invalid_and_crashing_jobs_fail_alone(client, cluster):
     assert client.run(os.getpid) == workers
 
 
+@pytest.mark.slow
 def test_an_endless_job_ends_by_timeout_or_by_cancelling(client, cluster):
     def busy():
         return any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values())
@@ -191,6 +192,7 @@ def test_an_endless_job_ends_by_timeout_or_by_cancelling(client, cluster):
     assert eventually(lambda: not busy())
 
 
+@pytest.mark.slow
 def test_an_endless_item_of_a_timed_map_fails_alone(cluster):
     cluster.run(spin, ints(1))
     endless, *others = cluster.map(spin, [ENDLESS, *[ints(1)] * 20], timeout=2)
@@ -281,6 +283,7 @@ def test_killing_a_worker_loses_and_repeats_nothing(client, cluster):
     client.wait_for_workers(2)
 
 
+@pytest.mark.slow
 def test_a_worker_that_retires_in_mid_chunk_fails_nothing(client, cluster):
     leaving, results = min(client.nthreads()), []
     for result in cluster.map(spin, [ints(100)] * 60, ordered=False):
@@ -293,6 +296,7 @@ def test_a_worker_that_retires_in_mid_chunk_fails_nothing(client, cluster):
     assert eventually(lambda: len(set(client.nthreads()) - {leaving}) == 2)
 
 
+@pytest.mark.slow
 def test_an_item_that_kills_workers_fails_alone(client, cluster, monkeypatch):
     monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)  # fewer restarts to wait for
 
@@ -305,6 +309,7 @@ def test_an_item_that_kills_workers_fails_alone(client, cluster, monkeypatch):
     client.wait_for_workers(2)
 
 
+@pytest.mark.slow
 def test_a_late_worker_takes_work_and_its_share_of_the_devices(client):
     def devices_and_sum(engine, chunk):
         time.sleep(0.05)

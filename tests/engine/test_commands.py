@@ -23,6 +23,7 @@ def test_devices():
     assert [entry["id"] for entry in json.loads(call("devices", "--json").stdout)] == [d.id for d in clspool.devices()]
 
 
+@pytest.mark.slow
 def test_doctor_names_a_broken_driver_beside_those_that_work(tmp_path, monkeypatch):
     monkeypatch.setenv("OCL_ICD_FILENAMES", str(tmp_path / "libmissing.so"))
     result = call("doctor")
@@ -41,6 +42,7 @@ def test_doctor_fails_when_nothing_works(tmp_path, monkeypatch):
     assert "pocl-opencl-icd" in result.stdout
 
 
+@pytest.mark.slow
 def test_stress_on_two_workers():
     result = call("stress", "--devices", "all,cpu", "--seconds", "1", "--jobs", "20000", "--seed", "3", "--json")
     report = json.loads(result.stdout)
@@ -58,6 +60,7 @@ def test_stress_notices_results_that_change_places(monkeypatch):
     assert "a wrong result from cpu:0" in result.stdout
 
 
+@pytest.mark.slow
 def test_stress_reports_after_ctrl_c(monkeypatch):
     close = Ledger.close
 

@@ -226,6 +226,7 @@ def test_use_after_fork_names_spawn(tmp_path):
     assert output_of(start_script(tmp_path, script)).split() == ["True", "[2]", "True"]
 
 
+@pytest.mark.slow
 async def test_an_endless_item_costs_a_timed_map_no_other():
     async with clspool.open_engine("cpu", isolate=True) as engine:
         await collect(engine, TREACHEROUS, ITEMS)
@@ -234,6 +235,7 @@ async def test_an_endless_item_costs_a_timed_map_no_other():
         assert engine.statistics().jobs_failed == 1
 
 
+@pytest.mark.slow
 async def test_a_timed_map_starts_no_clock_behind_a_cancelled_endless_job(clock_starts):
     async with clspool.open_engine("cpu", isolate=True) as engine:
         await collect(engine, TREACHEROUS, ITEMS)

@@ -255,5 +255,6 @@ def calls_for_each_job(devices):
     return calls / jobs
 
 
+@pytest.mark.slow
 def test_the_cost_of_a_job_does_not_grow_with_the_fleet():
     assert calls_for_each_job(1000) < 2 * calls_for_each_job(4)

@@ -60,6 +60,7 @@ def test_a_driver_whose_compiler_fails_gives_the_remedy(pocl, tmp_path):
     assert "pocl-opencl-icd" in message
 
 
+@pytest.mark.slow
 def test_a_driver_that_aborts_for_want_of_a_linker_gives_the_remedy(tmp_path):
     if "3.0-rc2" not in clspool.devices()[-1].driver or Path("/etc/OpenCL/vendors").exists():
         pytest.skip("only the embedded PoCL, on its own, is known to need `ld` on the path")
@@ -83,6 +84,7 @@ def test_eight_processes_share_a_cold_and_then_a_truncated_cache(pocl, tmp_path)
             os.truncate(path, path.stat().st_size // 2)
 
 
+@pytest.mark.slow
 def test_programs_that_have_long_been_unused_leave_the_cache(pocl, tmp_path):
     def cached_after(source):
         output_of(start_script(tmp_path, source, **with_cache(tmp_path)))
@@ -98,6 +100,7 @@ def test_programs_that_have_long_been_unused_leave_the_cache(pocl, tmp_path):
     assert cached_after("clspool.devices()") == programs != set()
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written(tmp_path):
     # Beneath a file, since permissions do not stop root.
     (tmp_path / "file").touch()

@@ -2,6 +2,7 @@ import threading
 import tracemalloc
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from clspool.engine.batch import local, processing
@@ -9,6 +10,7 @@ from clspool.engine.batch.budget import Budget
 from tests.engine.batch.support import counts, run
 
 
+@pytest.mark.slow
 def test_small_files_that_decode_to_much_are_not_held_together(source, out, monkeypatch):
     monkeypatch.setattr(local, "usable_cores", lambda: 15)
     monkeypatch.setattr(local, "_CHUNK_FILES", 1)

@@ -482,6 +482,7 @@ def test_false_headers_are_refused_before_anything_is_reserved(path):
     assert "--decode-limit" in refused()
 
 
+@pytest.mark.slow
 def test_an_image_beyond_pillows_own_limit_is_read(path):
     Image.new("1", (13_500, 13_500)).save(path, "PNG", compress_level=1)
     assert read_all(path)[0].shape == (13_500, 13_500)

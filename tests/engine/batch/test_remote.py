@@ -30,6 +30,7 @@ def command(source, out, cluster, monkeypatch):
     return ["op.py:op", "in", "-o", "out", "--scheduler", cluster.scheduler_address]
 
 
+@pytest.mark.slow
 def test_a_cluster_leaves_the_same_folder_as_one_machine_though_a_worker_dies(
     command, source, out, cluster, monkeypatch
 ):
@@ -63,6 +64,7 @@ def test_a_cluster_leaves_the_same_folder_as_one_machine_though_a_worker_dies(
     ],
     ids=["input", "output", "operator"],
 )
+@pytest.mark.slow
 def test_workers_that_see_other_files_stop_the_run(command, out, monkeypatch, hide, message):
     tasks = Run.tasks
 

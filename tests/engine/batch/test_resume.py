@@ -43,6 +43,7 @@ def wait_for_outputs(process, folder, count):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(night, out):
     command, unbroken = night
     moments = random.Random(6)
@@ -74,6 +75,7 @@ def test_ctrl_c_gives_status_130_and_the_run_resumes(night, out):
     assert contents(out) == unbroken
 
 
+@pytest.mark.slow
 def test_a_second_run_waits_for_the_first(night, out):
     command, unbroken = night
     (out / ".clspool").mkdir(parents=True)
@@ -88,6 +90,7 @@ def test_a_second_run_waits_for_the_first(night, out):
     assert contents(out) == unbroken
 
 
+@pytest.mark.slow
 def test_a_journal_that_cannot_grow_stops_the_run(night, out):
     """The system refuses to write beyond a size, in the middle of a line, as on a full disk."""
     command, unbroken = night

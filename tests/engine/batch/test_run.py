@@ -316,6 +316,7 @@ def test_with_adds_a_constant_and_an_npz_holds_a_whole_job(source, out, tmp_path
     assert_array_equal(load(out / "both.npz.msgpack"), np.hstack([a, b]))
 
 
+@pytest.mark.slow
 def test_an_endless_kernel_costs_only_its_file(source, out, tmp_path, clock_starts):
     (tmp_path / "op.py").write_text(
         "from clspool import kernels as k\n"

@@ -108,6 +108,7 @@ def resnet18(layers, weights, x, width):
     return layers.classify(x, weights("classifier", width, 100), weights("classifier.bias", 100))
 
 
+@pytest.mark.slow
 def test_resnet18_is_one_pipeline_that_agrees_with_onnxruntime():
     weights, peer = Weights(), Onnx()
     (images,) = normal(0, (2, 3, 96, 80))
