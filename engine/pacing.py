@@ -1,6 +1,7 @@
 """Submits the items of a `map` that has a timeout, so that none runs out of time because of the others."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,9 +28,11 @@ class Pacer:
     one may be among them: each is tried once more with no other beside it, and fails only then.
     """
 
-    def __init__(self, dispatcher: Dispatcher, nursery: trio.Nursery, flow: object, timeout: float) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, nursery: trio.Nursery, launch: Callable[[Submission], None], timeout: float
+    ) -> None:
         self._dispatcher = dispatcher
-        self._flow = flow
+        self._launch = launch
         self._timeout = timeout
         self._backlog: deque[_Run] = deque()
         self._window = 1
@@ -42,6 +45,21 @@ class Pacer:
     def submit(self, submission: Submission) -> None:
         self._backlog.append(_Run(submission, 0, len(submission.ids)))
         self._changed.unpark()
+
+    def takes_back(self, part: Submission, start: int, results: list[Result]) -> bool:
+        """Hears how the jobs of a launched `part` ended, from its job `start` on. True if they will run again."""
+        self._in_flight -= len(results)
+        self._changed.unpark()
+        if isinstance(results[0].error, JobTimeoutError):
+            self._window = 1
+            if not self._running_alone:
+                self._backlog.appendleft(_Run(part, start, start + len(results), alone=True))
+                return True
+        elif part.deadline - trio.current_time() < 0.75 * self._timeout:
+            self._window = max(self._window - len(results), 1)
+        elif self._backlog:
+            self._window += len(results)
+        return False
 
     def cancel(self) -> None:
         self._scope.cancel()
@@ -74,20 +92,6 @@ class Pacer:
             columns=[column[start:stop] for column in whole.columns],
             ids=whole.ids[start:stop],
             deadline=whole.options.deadline(),
-            receiver=lambda part, offset, results: self._receive(whole, start + offset, results, part.deadline),
+            position=whole.position + start,
         )
-        self._dispatcher.submit(part, self._flow)
-
-    def _receive(self, whole: Submission, start: int, results: list[Result], deadline: float) -> None:
-        self._in_flight -= len(results)
-        self._changed.unpark()
-        if isinstance(results[0].error, JobTimeoutError):
-            self._window = 1
-            if not self._running_alone:
-                self._backlog.appendleft(_Run(whole, start, start + len(results), alone=True))
-                return
-        elif deadline - trio.current_time() < 0.75 * self._timeout:
-            self._window = max(self._window - len(results), 1)
-        elif self._backlog:
-            self._window += len(results)
-        whole.receiver(whole, start, results)
+        self._launch(part)

@@ -107,7 +107,7 @@ class Feeder:
         self._operator = operator
         self._options = options
         if options.timeout is not None:
-            stream.pacer = Pacer(stream.dispatcher, stream.nursery, stream, options.timeout)
+            stream.pacer = Pacer(stream.dispatcher, stream.nursery, stream.launch, options.timeout)
 
     async def feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
         """An exception from the items reaches the reader after the results of the items before it."""

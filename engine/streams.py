@@ -58,11 +58,15 @@ class Stream:
         submission = Submission(first, columns, ids, options, options.deadline(), self._receive, self.accepted)
         self.accepted += len(ids)
         self.credit.take(len(ids), first.shape.group.job_bytes)
-        if is_huge(first):
-            for index in range(len(ids)):
-                self.nursery.start_soon(self._split, submission, index, None)
-        elif self.pacer:
+        if self.pacer:
             self.pacer.submit(submission)
+        else:
+            self.launch(submission)
+
+    def launch(self, submission: Submission) -> None:
+        if is_huge(submission.first):
+            for index in range(len(submission.ids)):
+                self.nursery.start_soon(self._split, submission, index, None)
         else:
             self.dispatcher.submit(submission, self)
 
@@ -114,13 +118,14 @@ class Stream:
             self._conclude(submission, start, results)
 
     async def _split(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
-        deadline = submission.options.deadline() if self.pacer else submission.deadline
         job = submission.first._replace(arrays=[column[index] for column in submission.columns])
-        result = await run_in_pieces(self.dispatcher, job, submission.options, deadline, refusal, flow=self)
+        result = await run_in_pieces(self.dispatcher, job, submission.options, submission.deadline, refusal, flow=self)
         result.id = submission.ids[index]
         self._conclude(submission, index, [result])
 
     def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
+        if self.pacer and self.pacer.takes_back(submission, start, results):
+            return
         position, job_bytes = submission.position + start, submission.first.shape.group.job_bytes
         self.dispatcher.count(results[0], len(results))
         if not self.packed:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import clspool
 from clspool import kernels as k
+from clspool.engine import splitting
 from clspool.engine.pieces import Piece
 from tests.engine.helpers import DEVICE, INCREMENT, SPIN, collect, edges, settled
 from tests.kernels.harness import assert_same, random_array, run
@@ -147,6 +148,19 @@ async def test_a_split_job_can_time_out_or_be_cancelled():
         with trio.move_on_after(0.05):
             await engine.run(INCREMENT, large)
         assert await settled(lambda: engine.statistics().bytes_uploaded) < large.nbytes
+
+
+@pytest.mark.parametrize("memory_limit", [1 << 18, None], ids=["refused", "huge"])
+async def test_a_timed_map_paces_the_items_that_it_cuts(clock_starts, monkeypatch, memory_limit):
+    if memory_limit is None:
+        monkeypatch.setattr(splitting, "_HUGE_BYTES", 1 << 18)
+    items = [np.full(1 << 18, number, np.int32) for number in range(6)]
+    async with clspool.open_engine(DEVICE, memory_limit=memory_limit) as engine:
+        results = await collect(engine, INCREMENT, items, timeout=60)
+    assert [result.id for result in results] == list(range(6))
+    assert_same(tuple(result.unwrap() for result in results), tuple(item + 1 for item in items))
+    started = [number for number, _, _ in clock_starts]
+    assert started.index(1) == started.count(0) > 1  # no other clock runs until the first item has ended
 
 
 @pytest.mark.slow
