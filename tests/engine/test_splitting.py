@@ -159,8 +159,9 @@ async def test_a_timed_map_paces_the_items_that_it_cuts(clock_starts, monkeypatc
         results = await collect(engine, INCREMENT, items, timeout=60)
     assert [result.id for result in results] == list(range(6))
     assert_same(tuple(result.unwrap() for result in results), tuple(item + 1 for item in items))
-    started = [number for number, _, _ in clock_starts]
-    assert started.index(1) == started.count(0) > 1  # no other clock runs until the first item has ended
+    is_first_item = [number == 0 for number, _, _ in clock_starts]
+    assert sum(is_first_item) > 1
+    assert is_first_item == sorted(is_first_item, reverse=True)  # no other clock runs until it has ended
 
 
 @pytest.mark.slow
