@@ -15,6 +15,7 @@ from typing import BinaryIO
 import platformdirs
 
 _UNUSED_SECONDS = 30 * 24 * 3600
+_COMPILER_MEBIBYTES = 2  # PoCL writes about 1 MiB for each program, even a cached one
 
 
 def cache_folder() -> Path:
@@ -43,6 +44,20 @@ def prepare_pocl_cache() -> Path:
 def build_lock(source: str) -> Path:
     """The file to lock while PoCL builds this source."""
     return prepare_pocl_cache() / f"lock_{zlib.crc32(source.encode(errors='replace')):08x}"
+
+
+def lack_of_room() -> str | None:
+    """Why PoCL's compiler, which aborts the process if a write fails, has no room and what to do; or `None`."""
+    folder = prepare_pocl_cache()
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_COMPILER_MEBIBYTES << 20))
+    except OSError as error:
+        return (
+            f"the kernel compiler needs to write {_COMPILER_MEBIBYTES} MiB in {folder}: {error.strerror}; "
+            "make room, or set POCL_CACHE_DIR to another folder"
+        )
+    return None
 
 
 def _remove_if_owner(folder: Path, owner: int) -> None:

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from clspool.kernels import SimpleKernel, TensorInfo
 from clspool.kernels.errors import DeviceError, Error
-from clspool.workers.caches import cache_folder
+from clspool.workers.caches import cache_folder, lack_of_room
 from clspool.workers.process.remote import RemoteExecutor
 from clspool.workers.runner import Signature, Work
 from clspool.workers.worker import Outcome, Worker
@@ -82,6 +82,8 @@ def _test_in_subprocess(position: tuple[int, int]) -> str | None:
 def _remedy(device: cl.Device, symptom: str) -> str:
     if "PoCL" not in device.version:
         return "Update or reinstall this device's OpenCL driver."
+    if shortage := lack_of_room():
+        return shortage
     if not shutil.which("ld") or "ld:" in symptom or "linking" in symptom.lower():
         return _INSTALL_A_LINKER
     return f"This PoCL does not work here. {INSTALL_A_DRIVER}"

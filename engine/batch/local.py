@@ -1,9 +1,7 @@
 """Spreads the files over threads that share one engine."""
 
 import contextlib
-import os
 import queue
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -13,16 +11,15 @@ from clspool.engine.batch.errors import StopError, UsageError, cause_of
 from clspool.engine.batch.order import EngineOptions, Outcome, Outcomes, Process, Task
 from clspool.engine.batch.processing import Processor
 from clspool.engine.batch.recipe import Prepared
-from clspool.engine.batch.sizes import format_size
 from clspool.engine.blocking import open_blocking
 from clspool.kernels.errors import DeviceError
+from clspool.workers.caches import lack_of_room
 from clspool.workers.staging import usable_cores
 
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20
 _MOST_THREADS = 32
 _REPORT_SECONDS = 0.2
-_COMPILER_BYTES = 2 << 20  # PoCL writes about 1 MiB for each program, even a cached one
 
 
 class _Report(NamedTuple):
@@ -41,26 +38,14 @@ def open_local(recipe: Prepared, options: EngineOptions) -> Iterator[Process]:
     except OSError as error:
         raise UsageError(f"{error.filename or 'cannot start the engine'}: {cause_of(error)}") from None
     with engine:
-        if any(worker.id.startswith("cpu") for worker in engine.statistics().workers):
-            _check_room_to_compile()
+        uses_cpu = any(worker.id.startswith("cpu") for worker in engine.statistics().workers)
+        if uses_cpu and (shortage := lack_of_room()):
+            raise StopError(shortage)
         yield lambda order, tasks: _on_threads(Processor(engine, recipe, order), tasks)
         try:
             engine.close()
         except OSError as error:
             raise StopError(f"cannot write the trace {options.trace}: {cause_of(error)}") from None
-
-
-def _check_room_to_compile() -> None:
-    """PoCL's compiler aborts the process if one of its writes fails."""
-    folder = os.environ.get("POCL_CACHE_DIR")
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(_COMPILER_BYTES))
-    except OSError as error:
-        raise StopError(
-            f"the kernel compiler needs to write {format_size(_COMPILER_BYTES)} in {folder}: {cause_of(error)}; "
-            "make room, or set POCL_CACHE_DIR to another folder"
-        ) from None
 
 
 def _on_threads(process: Processor, tasks: Iterable[Task]) -> Outcomes:

@@ -60,6 +60,13 @@ def test_a_driver_whose_compiler_fails_gives_the_remedy(pocl, tmp_path):
     assert "pocl-opencl-icd" in message
 
 
+def test_a_self_test_without_room_blames_the_disk_and_not_the_driver(pocl, tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))"
+    message = output_of(start_script(tmp_path, f"\n    {limit}{ONE_JOB}", **with_cache(tmp_path)))
+    assert "File too large; make room, or set POCL_CACHE_DIR" in message
+    assert "pocl-opencl-icd" not in message
+
+
 @pytest.mark.slow
 def test_a_driver_that_aborts_for_want_of_a_linker_gives_the_remedy(tmp_path):
     if "3.0-rc2" not in clspool.devices()[-1].driver or Path("/etc/OpenCL/vendors").exists():

@@ -106,6 +106,7 @@ def test_a_journal_that_cannot_grow_stops_the_run(night, out):
 
 def test_no_room_for_the_compiler_is_a_message_and_no_abort(source, out):
     picture(source / "a.png")
+    clspool.devices()  # or else the self-test would meet the limit first
     limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (300_000, 300_000))
     with start("edges", source, "-o", out, "--device", "cpu", preexec_fn=limit) as process:
         stderr = process.communicate()[1]
