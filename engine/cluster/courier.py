@@ -82,16 +82,14 @@ class Courier:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             key = f"clspool-{uuid.uuid4().hex}"
             task = self._client.submit(run_chunk, self.shelf.name, as_parcel(pickled), key=key, priority=priority)
+        # Dask fetches many results in one call. Cancelling that fails them all, and can fail every later one too.
+        reply = asyncio.ensure_future(_reply_of(task))
         try:
-            return await task
-        except KilledWorker:
-            raise
-        except Exception as error:
-            if task.status != "error":
-                raise
-            return error  # the task's own, such as a module that the worker lacks
+            await asyncio.shield(asyncio.gather(reply, return_exceptions=True))
         finally:
-            task.release()
+            if not task.done():
+                task.release()  # this cancels the task, which ends `reply`
+        return reply.result()
 
     async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
         """Await `request()` on Dask's event loop, where it takes no thread and can be cancelled."""
@@ -160,3 +158,16 @@ class Courier:
                 nursery.cancel_scope.cancel()
         finally:
             await self._uninstall()
+
+
+async def _reply_of(task: Any) -> Any:
+    try:
+        return await task
+    except KilledWorker:
+        raise
+    except Exception as error:
+        if task.status != "error":
+            raise
+        return error  # the task's own, such as a module that the worker lacks
+    finally:
+        task.release()

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import itertools
 import multiprocessing
@@ -101,6 +102,29 @@ def test_an_endless_source_is_read_only_so_far_ahead(cluster):
         result.unwrap()
         time.sleep(0.01)
     assert next(read) <= 20 + 2 * 8 * 2  # eight chunks of two jobs in flight, and as many being taken
+
+
+def test_cancelling_a_job_while_its_result_is_fetched_harms_no_other(client, cluster, monkeypatch):
+    fetch, resume = client._gather_remote, threading.Event()
+
+    async def held_fetch(*arguments):
+        await asyncio.to_thread(resume.wait, 30)
+        return await fetch(*arguments)
+
+    def joins_the_fetch(future, count):
+        assert eventually(lambda: len(client._gather_keys or ()) == count)
+        return future
+
+    assert eventually(lambda: not client.futures)
+    monkeypatch.setattr(client, "_gather_remote", held_fetch)
+    cancelled = joins_the_fetch(cluster.submit(double, ints(1)), 1)
+    innocent = joins_the_fetch(cluster.submit(double, ints(2)), 2)
+    assert cancelled.cancel()
+    time.sleep(0.1)  # for the cancellation to reach Dask
+    resume.set()
+    assert innocent.result() == 4
+    assert client.submit(abs, -1).result() == 1
+    assert eventually(lambda: not client.futures)
 
 
 def test_the_items_exception_follows_the_earlier_results(cluster):
