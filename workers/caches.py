@@ -22,33 +22,35 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("clspool")
 
 
+def _pocl_folder() -> Path:
+    return Path(os.environ.get("POCL_CACHE_DIR") or cache_folder() / "pocl")
+
+
 @functools.cache
-def prepare_pocl_cache() -> Path:
-    """Call before the first driver call. Returns the folder.
+def prepare_pocl_cache() -> None:
+    """Call before the first driver call. Worker processes inherit the folder, and need not.
 
     PoCL lists no device if it cannot write to its cache, and crashes on a file there that is cut short.
     """
-    ours = cache_folder() / "pocl"
-    folder = Path(os.environ.get("POCL_CACHE_DIR") or ours)
+    folder = _pocl_folder()
     if _is_writable(folder):
-        if folder == ours:
+        if folder == cache_folder() / "pocl":
             _remove_unused(folder)
         _remove_cut_files(folder)
     else:
         folder = Path(tempfile.mkdtemp(prefix="clspool-pocl-"))
         atexit.register(_remove_if_owner, folder, os.getpid())
     os.environ["POCL_CACHE_DIR"] = str(folder)
-    return folder
 
 
 def build_lock(source: str) -> Path:
     """The file to lock while PoCL builds this source."""
-    return prepare_pocl_cache() / f"lock_{zlib.crc32(source.encode(errors='replace')):08x}"
+    return _pocl_folder() / f"lock_{zlib.crc32(source.encode(errors='replace')):08x}"
 
 
 def lack_of_room() -> str | None:
     """Why PoCL's compiler, which aborts the process if a write fails, has no room and what to do; or `None`."""
-    folder = prepare_pocl_cache()
+    folder = _pocl_folder()
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(_COMPILER_MEBIBYTES << 20))
