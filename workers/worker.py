@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import queue
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.workers import exits
 from clspool.workers.backend import Backend, Report
+from clspool.workers.chores import Chores
 from clspool.workers.host_memory import HostPool
 from clspool.workers.runner import Runner, WithdrawnError, Work
 from clspool.workers.staging import SMALLEST_DIRECT_UPLOAD, Column
@@ -52,7 +52,7 @@ class Worker:
     ) -> None:
         self.backend = backend
         self._shared = shared
-        self._chores: queue.SimpleQueue[_Chore | None] = queue.SimpleQueue()
+        self._chores: Chores[_Chore | None] = Chores()
         self._pool = HostPool(host_budget, shared=shared, on_drop=self._later(backend.forget_block))
         variants = variants or Variants()
         variants.attach(backend.target)

@@ -1,0 +1,38 @@
+"""The queue that a worker's lanes take their work from."""
+
+import contextlib
+from collections import deque
+from queue import SimpleQueue
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Chores(Generic[T]):
+    """First in, first out, but wakes the thread that has waited least.
+
+    Its caches are warm, which makes a lone job much faster than on threads that take turns, as they would on a
+    `SimpleQueue`. `put` takes no lock, so a finalizer may call it.
+    """
+
+    def __init__(self) -> None:
+        self._chores: deque[T] = deque()
+        self._sleepers: list[SimpleQueue[None]] = []
+
+    def put(self, chore: T) -> None:
+        self._chores.append(chore)
+        self._wake_one()
+
+    def get(self) -> T:
+        while True:
+            with contextlib.suppress(IndexError):
+                return self._chores.popleft()
+            bell: SimpleQueue[None] = SimpleQueue()
+            self._sleepers.append(bell)
+            if self._chores:  # put just before there was a sleeper to wake
+                self._wake_one()
+            bell.get()
+
+    def _wake_one(self) -> None:
+        with contextlib.suppress(IndexError):
+            self._sleepers.pop().put(None)
