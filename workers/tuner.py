@@ -56,7 +56,8 @@ class Tuner:
     def tune(self, problem: Problem) -> Gain:
         work = _random_work(problem)
         before, expected = self._time(work, self.choices)
-        for configuration in self._record(problem, self.choices).configurations:
+        untuned = self._record(problem, self.choices)
+        for configuration in untuned.configurations:
             if configuration.config_id in self.choices or configuration.program is None:
                 continue
             key = configuration.config_id
@@ -65,6 +66,8 @@ class Tuner:
                 self._try(problem, work, expected, key, Choice(variant))
             for size in local_sizes(self._device):
                 self._try(problem, work, expected, key, self.choices[key]._replace(local_size=size))
+        if self._record(problem, self.choices).plan == untuned.plan:
+            return Gain(before, before)  # a second timing would show noise as a gain or a loss
         return Gain(before, self._time(work, self.choices)[0])
 
     def close(self) -> None:

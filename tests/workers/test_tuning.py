@@ -1,5 +1,6 @@
+import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -49,6 +50,17 @@ def test_the_tuner_takes_the_fastest_variant_that_is_right(device, monkeypatch):
     monkeypatch.setattr(tuner._executor, "execute", with_invented_times)
     assert tuner.tune(Problem(Numbered(), (k.TensorInfo(1, "int32"),))) == (3, 2)
     assert tuner.choices == {"numbered": Choice("better")}
+    tuner.close()
+
+
+def test_a_job_whose_kernels_stay_the_same_shows_no_change(device, monkeypatch):
+    tuner, ever_slower = Tuner(device), itertools.count(100)
+    execute = tuner._executor.execute
+    monkeypatch.setattr(
+        tuner._executor, "execute", lambda task: replace(execute(task), kernel_seconds=next(ever_slower))
+    )
+    before, after = tuner.tune(Problem(Numbered(), (k.TensorInfo(1, "int32"),)))
+    assert (after, tuner.choices) == (before, {"numbered": Choice()})
     tuner.close()
 
 
