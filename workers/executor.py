@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import pyopencl as cl
@@ -20,6 +20,7 @@ from clspool.workers.pinning import PinnedBlocks
 from clspool.workers.programs import ProgramCache
 from clspool.workers.queues import Queues
 from clspool.workers.targets import target_of
+from clspool.workers.widening import TURNS, miscounts_launches
 
 _STATUS = cl.status_code
 _OUT_OF_MEMORY = {_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE}
@@ -51,6 +52,7 @@ class Executor:
             self._context = cl.Context([device])
             self._queues = Queues(self._context, device, profile=profile)
             self.target = target_of(device)
+            self._takes_turns = miscounts_launches(device)
         total = min(memory_limit or device.global_mem_size, device.global_mem_size)
         self.capacity = Capacity(total, min(total, device.max_mem_alloc_size))
         self.pid = os.getpid()
@@ -116,7 +118,7 @@ class Executor:
 
         destinations = [self._destination(upload, plan, inputs, bindings) for upload in task.uploads]
         queues = self._queues
-        with self._commands() as enqueued:
+        with self._commands(plan) as enqueued:
             enqueued_ns = time.monotonic_ns()
             for (block, start, nbytes, _), (buffer, offset) in zip(task.uploads, destinations, strict=True):
                 source = block.array[start : start + nbytes]
@@ -188,7 +190,7 @@ class Executor:
         try:
             residents = self._residents(compiled, constants, claim, report)
             bindings = _bind(plan, (None, output, self._scratch(plan, claim)), residents)
-            with self._commands() as enqueued:
+            with self._commands(plan) as enqueued:
                 enqueue_launches(self._queues.compute, plan, compiled.kernels, bindings, enqueued)
                 self._queues.compute.flush()
             report.launches += len(plan.launches)
@@ -196,16 +198,17 @@ class Executor:
             self.memory.release(claim)
 
     @contextmanager
-    def _commands(self) -> Iterator[Enqueued]:
+    def _commands(self, plan: Plan) -> Iterator[Enqueued]:
         """Enqueue inside; on leaving, all of it has ended, even after an error."""
-        enqueued = Enqueued()
-        try:
-            with self._queues.lock:
-                yield enqueued
-            self._queues.wait(enqueued.events)
-        except BaseException:
-            self._queues.settle(enqueued.events)
-            raise
+        with TURNS.take(plan) if self._takes_turns else nullcontext(False) as one_by_one:
+            enqueued = Enqueued(one_by_one=one_by_one)
+            try:
+                with self._queues.lock:
+                    yield enqueued
+                self._queues.wait(enqueued.events)
+            except BaseException:
+                self._queues.settle(enqueued.events)
+                raise
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:

@@ -19,9 +19,13 @@ class Binding(NamedTuple):
 
 
 class Enqueued:
-    """A batch's commands so far, and the objects that must live until those have ended."""
+    """A batch's commands so far, and the objects that must live until those have ended.
 
-    def __init__(self) -> None:
+    With `one_by_one`, each launch waits for the one before, even if it needs nothing from it.
+    """
+
+    def __init__(self, *, one_by_one: bool) -> None:
+        self.one_by_one = one_by_one
         self.events: list[cl.Event] = []
         self.keep: list[object] = []
 
@@ -34,7 +38,8 @@ def enqueue_launches(
     events: list[cl.Event] = []
     for launch, kernel in zip(plan.launches, kernels, strict=True):
         kernel.set_args(*_arguments(launch, bindings, enqueued.keep))
-        wait_for = [events[position] for position in launch.after] or uploads
+        earlier = events[-1:] if enqueued.one_by_one else [events[position] for position in launch.after]
+        wait_for = earlier or uploads
         event = cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size, None, wait_for)
         events.append(event)
         enqueued.events.append(event)

@@ -1,0 +1,109 @@
+import itertools
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import clspool
+from clspool import kernels as k
+from clspool.kernels.model.plan import Launch, Plan, Program
+from clspool.workers import widening
+from tests.engine.helpers import output_of, start_script
+
+SLOW = """
+kernel void slow(global const uint *x, global uint *y) {
+    uint state = 1;
+    for (uint i = 0; i < x[get_global_id(0)]; i++) state = state * state + 1013904223u;
+    y[get_global_id(0)] = state;
+}
+"""
+
+
+def plan(width, kernel="first", local_size=(1, 1, 1), jobs=1):
+    return Plan((), (), (), (Launch(Program("source"), kernel, (width, 1, jobs), local_size, ()),), 0, 0, 0)
+
+
+def widens(turns, plan):
+    with turns.take(plan) as is_wider:
+        return is_wider
+
+
+@pytest.mark.parametrize(
+    ("version", "driver", "expected"),
+    [("PoCL", "3.0-rc2", True), ("PoCL", "5.0+debian", True), ("PoCL", "6.0", False), ("PoCL", "10.1", False)],
+)
+def test_only_old_versions_take_turns(version, driver, expected):
+    assert widening.miscounts_launches(SimpleNamespace(version=version, driver_version=driver)) is expected
+    assert not widening.miscounts_launches(SimpleNamespace(version="OpenCL 3.0 CUDA", driver_version=driver))
+
+
+def test_only_a_grid_that_the_driver_may_not_have_loaded_widens():
+    turns = widening.Turns()
+    assert [widens(turns, plan(width)) for width in (8, 8, 4, 9, 8)] == [True, False, False, True, False]
+    assert not widens(turns, plan(8, jobs=1000))
+    assert widens(turns, plan(8, local_size=(2, 1, 1)))
+    assert [widens(turns, plan(width, local_size=None)) for width in (8, 4, 8)] == [True, True, False]
+
+
+def test_a_width_is_new_again_once_the_driver_may_have_unloaded_it():
+    turns = widening.Turns()
+    assert widens(turns, plan(8))
+    assert all(widens(turns, plan(width, "other")) for width in range(1, 128))
+    assert widens(turns, plan(8))
+
+
+def test_a_width_is_new_again_if_its_batch_failed():
+    turns = widening.Turns()
+    with pytest.raises(MemoryError), turns.take(plan(8)):
+        raise MemoryError
+    assert widens(turns, plan(8))
+
+
+@pytest.mark.parametrize(
+    ("running", "next_plan", "waits"),
+    [(plan(8), plan(4), False), (plan(8), plan(9), True), (plan(9), plan(4), True), (plan(9), plan(9, "other"), False)],
+)
+def test_a_batch_waits_only_if_it_or_one_ahead_widens_a_kernel_of_both(running, next_plan, waits):
+    turns, passed = widening.Turns(), threading.Event()
+    widens(turns, plan(8))
+    with ThreadPoolExecutor(1) as pool, turns.take(running):
+        pool.submit(widens, turns, next_plan).add_done_callback(lambda future: passed.set())
+        assert passed.wait(0.1 if waits else 20) is not waits
+    assert passed.is_set()
+
+
+def test_a_batch_that_never_ends_only_delays_the_next(monkeypatch):
+    monkeypatch.setattr(widening, "_PATIENCE", 0.05)
+    turns = widening.Turns()
+    with turns.take(plan(8)):
+        assert widens(turns, plan(9))
+
+
+@pytest.mark.usefixtures("pocl")
+def test_ever_wider_jobs_on_several_workers_do_not_abort_the_driver(tmp_path):
+    script = f"""
+        slow = k.CustomKernel({SLOW!r}, "slow", outputs=lambda x: x, local_size=(1,))
+        with clspool.open_blocking(["cpu"] * 3) as engine:
+            for first in range(0, 40, 4):
+                jobs = [np.uint32([10_000_000, *[0] * zeros]) for zeros in range(first, first + 4)]
+                outputs = [future.result() for future in [engine.submit(slow, job) for job in jobs]]
+        print(outputs[-1][1:].sum())
+    """
+    assert output_of(start_script(tmp_path, script, POCL_MAX_PTHREAD_COUNT="8")) == "39"
+
+
+def test_the_launches_of_a_batch_that_widens_do_not_overlap(tmp_path):
+    device = clspool.devices()[-1]
+    if not widening.miscounts_launches(device.opencl):
+        pytest.skip("the CPU's driver needs no turns")
+    slow = k.CustomKernel(SLOW, "slow", outputs=lambda x: x, local_size=(1,))
+    with clspool.open_blocking(device, trace=tmp_path / "trace.json") as engine:
+        engine.run(slow, np.uint32([0]))  # compiles it
+        engine.run(k.pipeline(lambda a, b: (slow(a), slow(b))), np.uint32([30_000_000]), np.uint32([30_000_000, 0]))
+    events = json.loads((tmp_path / "trace.json").read_text())
+    spans = sorted((each["ts"], each["ts"] + each["dur"]) for each in events if each.get("name") == "slow")
+    assert len(spans) == 3
+    assert all(end <= start + 1 for (_, end), (start, _) in itertools.pairwise(spans))
