@@ -40,40 +40,37 @@ INLINE void await_barrier(uint barrier, uint phase) {
 
 INLINE bool rows_are_aligned(global const uchar *a, int depth) { return ((uint)(size_t)a | depth) % 16 == 0; }
 
-// Copies the slab at depth k of `rows` rows. Eight lanes share a row. Unless the slab is `whole`, it reads
-// nothing beyond the rows' ends.
+// Copies the warp's quarter of the slab at depth k of `rows` rows. Eight lanes share a row. Unless the slab is
+// `whole`, it reads nothing beyond the rows' ends.
 INLINE void copy_rows(uint lines, global const uchar *a, int rows, int depth, int k, bool aligned, bool whole) {
-    const int chunk = get_local_id(0) % 8;
-#pragma unroll 1
-    for (int first = 0; first < 16; first += 4) {
-        const int row = first + get_local_id(0) % 32 / 8, line = row % 8 * 16 + row / 8 * 8;
-        const int skew = aligned ? 0 : (size_t)(a + row * depth) % 16, bytes = depth + skew - k;
-        global const uchar *from = a + (row * depth - skew + k);
+    const int chunk = get_local_id(0) % 8, row = get_local_id(0) % 128 / 8, line = row % 8 * 16 + row / 8 * 8;
+    const int skew = aligned ? 0 : (size_t)(a + row * depth) % 16, bytes = depth + skew - k;
+    global const uchar *from = a + (row * depth - skew + k);
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            const int to = aligned ? (line + i) * SLAB + 16 * (chunk ^ i) : (line + i) * A_PITCH + 16 * chunk;
-            copy_chunk(lines + to, from + 16 * chunk + 16 * i * depth, whole ? 16 : bytes - 16 * chunk,
-                       16 * i < rows - row, whole && !aligned);
-        }
-        if (!aligned)
-            copy_chunk(lines + (line + chunk) * A_PITCH + SLAB, from + SLAB + 16 * chunk * depth,
-                       whole ? 16 : bytes - SLAB, 16 * chunk < rows - row, true);
+    for (int i = 0; i < 8; i++) {
+        const int to = aligned ? (line + i) * SLAB + 16 * (chunk ^ i) : (line + i) * A_PITCH + 16 * chunk;
+        copy_chunk(lines + to, from + 16 * chunk + 16 * i * depth, whole ? 16 : bytes - 16 * chunk,
+                   16 * i < rows - row, !aligned);
     }
+    if (!aligned)
+        copy_chunk(lines + (line + chunk) * A_PITCH + SLAB, from + SLAB + 16 * chunk * depth,
+                   whole ? 16 : bytes - SLAB, 16 * chunk < rows - row, true);
 }
 
 // Loads the slab at depth k of a tile of `rows` and `columns`. Lines beyond those keep whatever they held.
 INLINE void load_slab(Ring ring, global const uchar *a, int rows, int depth, int k, global const uint *b, int columns) {
     const bool aligned = rows_are_aligned(a, depth);
     await_barrier(free_barrier(ring), ring.phase ^ 1);
-    if (get_local_id(0) % 32 == 0)
+    if (get_local_id(0) % 128 == 0)
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
                      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                      :: "r"(stage_of(ring)), "l"(b), "r"(columns * SLAB), "r"(full_barrier(ring)) : "memory");
-    // The common cases are compiled apart, since they take a third of the instructions.
+    // Each case is compiled apart, since the common ones then take a third of the instructions.
     const uint lines = stage_of(ring) + B_BYTES;
     if (aligned && depth - k >= SLAB) copy_rows(lines, a, rows, depth, k, true, true);
     else if (depth - k >= A_PITCH) copy_rows(lines, a, rows, depth, k, false, true);
-    else copy_rows(lines, a, rows, depth, k, aligned, false);
+    else if (aligned) copy_rows(lines, a, rows, depth, k, true, false);
+    else copy_rows(lines, a, rows, depth, k, false, false);
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full_barrier(ring)) : "memory");
 }
 
@@ -168,9 +165,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
     const uint item = get_local_id(0), warp = item / 32;
     Ring ring = {(SHARED(memory) + 1023) & ~1023, SHARED(barriers), 0, 0};  // the swizzle repeats every 1024 bytes
 
-    // A stage is full after the copies of a warp's 32 lanes and the bulk copy, and free after each multiplying warp.
+    // A stage is full after the copies of 128 lanes and the bulk copy, and free after each multiplying warp.
     if (warp < STAGES && item % 32 == 0)
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 33;\n"
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], 129;\n"
                      "mbarrier.init.shared::cta.b64 [%0+8], 8;\n"
                      "fence.mbarrier_init.release.cluster;" :: "r"(SHARED(barriers[warp])) : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -180,8 +177,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
         // The multiplying warps need the registers that the loading ones can spare.
         asm volatile(SM_90A "setmaxnreg.dec.sync.aligned.u32 40;");
 #endif
-        // The warps take turns. With at least four stages, none gets two phases ahead of a barrier.
-        uint turn = warp;
         for (uint index = get_group_id(0); index < TILES; index += get_num_groups(0)) {
             const Tile tile = TILE(index);
             const int rows = MIN(ROWS - tile.row, TILE_ROWS), width = MIN(PADDED_COLUMNS - tile.column, TILE_COLUMNS);
@@ -190,7 +185,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
             int k = 0;
 #pragma unroll 1
             do {
-                if (turn-- % 4 == 0) load_slab(ring, a, rows, DEPTH, k, b, width);
+                load_slab(ring, a, rows, DEPTH, k, b, width);
                 advance(&ring);
                 b += STRIDES(b).z;
             } while ((k += SLAB) < DEPTH);
