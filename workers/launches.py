@@ -24,7 +24,7 @@ class Enqueued:
     With `one_by_one`, each launch waits for the one before, even if it needs nothing from it.
     """
 
-    def __init__(self, *, one_by_one: bool) -> None:
+    def __init__(self, *, one_by_one: bool = False) -> None:
         self.one_by_one = one_by_one
         self.events: list[cl.Event] = []
         self.keep: list[object] = []
