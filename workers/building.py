@@ -14,6 +14,7 @@ from typing import BinaryIO
 import pyopencl as cl
 
 from clspool.workers.caches import build_lock
+from clspool.workers.targets import is_pocl
 
 # A process that is stopped in mid-build keeps its lock, and must not stop the others for good.
 _PATIENCE = 10.0
@@ -21,7 +22,7 @@ _PATIENCE = 10.0
 
 def build(context: cl.Context, source: str, options: list[str]) -> cl.Program:
     program = cl.Program(context, source)
-    with _turn(build_lock(source)) if "PoCL" in context.devices[0].version else contextlib.nullcontext():
+    with _turn(build_lock(source)) if is_pocl(context.devices[0]) else contextlib.nullcontext():
         program.build(options)
     return program
 

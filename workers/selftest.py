@@ -16,6 +16,7 @@ from clspool.kernels.errors import DeviceError, Error
 from clspool.workers.caches import cache_folder, lack_of_room
 from clspool.workers.process.remote import RemoteExecutor
 from clspool.workers.runner import Signature, Work
+from clspool.workers.targets import is_pocl
 from clspool.workers.worker import Outcome, Worker
 
 _SECONDS = 60
@@ -80,7 +81,7 @@ def _test_in_subprocess(position: tuple[int, int]) -> str | None:
 
 
 def _remedy(device: cl.Device, symptom: str) -> str:
-    if "PoCL" not in device.version:
+    if not is_pocl(device):
         return "Update or reinstall this device's OpenCL driver."
     if shortage := lack_of_room():
         return shortage

@@ -19,6 +19,10 @@ def kind_of(device: cl.Device) -> str:
     return "gpu" if device.type & cl.device_type.GPU else "accelerator"
 
 
+def is_pocl(device: cl.Device) -> bool:
+    return "pocl" in device.version.lower()  # version 1 spells it in lower case
+
+
 def target_of(device: cl.Device) -> Target:
     extensions = device.extensions.split()
     features = {name for name in ("fp64", "fp16") if f"cl_khr_{name}" in extensions}
@@ -26,7 +30,7 @@ def target_of(device: cl.Device) -> Target:
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
         architecture = f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
         features.add("ptx")
-    if kind_of(device) == "cpu" and "PoCL" in device.version:
+    if kind_of(device) == "cpu" and is_pocl(device):
         features |= _cpu_features()
     with contextlib.suppress(cl.Error):  # optional since OpenCL 2.0
         if device.host_unified_memory:

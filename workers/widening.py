@@ -15,20 +15,22 @@ from dataclasses import dataclass, field
 import pyopencl as cl
 
 from clspool.kernels.model.plan import Plan
+from clspool.workers.targets import is_pocl
 
 _WIDTHS_KEPT = 100  # PoCL starts to unload copies at 128, after which any width may be new to it
 _PATIENCE = 30.0  # a kernel that never ends must not stop the others for good
 
 
 def miscounts_launches(device: cl.Device) -> bool:
-    return "PoCL" in device.version and re.match(r"[0-5]\.", device.driver_version) is not None
+    return is_pocl(device) and re.match(r"[0-5]\.", device.driver_version) is not None
 
 
 @dataclass(eq=False)
 class _Turn:
     kernels: set[str]  # by name alone, since PoCL shares copies between sources that preprocess alike
     widens: bool
-    deadline: float
+    deadline: float = 0.0
+    started: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
 
     def clashes_with(self, other: "_Turn") -> bool:
@@ -48,20 +50,28 @@ class Turns:
     def take(self, plan: Plan) -> Iterator[bool]:
         """Run the plan inside, to its end. If this gives True, its own launches must not overlap either."""
         with self._lock:
-            turn = _Turn({each.kernel for each in plan.launches}, self._widen(plan), time.monotonic() + _PATIENCE)
-            ahead = [other for other in self._open if turn.clashes_with(other)]
+            turn = _Turn({each.kernel for each in plan.launches}, self._widen(plan))
+            ahead = list(self._open)
             self._open.append(turn)
         try:
             for other in ahead:
-                other.ended.wait(other.deadline - time.monotonic())
+                if turn.clashes_with(other):
+                    other.started.wait()
+                    other.ended.wait(other.deadline - time.monotonic())
+            turn.deadline = time.monotonic() + _PATIENCE
+            turn.started.set()
             yield turn.widens
         except BaseException:
+            # The wider launch may never have started, and then falls to any that counted on it.
             with self._lock:
-                self._widest.clear()  # the wider launch may never have started
+                self._widest.clear()
+                for other in self._open:
+                    other.widens = True
             raise
         finally:
             with self._lock:
                 self._open.remove(turn)
+            turn.started.set()
             turn.ended.set()
 
     def _widen(self, plan: Plan) -> bool:

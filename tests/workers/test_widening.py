@@ -1,6 +1,7 @@
 import itertools
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels.model.plan import Launch, Plan, Program
-from clspool.workers import widening
+from clspool.workers import executor, widening
 from tests.engine.helpers import output_of, start_script
 
 SLOW = """
@@ -33,7 +34,7 @@ def widens(turns, plan):
 
 @pytest.mark.parametrize(
     ("version", "driver", "expected"),
-    [("PoCL", "3.0-rc2", True), ("PoCL", "5.0+debian", True), ("PoCL", "6.0", False), ("PoCL", "10.1", False)],
+    [("pocl", "1.8", True), ("PoCL", "5.0+debian", True), ("PoCL", "6.0", False), ("PoCL", "10.1", False)],
 )
 def test_only_old_versions_take_turns(version, driver, expected):
     assert widening.miscounts_launches(SimpleNamespace(version=version, driver_version=driver)) is expected
@@ -57,9 +58,11 @@ def test_a_width_is_new_again_once_the_driver_may_have_unloaded_it():
 
 def test_a_width_is_new_again_if_its_batch_failed():
     turns = widening.Turns()
-    with pytest.raises(MemoryError), turns.take(plan(8)):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(MemoryError), turns.take(plan(8)):
+        behind = pool.submit(widens, turns, plan(8))
+        time.sleep(0.1)
         raise MemoryError
-    assert widens(turns, plan(8))
+    assert behind.result()
 
 
 @pytest.mark.parametrize(
@@ -82,6 +85,31 @@ def test_a_batch_that_never_ends_only_delays_the_next(monkeypatch):
         assert widens(turns, plan(9))
 
 
+def test_patience_with_a_batch_counts_from_its_start(monkeypatch):
+    turns, has_arrived, second_is_running = widening.Turns(), threading.Event(), threading.Event()
+
+    def second():
+        has_arrived.set()
+        with turns.take(plan(9)):
+            second_is_running.set()
+            time.sleep(0.2)
+            second_is_running.clear()
+
+    def third():
+        with turns.take(plan(10)):
+            return second_is_running.wait(0.1)
+
+    with ThreadPoolExecutor(2) as pool, turns.take(plan(8)):
+        monkeypatch.setattr(widening, "_PATIENCE", 0)  # as if it ran out while they wait
+        pool.submit(second)
+        has_arrived.wait()
+        time.sleep(0.1)
+        overlapped = pool.submit(third)
+        time.sleep(0.1)
+        monkeypatch.setattr(widening, "_PATIENCE", 20)
+    assert not overlapped.result()
+
+
 @pytest.mark.usefixtures("pocl")
 def test_ever_wider_jobs_on_several_workers_do_not_abort_the_driver(tmp_path):
     script = f"""
@@ -95,7 +123,8 @@ def test_ever_wider_jobs_on_several_workers_do_not_abort_the_driver(tmp_path):
     assert output_of(start_script(tmp_path, script, POCL_MAX_PTHREAD_COUNT="8")) == "39"
 
 
-def test_the_launches_of_a_batch_that_widens_do_not_overlap(tmp_path):
+def test_the_launches_of_a_batch_that_widens_do_not_overlap(tmp_path, monkeypatch):
+    monkeypatch.setattr(executor, "TURNS", widening.Turns())
     device = clspool.devices()[-1]
     if not widening.miscounts_launches(device.opencl):
         pytest.skip("the CPU's driver needs no turns")
