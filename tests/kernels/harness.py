@@ -22,7 +22,7 @@ from clspool.kernels.model.recorder import record_plan
 from clspool.workers.discovery import listed_devices
 from clspool.workers.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.programs import ProgramCache
-from clspool.workers.targets import kind_of, target_of
+from clspool.workers.targets import is_pocl, kind_of, target_of
 
 POISON = 0xFD  # as float32 about -4e37, and unlike any likely integer
 
@@ -105,7 +105,7 @@ def run_batch(op, jobs, **options):
     stacks = [np.stack(column) for column in columns if not isinstance(column[0], Constant)]
     constants = [column[0] for column in columns if isinstance(column[0], Constant)]
     # Unrolling changes no result, and is half of what PoCL spends on compiling a kernel that is meant for GPUs.
-    rolled = options.get("kind") == "gpu" and bench().target.is_cpu and "PoCL" in bench().device.version
+    rolled = options.get("kind") == "gpu" and bench().target.is_cpu and is_pocl(bench().device)
     blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured], rolled=rolled)
     infos = op.validate(*(TensorInfo(value.shape, value.dtype) for value in jobs[0]))
     outputs = [b.view(i.dtype).reshape(len(jobs), *i.shape) for b, i in zip(blocks, infos, strict=True)]

@@ -1,9 +1,10 @@
 import pytest
 
 import clspool
+from clspool.workers.targets import is_pocl
 
 
 @pytest.fixture
 def pocl():
-    if "Portable Computing Language" not in clspool.devices()[-1].driver:
+    if not is_pocl(clspool.devices()[-1].opencl):
         pytest.skip("the CPU's driver is not PoCL")
