@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 import clspool
+from benchmarks.measure import median_seconds
 from clspool.kernels import Operator, TensorInfo
 from clspool.kernels.model.recorder import record_plan
 from clspool.workers.launches import Binding, Enqueued, enqueue_launches
@@ -46,6 +47,22 @@ class Loop:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self.context, flags, TensorInfo(shape, dtype).nbytes)
         return cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, shape, dtype)[0]
+
+    def link_seconds(self, bytes_up: int, bytes_down: int) -> float:
+        """The time for those bytes to cross both ways at once, in a stream of pinned transfers with no kernel."""
+        repeats = 32
+        hosts = [self.pinned((size,), np.dtype(np.uint8)) for size in (bytes_up, bytes_down)]
+        buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, host.nbytes) for host in hosts]
+        up, down = cl.CommandQueue(self.context), cl.CommandQueue(self.context)
+
+        def transfer() -> None:
+            events = []
+            for _ in range(repeats):
+                events.append(cl.enqueue_copy(up, buffers[0], hosts[0], is_blocking=False))
+                events.append(cl.enqueue_copy(down, hosts[1], buffers[1], is_blocking=False))
+            cl.wait_for_events(events)
+
+        return median_seconds(transfer) / repeats
 
 
 def copy_seconds(device: clspool.Device, nbytes: int) -> float:

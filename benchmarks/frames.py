@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import pyopencl as cl
 import trio
 
 import clspool
@@ -50,7 +49,8 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     )
     if cupy := peer("cupy"):
         yield Row(WORK, "CuPy, four streams, pinned staging", ours, _cupy(cupy, frames[:256]), 2)
-    yield Row(f"{WORK}, pinned", "the link's rate", trio.run(_through_map, device, frames, True), _link(loop), 0.8)
+    link = loop.link_seconds(8 * frames[0].nbytes, 8 * 3 * frames[0].nbytes) / 8  # large transfers, of eight frames
+    yield Row(f"{WORK}, pinned", "the link's rate", trio.run(_through_map, device, frames, True), link, 0.8)
     yield Row(f"{WORK}, isolated", "in process", wall_seconds(device, gradients, frames, isolate=True), ours, 0.5)
 
 
@@ -109,21 +109,3 @@ def _cupy(cupy, frames: Sequence[np.ndarray]) -> float:
     seconds = median_seconds(loop) / len(frames)
     check(*slots[0][1])
     return seconds
-
-
-def _link(loop: Loop) -> float:
-    """Seconds for a frame's bytes to cross both ways at once, in large pinned transfers and with no kernel."""
-    frames, repeats = 8, 32
-    sizes = [frames * SHAPE[0] * SHAPE[1] * nbytes for nbytes in (1, 3)]
-    hosts = [loop.pinned((size,), np.dtype(np.uint8)) for size in sizes]
-    buffers = [cl.Buffer(loop.context, cl.mem_flags.READ_WRITE, size) for size in sizes]
-    up, down = cl.CommandQueue(loop.context), cl.CommandQueue(loop.context)
-
-    def transfer() -> None:
-        events = []
-        for _ in range(repeats):
-            events.append(cl.enqueue_copy(up, buffers[0], hosts[0], is_blocking=False))
-            events.append(cl.enqueue_copy(down, hosts[1], buffers[1], is_blocking=False))
-        cl.wait_for_events(events)
-
-    return median_seconds(transfer) / (frames * repeats)

@@ -12,6 +12,7 @@ from benchmarks.measure import Row, kernel_seconds, median_seconds, steady_secon
 from clspool import kernels as k
 
 CELLS, JOBS = 8 << 20, 128
+WORK = "Equal upload, kernel and download"
 _SOURCE = """
 kernel void churn(global const uint *x, global uint *y, const int rounds) {
     uint state = x[get_global_id(0)];
@@ -54,7 +55,9 @@ def rows(device: clspool.Device, trace: str | None = None) -> Iterator[Row]:
             assert np.array_equal(await engine.run(churn(rounds), pinned), result)
             return await steady_seconds(engine, churn(rounds), [pinned] * JOBS)
 
-    yield Row("Equal upload, kernel and download", "the same on one queue", trio.run(measure), one_queue, 1.8)
+    ours = trio.run(measure)
+    yield Row(WORK, "the same on one queue", ours, one_queue, 1.8)
+    yield Row(WORK, "the link's rate", ours, loop.link_seconds(data.nbytes, data.nbytes))
 
 
 if __name__ == "__main__":
