@@ -17,8 +17,9 @@ import numpy as np
 
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.window import round_up
+from clspool.workers import shared_memory
 
-# A block that is shared with a worker process holds a file descriptor.
+# A shared block holds a file descriptor until the worker process has it.
 _MAX_IDLE_BLOCKS = 64
 _MAX_LEASED_BLOCKS = 96
 
@@ -45,7 +46,7 @@ def size_class(nbytes: int) -> int:
 
 
 class Block:
-    """Page-aligned memory. `fd` is set if another process can map it; nothing names it, so nothing can leak."""
+    """Page-aligned memory. `fd` is set if another process can map it."""
 
     def __init__(self, memory: mmap.mmap, fd: int | None = None) -> None:
         self.key = next(_keys)
@@ -66,10 +67,9 @@ class Block:
             with contextlib.suppress(AttributeError, OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE)
             return cls(memory)
-        fd = os.memfd_create("clspool")
+        fd = shared_memory.create(nbytes)
         try:
-            os.ftruncate(fd, nbytes)
-            return cls(mmap.mmap(fd, nbytes), fd)
+            return cls(shared_memory.map_whole(fd), fd)
         except OSError:
             os.close(fd)
             raise
@@ -103,7 +103,8 @@ class HostPool:
         self._on_drop: Callable[[int], None] | None = on_drop
         self._lock = threading.Lock()
         self._idle: list[Block] = []
-        self._leased: dict[int, int] = {}
+        self._leased: set[Block] = set()
+        self._leased_bytes = 0
         self._returned: deque[Block] = deque()
 
     def take(self, nbytes: int) -> Block:
@@ -128,12 +129,14 @@ class HostPool:
         """False once the user keeps so many results that further ones should be copies."""
         with self._lock:
             self._collect()
-            return len(self._leased) < _MAX_LEASED_BLOCKS and sum(self._leased.values()) < self._budget
+            return len(self._leased) < _MAX_LEASED_BLOCKS and self._leased_bytes < self._budget
 
     def lease(self, block: Block) -> Array:
         """The block's bytes. It returns to the pool when the last array that views them is gone."""
         with self._lock:
-            self._leased[block.key] = block.nbytes
+            self._leased.add(block)
+            self._leased_bytes += block.nbytes
+            self._collect()
         block.lent_at_fork = _forks.count
         return np.asarray(_Lease(self, block))
 
@@ -157,16 +160,20 @@ class HostPool:
             self._collect()
 
     def _collect(self) -> None:
+        if not self._on_drop:
+            for block in self._leased:
+                block.close_fd()  # no process will ask for it now
+            for blocks in (self._leased, self._returned, self._idle):
+                blocks.clear()
+            return
         while self._returned:
             block = self._returned.popleft()
-            del self._leased[block.key]
-            if self._on_drop and self._shared and block.lent_at_fork != _forks.count:
+            self._leased.remove(block)
+            self._leased_bytes -= block.nbytes
+            if self._shared and block.lent_at_fork != _forks.count:
                 self._on_drop(block.key)  # a forked child may still be reading the results in it
             else:
                 self._idle.append(block)
-        if not self._on_drop:
-            self._idle.clear()
-            return
         idle_bytes = sum(block.nbytes for block in self._idle)
         while idle_bytes > self._budget or len(self._idle) > _MAX_IDLE_BLOCKS:
             block = self._idle.pop(0)

@@ -4,7 +4,7 @@ import functools
 import mmap
 import os
 import resource
-import select
+import selectors
 import socket
 import sys
 from collections.abc import Callable
@@ -16,6 +16,7 @@ import pyopencl as cl
 
 from clspool.kernels.errors import DeviceError, Error
 from clspool.kernels.model.constant import Constant
+from clspool.workers import shared_memory
 from clspool.workers.backend import Task, Upload
 from clspool.workers.executor import Compiled, Executor
 from clspool.workers.host_memory import Block
@@ -56,7 +57,7 @@ class _Server:
         self._blocks[key] = Block(memory)
 
     def add_constant(self, key: str, nbytes: int, *, memory: mmap.mmap) -> None:
-        # A copy, since each map holds a file descriptor.
+        # A copy, since a process may hold only so many maps.
         self._constants[key] = Constant(np.frombuffer(memory, np.uint8, nbytes).copy(), key)
 
     def forget_block(self, key: int) -> None:
@@ -86,12 +87,12 @@ def main() -> NoReturn:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine here, and a dump would hold every block
     link = Link(socket.socket(fileno=descriptor))
     server = _Server(link)
-    incoming = select.poll()
-    incoming.register(descriptor, select.POLLIN)
+    incoming = selectors.DefaultSelector()
+    incoming.register(descriptor, selectors.EVENT_READ)
     try:
         # The socket closes when the parent dies, unless a fork of the parent still holds it.
         while os.getppid() == parent:
-            if incoming.poll(1000):
+            if incoming.select(1):
                 (method, *arguments), fd = link.receive()
                 getattr(server, method)(*arguments, **({} if fd is None else {"memory": _map(fd)}))
     except EOFError:
@@ -104,7 +105,7 @@ def main() -> NoReturn:
 
 def _map(fd: int) -> mmap.mmap:
     try:
-        return mmap.mmap(fd, 0)
+        return shared_memory.map_whole(fd)
     finally:
         os.close(fd)
 

@@ -15,6 +15,8 @@ from clspool.kernels.model.target import Target
 from clspool.workers.backend import Capacity, Interval, Report, TooLargeError
 
 _HEADER = struct.Struct("<Q")
+# Python ignores SIGPIPE, but a program may have restored it. Older macOS lacks the flag.
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 # Only these cross, each as an extension type that holds its fields. Nothing is pickled.
 _TUPLES: tuple[Any, ...] = (
@@ -68,6 +70,7 @@ class Link:
     """One end of the socket. Any thread may send, and one receives."""
 
     def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
         self.socket = connection
         self.sending = threading.RLock()
 
@@ -76,10 +79,12 @@ class Link:
         header = _HEADER.pack(len(body))
         with self.sending:
             if fd is None:
-                self.socket.sendall(header + body, socket.MSG_NOSIGNAL)
+                self.socket.sendall(header + body, _NO_SIGPIPE)
             else:
-                socket.send_fds(self.socket, [header], [fd])
-                self.socket.sendall(body, socket.MSG_NOSIGNAL)
+                # `socket.send_fds` drops its flags.
+                rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", fd)
+                self.socket.sendmsg([header], [rights], _NO_SIGPIPE)
+                self.socket.sendall(body, _NO_SIGPIPE)
 
     def receive(self) -> tuple[Any, int | None]:
         """A message and its descriptor, if any. Raises `EOFError` once the other end has gone."""
