@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def test_a_python_without_the_optional_calls_opens_a_device(tmp_path):
         "                     (_socket, 'MSG_NOSIGNAL'), (select, 'poll')]:\n"
         "    vars(module).pop(name, None)\n"
     )
-    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    path = os.pathsep.join([str(tmp_path), *sys.path])
     source = f"\n    import os; assert not hasattr(os, 'memfd_create'){ISOLATED_JOB}"
     assert output_of(start_script(tmp_path, source, PYTHONPATH=path)) == "[2]"
 
