@@ -1,30 +1,42 @@
-"""Walks the inputs, always in the same order, holding only one listing for each level of folders."""
+"""Lists the input files: each once, however many links lead to it, and always in the same order."""
 
 # Making a Path for each file would cost more than the system call.
-# ruff: noqa: PTH116, PTH118
+# ruff: noqa: PTH110, PTH112, PTH116, PTH118, PTH120
 
+import errno
 import os
 import stat
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from clspool.engine.batch.errors import UsageError, cause_of
 
+HIDDEN = "it is hidden"
+ZARR = "it is a Zarr store, which clspool does not read"
+
+_ZARR_METADATA = (".zarray", ".zgroup", "zarr.json")
+
 
 class Found(NamedTuple):
-    """A file, or a folder that cannot be listed.
+    """A file, or a folder that is not searched.
 
-    `path` is absolute and the same however the input was spelled. `route` leads there from the output
-    folder, and `shown` is as the user would write it.
+    `path` is absolute and the same however the input was spelled, and `real` has no link among its folders.
+    `route` leads there from the output folder, and `shown` is as the user would write it. `is_named` marks an
+    argument of the command. `skipped` is the reason for leaving it out, `error` the cause of a failure, and
+    `same_as` the path by which the same file was found before.
     """
 
     path: str
+    real: str
     route: str
     relative: str
     shown: str
-    is_hidden: bool = False
+    is_named: bool = False
+    skipped: str | None = None
     error: str | None = None
+    same_as: str | None = None
 
 
 def check_inputs(inputs: Sequence[Path], output: Path) -> None:
@@ -40,50 +52,142 @@ def check_inputs(inputs: Sequence[Path], output: Path) -> None:
 
 
 def find(inputs: Sequence[Path], output: Path) -> Iterator[Found]:
-    """Each file once, in the order of `inputs` and then by name. `output` must exist, and is not entered."""
-    avoided = frozenset([_identity(str(output))])
-    top = output.resolve()
-    seen: set[str] = set()
-    for given in inputs:
+    """In the order of `inputs` and then by name, with links last. `output` must exist, and is not entered."""
+    return iter(_Search(inputs, output))
+
+
+class _Search:
+    """Remembers folders, links and arguments, but of other files only the listings that it is working through."""
+
+    def __init__(self, inputs: Sequence[Path], output: Path) -> None:
+        self._output = os.path.realpath(output)
+        self._output_status = output.stat()
+        self._arguments = [self._argument(given) for given in inputs]
+        self._named = {found.real for found in self._arguments}
+        self._met: set[str] = set()  # folders
+        self._searched: set[str] = set()  # those of them whose files were listed
+        self._taken: dict[str, str] = {}  # from a file's real path to the one by which it was found
+        self._folder_links: deque[Found] = deque()
+        self._file_links: dict[str, Found] = {}
+
+    def __iter__(self) -> Iterator[Found]:
+        for found in self._arguments:
+            if os.path.isdir(found.real):
+                yield from self._walk(found)
+            elif found.real in self._file_links:
+                continue
+            elif (target := os.path.realpath(found.real)) != found.real and self._is_in_arguments(target):
+                self._file_links[found.real] = found
+            else:
+                yield from self._take(found, target)
+        # Links wait until here, so that a file keeps its own name wherever it has one.
+        while self._folder_links:
+            yield from self._follow(self._folder_links.popleft())
+        for link in self._file_links.values():
+            yield from self._follow(link)
+
+    def _argument(self, given: Path) -> Found:
         is_folder = given.is_dir()
         path = str(given.resolve() if is_folder else given.parent.resolve() / given.name)
-        start = Found(path, os.path.relpath(path, top), "" if is_folder else given.name, str(given))
-        for found in _walk(start, avoided) if is_folder else [start]:
-            if found.is_hidden or len(inputs) == 1:
-                yield found
-            elif found.path not in seen:
-                seen.add(found.path)
-                yield found
+        route = os.path.relpath(path, self._output)
+        return Found(path, path, route, "" if is_folder else given.name, str(given), is_named=True)
 
+    def _walk(self, top: Found) -> Iterator[Found]:
+        stack = [self._list(top)]  # not recursion, which Python limits
+        while stack:
+            for found, is_folder in stack[-1]:
+                if is_folder:
+                    stack.append(self._list(found))
+                    break
+                if found.is_named and not found.skipped and not found.error:
+                    yield from self._take(found, found.real)
+                elif found.real not in self._taken:
+                    yield found
+            else:
+                stack.pop()
 
-def _walk(folder: Found, avoided: frozenset[tuple[int, int]]) -> Iterator[Found]:
-    """Links are followed, except to an `avoided` folder: the output, or one that this one lies in."""
-    try:
-        identity = _identity(folder.path)
-        if identity in avoided:
+    def _list(self, folder: Found) -> Iterator[tuple[Found, bool]]:
+        """Each entry but the links, and whether it is a folder to search."""
+        if folder.real in self._met:
             return
-        with os.scandir(folder.path) as entries:
-            is_folder = {entry.name: _is_folder(entry) for entry in entries}
-    except OSError as error:
-        yield folder._replace(error=f"cannot list the folder: {cause_of(error)}")
-        return
-    starts = folder.path, folder.route, folder.relative, folder.shown
-    path, route, relative, shown = (os.path.join(start, "") for start in starts)
-    for name in sorted(is_folder):
-        found = Found(path + name, route + name, relative + name, shown + name, is_hidden=name.startswith("."))
-        if is_folder[name] and not found.is_hidden:
-            yield from _walk(found, avoided | {identity})
+        self._met.add(folder.real)
+        try:
+            if os.path.samestat(os.stat(folder.real), self._output_status):
+                return
+            with os.scandir(folder.real) as listing:
+                kinds = {entry.name: (entry.is_symlink(), entry.is_dir(follow_symlinks=False)) for entry in listing}
+        except OSError as error:
+            yield folder._replace(error=f"cannot list the folder: {cause_of(error)}"), False
+            return
+        if any(name in kinds for name in _ZARR_METADATA):
+            yield folder._replace(skipped=ZARR), False
+            return
+        self._searched.add(folder.real)
+        starts = folder.path, folder.real, folder.route, folder.relative, folder.shown
+        path, real, route, relative, shown = (os.path.join(start, "") for start in starts)
+        for name, (is_link, is_folder) in sorted(kinds.items()):
+            is_named = real + name in self._named
+            found = Found(path + name, real + name, route + name, relative + name, shown + name, is_named)
+            if name.startswith("."):
+                if not is_named:  # or else it is taken as that argument
+                    yield found._replace(skipped=HIDDEN), False
+            elif not is_link:
+                yield found, is_folder
+            elif os.path.isdir(found.real):
+                self._folder_links.append(found)
+            else:
+                self._file_links.setdefault(found.real, found)
+
+    def _follow(self, link: Found) -> Iterator[Found]:
+        if _is_endless(link.real):
+            yield link
+            return
+        target = os.path.realpath(link.real)
+        if _is_endless(link.path):  # the system follows only 40 links in one path
+            link = link._replace(path=target)
+        if target == self._output:
+            return
+        if not link.is_named and self._is_in_output(target):
+            yield link._replace(skipped="it links into the output folder")
+        elif os.path.isdir(target):
+            yield from self._walk(link._replace(real=target))
+        elif not os.path.exists(target):
+            yield link
+        elif target not in self._taken and self._was_listed(target):
+            yield link._replace(same_as=target)
         else:
+            yield from self._take(link, target)
+
+    def _take(self, found: Found, target: str) -> Iterator[Found]:
+        if target not in self._taken:
+            self._taken[target] = found.real
             yield found
+        elif self._taken[target] != found.real:
+            yield found._replace(same_as=self._taken[target])
+
+    def _was_listed(self, file: str) -> bool:
+        folder, name = os.path.split(file)
+        return folder in self._searched and not name.startswith(".")
+
+    def _is_in_arguments(self, path: str) -> bool:
+        return any(each in self._named for each in _upwards(path))
+
+    def _is_in_output(self, path: str) -> bool:
+        """An input folder inside the output folder does not count, since no output is put there."""
+        nearest = next((each for each in _upwards(path) if each == self._output or each in self._named), None)
+        return nearest == self._output
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _upwards(path: str) -> Iterator[str]:
+    """`path`, and each folder that it lies in."""
+    yield path
+    while path != (path := os.path.dirname(path)):
+        yield path
+
+
+def _is_endless(link: str) -> bool:
     try:
-        return entry.is_dir()
-    except OSError:  # such as a loop of links
-        return False
-
-
-def _identity(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_dev, status.st_ino
+        os.stat(link)
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False

@@ -1,7 +1,7 @@
 """The output folder. Only the run that holds its lock changes it, in an order that is safe to stop anywhere."""
 
 # Making a Path for each file would cost more than the system call.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH113, PTH116, PTH120
+# ruff: noqa: PTH102, PTH105, PTH108, PTH110, PTH113, PTH116, PTH120
 
 import contextlib
 import fcntl
@@ -73,7 +73,7 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
     state = path.absolute() / _STATE
     with contextlib.ExitStack() as stack:
         try:
-            state.mkdir(parents=True, exist_ok=True)
+            _make_folders(str(state))
             _lock(
                 stack.enter_context((state / "lock").open("ab")).fileno(),
                 lambda: on_wait(f"another run on {path} to end"),
@@ -116,8 +116,19 @@ def _move(source: str, destination: str) -> None:
     try:
         os.replace(source, destination)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(destination), exist_ok=True)
+        _make_folders(os.path.dirname(destination))
         os.replace(source, destination)
+
+
+def _make_folders(path: str) -> None:
+    """`os.makedirs` calls itself for each level, and so fails at about a thousand."""
+    missing = []
+    while path and not os.path.exists(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for folder in reversed(missing):
+        with contextlib.suppress(FileExistsError):  # another run has just made it
+            os.mkdir(folder)
 
 
 def _clear(drafts: Path, *, in_a_hurry: bool) -> None:

@@ -1,5 +1,7 @@
 """One run over the inputs: which files need work, and what became of each."""
 
+import errno
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,19 +22,24 @@ class Failure(NamedTuple):
     error: str
 
 
+class Skipped(NamedTuple):
+    file: str
+    reason: str
+
+
 @dataclass
 class Summary:
     """`renamed` counts the files whose name in the output folder is not their relative path."""
 
     done: int = 0
     up_to_date: int = 0
-    skipped: int = 0
     renamed: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
 
     @property
     def seen(self) -> int:
-        return self.done + self.up_to_date + self.skipped + len(self.failures)
+        return self.done + self.up_to_date + len(self.skipped) + len(self.failures)
 
 
 @dataclass
@@ -57,8 +64,10 @@ class Run:
         for found in find(self.inputs, self.folder.path):
             if found.error:
                 self._fail(found.shown, found.error)
-            elif found.is_hidden:
-                self.summary.skipped += 1
+            elif found.skipped:
+                self._leave_out(found, found.skipped)
+            elif found.same_as and (not found.is_named or is_data(found.same_as)):
+                self.summary.skipped.append(Skipped(found.shown, f"it is the same file as {found.same_as}"))
             elif task := self._plan(found, reserved):
                 yield task
 
@@ -77,16 +86,19 @@ class Run:
     def _plan(self, found: Found, reserved: set[str]) -> Task | None:
         try:
             stamp = Stamp.of(found.path)
-        except OSError:  # reading it will fail too, and say why
-            stamp = Stamp()
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                self._fail(found.shown, "its path is longer than the system allows; move it to a shorter one")
+                return None
+            stamp = Stamp()  # reading it will fail too, and say why
         if stamp is None:
-            self.summary.skipped += 1
+            self._leave_out(found, "it is a pipe, a socket or a device")
             return None
         name = choose_name(found, stamp, self.folder.journal, reserved)
         old = self.folder.journal.get(name, self.format)
         # A file that has outputs, and is no longer data, is damaged.
         if old is None and not is_data(found.path):
-            self.summary.skipped += 1
+            self._leave_out(found, _why_not_data(found.path))
             return None
         self.summary.renamed += name != found.relative
         record = Record(name, self.format, found.path, found.route, stamp, self.fingerprint)
@@ -107,6 +119,12 @@ class Run:
         is_same_work = (old.name, old.input, old.recipe) == (new.name, new.input, new.recipe)
         return is_same_work and new.stamp.is_unchanged_since(old.stamp) and self.folder.holds(old)
 
+    def _leave_out(self, found: Found, reason: str) -> None:
+        if found.is_named:
+            self._fail(found.shown, reason)
+        else:
+            self.summary.skipped.append(Skipped(found.shown, reason))
+
     def _fail_or_stop(self, file: str, error: Exception) -> None:
         if isinstance(error, StopError):
             raise error
@@ -115,3 +133,12 @@ class Run:
     def _fail(self, file: str, cause: str) -> None:
         self.summary.failures.append(Failure(file, cause))
         self.on_failure(self.summary.failures[-1])
+
+
+def _why_not_data(path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return "it is not a kind of file that clspool reads" if file.read(1) else "the file is empty"
+    except OSError as error:
+        is_broken_link = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP) and os.path.lexists(path)
+        return "it is a broken link" if is_broken_link else cause_of(error)

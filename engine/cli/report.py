@@ -1,20 +1,24 @@
-"""What `clspool run` prints: progress and failures to stderr, and the summary to stdout."""
+"""What `clspool run` prints: progress, failures and skipped files to stderr, and the summary to stdout."""
 
 import contextlib
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import typer
 
 from clspool.engine.batch.errors import StopError
-from clspool.engine.batch.run import Failure, Summary
+from clspool.engine.batch.finding import HIDDEN, ZARR
+from clspool.engine.batch.run import Failure, Skipped, Summary
 from clspool.engine.cli.options import FAILED, INTERRUPTED
 from clspool.engine.cli.text import note, plain, plain_lines, say
 
 _TO_CONTINUE = "The same command continues from here."
+_SKIPPED_SHOWN = 5
+_KINDS_SHOWN = 40
 
 
 class Report:
@@ -67,6 +71,8 @@ class Report:
             stopped, status = None, FAILED if self.summary.failures else 0
         else:
             return
+        for line in _skipped_lines(self.summary.skipped):
+            note(plain(line))
         if stopped:
             note(f"clspool: {plain_lines(stopped)}. {_TO_CONTINUE}")
         seconds = time.monotonic() - self._start
@@ -81,10 +87,11 @@ class Report:
             "output": str(self._output),
             "done": summary.done,
             "up_to_date": summary.up_to_date,
-            "skipped": summary.skipped,
+            "skipped": len(summary.skipped),
             "failed": len(summary.failures),
             "renamed": summary.renamed,
             "failures": [failure._asdict() for failure in sorted(summary.failures)],
+            "skipped_files": [each._asdict() for each in sorted(summary.skipped)],
             "stopped": stopped,
             "seconds": round(seconds, 3),
         }
@@ -93,9 +100,31 @@ class Report:
     def _text(self, seconds: float) -> str:
         summary = self.summary
         text = (
-            f"{summary.done} done, {summary.up_to_date} up to date, {summary.skipped} skipped, "
+            f"{summary.done} done, {summary.up_to_date} up to date, {len(summary.skipped)} skipped, "
             f"{len(summary.failures)} failed in {seconds:.1f} s. Outputs are in {plain(str(self._output))}"
         )
         if summary.renamed:
             text += f"\n{summary.renamed} renamed with a ~, so as not to overwrite another file."
         return text
+
+
+def _skipped_lines(skipped: Sequence[Skipped]) -> Iterator[str]:
+    """The first few by name, and the rest by kind, so that no sort of data is left out unnoticed."""
+    ordered = sorted(skipped, key=lambda each: each.reason == HIDDEN)  # those are seldom data
+    for file, reason in ordered[:_SKIPPED_SHOWN]:
+        yield f"Skipped {file}: {reason}"
+    if rest := ordered[_SKIPPED_SHOWN:]:
+        kinds = [f"{count} {kind}" for kind, count in Counter(map(_kind, rest)).most_common()]
+        if len(kinds) > _KINDS_SHOWN:
+            kinds[_KINDS_SHOWN:] = [f"and {len(kinds) - _KINDS_SHOWN} other kinds"]
+        yield f"Skipped {len(rest)} more, which --json lists: {', '.join(kinds)}"
+
+
+def _kind(skipped: Skipped) -> str:
+    if skipped.reason in (HIDDEN, ZARR):
+        return "hidden" if skipped.reason == HIDDEN else "Zarr"
+    name = Path(skipped.file.lower())
+    suffix = "".join(name.suffixes[-2:]) if name.suffix == ".gz" else name.suffix  # as in .nii.gz
+    if suffix[1:].isdigit():
+        return "numbered"
+    return suffix or "without a suffix"
