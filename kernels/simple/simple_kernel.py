@@ -1,6 +1,7 @@
 """The user's own expression as an operator."""
 
 import re
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -27,6 +28,7 @@ from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
 from clspool.kernels.simple.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, cell_defines
 from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
+from clspool.kernels.simple.functions import adapt
 from clspool.kernels.simple.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
 
 _NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")
@@ -38,8 +40,9 @@ _MAX_BORDER = 1024
 class SimpleKernel(Stencil):
     """An OpenCL C expression over the cell `x` and, within `border_size`, its neighbours `at(dy, dx)`.
 
-    The expression follows C's rules. Its value is converted to `dtype`, by default the input's:
-    toward zero and saturating, for integers.
+    The expression follows C's rules, and functions such as `abs`, `max` and `sqrt` take any mix of
+    integers and floats. Its value is converted to `dtype`, by default the input's: toward zero and
+    saturating, for integers.
     """
 
     expression: str
@@ -69,20 +72,29 @@ class SimpleKernel(Stencil):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (source,), (result,) = inputs, self.validate(*inputs)
         name = f"SimpleKernel({self.expression!r})"
-        if not self._radius:
-            code = _LITERAL_AT.sub("x", self._code())
-            return configure_elementwise(
-                target, source, result.dtype, WRITTEN_AS_EXPRESSION, {"EXPRESSION": code}, name=name
+        code, functions, narrowed = adapt(
+            self._code(), source.dtype, result.dtype, has_double="fp64" in target.features
+        )
+        if narrowed:
+            warnings.warn(
+                f"{name}: {target.architecture} has no float64 and computes {', '.join(narrowed)} in float32, so its "
+                "results may differ from other devices'; to get float32 on all, write 1.0f for 1.0 and (float)x for x",
+                RuntimeWarning,
+                stacklevel=1,
             )
+        preamble = f"{WRITTEN_AS_EXPRESSION}\n{functions}"
+        if not self._radius:
+            code = _LITERAL_AT.sub("x", code)
+            return configure_elementwise(target, source, result.dtype, preamble, {"EXPRESSION": code}, name=name)
         lanes = grain_for(target, source.dtype, result.dtype).lanes
         defines: Defines = {
             **cell_defines(source.dtype, result.dtype),
             "LANES": lanes,
-            "EXPRESSION": self._code(),
+            "EXPRESSION": code,
             "RADIUS": self._radius,
             "CHANNELS_LAST": bool(self.channels_last),
         }
-        sources = WRITTEN_AS_EXPRESSION, CELLS_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
+        sources = preamble, CELLS_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
         return Configuration(
             config_id=f"{self.label}/{source.dtype}/{size_class(source.size)}",
             window=self._window(source, 1, lanes),
