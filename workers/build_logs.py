@@ -3,6 +3,7 @@
 import re
 from importlib.resources import files
 
+from clspool.kernels.model.headers import without_headers
 from clspool.kernels.model.plan import Program
 from clspool.kernels.simple.cells import WRITTEN_AS_EXPRESSION
 
@@ -14,7 +15,7 @@ _NOISE = re.compile(
     r"|Device .* failed to build.*"
     r"|.*is a kernel, so overriding noinline.*"
 )
-_PLACE = r"(?P<file>\S+?):(?P<line>\d+):(?P<column>\d+):"
+_PLACE = r"(?P<file>.+?):(?P<line>\d+):(?P<column>\d+):"
 # Clang's own form, and PoCL's.
 _ERRORS = [
     re.compile(rf"^{_PLACE} (?:fatal )?error: (?P<text>.*)", re.MULTILINE),
@@ -34,8 +35,8 @@ def explain_failure(program: Program, message: str) -> str:
     if WRITTEN_AS_EXPRESSION in program.source:
         # The name shows the expression. It is expanded many times, on lines that its author never saw.
         return f"{program.name} did not compile: {errors[0]['text']}"
-    lines = re.split(r"\r\n|\r|\n", program.source)
-    hidden = _lines_before_the_authors(program.source)
+    source = without_headers(program.source)
+    lines, hidden = source.split("\n"), _lines_before_the_authors(source)
     shown = list(dict.fromkeys(_show(error, lines, hidden) for error in errors))
     if len(shown) > _ERRORS_SHOWN:
         shown[_ERRORS_SHOWN:] = [f"and {len(shown) - _ERRORS_SHOWN} more"]

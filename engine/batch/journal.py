@@ -19,7 +19,7 @@ VERSION = 1
 _HEADER = json.dumps({"version": VERSION}).encode() + b"\n"
 _LINE = (
     '{"name":%s,"format":"%s","input":%s,"route":%s,'
-    '"stamp":{"size":%d,"mtime_ns":%d,"ctime_ns":%d,"inode":%d},"recipe":%s,"sizes":%s}\n'
+    '"stamp":{"size":%d,"mtime_ns":%d,"ctime_ns":%d,"inode":%d},"recipe":%s,"sizes":%s%s}\n'
 )
 
 
@@ -52,6 +52,7 @@ class Record(NamedTuple):
     """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place.
 
     `route` is the input's path from the output folder, which lasts when both are copied or moved together.
+    `reads` has the path and digest of each file that the operator read while it ran.
     """
 
     name: str
@@ -61,11 +62,13 @@ class Record(NamedTuple):
     stamp: Stamp
     recipe: str
     sizes: tuple[int, ...] = ()
+    reads: tuple[tuple[str, str], ...] = ()
 
     def to_line(self) -> bytes:
         """`json.dumps` of the whole would take as long as computing a small file."""
         name, path, route, recipe = map(json.dumps, (self.name, self.input, self.route, self.recipe))
-        return (_LINE % (name, self.format, path, route, *self.stamp, recipe, [*self.sizes])).encode()
+        reads = f',"reads":{json.dumps(dict(self.reads))}' if self.reads else ""
+        return (_LINE % (name, self.format, path, route, *self.stamp, recipe, [*self.sizes], reads)).encode()
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
@@ -78,9 +81,11 @@ class Record(NamedTuple):
                 "stamp": dict(stamp),
                 "recipe": str(recipe),
                 "sizes": list(sizes),
-            }:
+                **others,
+            } if isinstance(reads := others.get("reads", {}), dict):
                 if all(type(number) is int for number in (*stamp.values(), *sizes)):
-                    return cls(name, Format(file_format), path, route, Stamp(**stamp), recipe, tuple(sizes))
+                    record = cls(name, Format(file_format), path, route, Stamp(**stamp), recipe, tuple(sizes))
+                    return record._replace(reads=tuple(reads.items())) if reads else record
         raise ValueError("not a record")
 
 

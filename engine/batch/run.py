@@ -1,6 +1,7 @@
 """One run over the inputs: which files need work, and what became of each."""
 
 import errno
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from clspool.engine.batch.journal import Record, Stamp
 from clspool.engine.batch.names import choose_name, names_in_the_way
 from clspool.engine.batch.order import Outcome, Task
 from clspool.engine.batch.reading import is_data
+from clspool.engine.batch.user_code import digest, watch_reads
 
 
 class Failure(NamedTuple):
@@ -53,6 +55,7 @@ class Run:
     force: bool
     summary: Summary
     on_failure: Callable[[Failure], None]
+    _digest: Callable[[str], str] = field(init=False, default_factory=lambda: functools.cache(digest))
 
     def count(self) -> int:
         """What `summary.seen` will reach."""
@@ -73,15 +76,18 @@ class Run:
 
     def conclude(self, outcomes: Iterable[tuple[Task, Outcome]]) -> None:
         """Raises `StopError` if there is no point in going on."""
-        for task, outcome in outcomes:
-            if isinstance(outcome, Exception):
-                self._fail_or_stop(task.shown, outcome)
-                continue
-            try:
-                self.folder.finish(task.record, outcome)
-                self.summary.done += 1
-            except OSError as error:
-                self._fail_or_stop(task.shown, write_error(error))
+        with watch_reads() as reads:
+            for task, outcome in outcomes:
+                if isinstance(outcome, Exception):
+                    self._fail_or_stop(task.shown, outcome)
+                    continue
+                # A copy, since other threads may add to it.
+                record = task.record._replace(reads=tuple(sorted(reads.copy().items()))) if reads else task.record
+                try:
+                    self.folder.finish(record, outcome)
+                    self.summary.done += 1
+                except OSError as error:
+                    self._fail_or_stop(task.shown, write_error(error))
 
     def _plan(self, found: Found, reserved: set[str]) -> Task | None:
         try:
@@ -117,6 +123,7 @@ class Run:
 
     def _is_up_to_date(self, old: Record, new: Record) -> bool:
         is_same_work = (old.name, old.input, old.recipe) == (new.name, new.input, new.recipe)
+        is_same_work = is_same_work and all(self._digest(path) == then for path, then in old.reads)
         return is_same_work and new.stamp.is_unchanged_since(old.stamp) and self.folder.holds(old)
 
     def _leave_out(self, found: Found, reason: str) -> None:

@@ -1,7 +1,8 @@
-"""Imports a user's operator, and notes the files that it is made from."""
+"""Imports a user's operator, and notes the files that it is made from, then and while it runs."""
 
 import contextlib
 import functools
+import hashlib
 import importlib
 import os
 import site
@@ -13,14 +14,19 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+import clspool
 from clspool.engine.batch.errors import UsageError
+from clspool.kernels.model import headers
 
 _LIBRARY_FOLDERS = tuple(
     folder + os.sep for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 )
+_OUR_FOLDER = f"{Path(clspool.__file__).parent}{os.sep}"
 
 _opened: dict[int, set[Path]] = {}  # by the thread that is loading
 _imported: set[str] = set()
+_watchers: list[dict[str, str]] = []
+_operator_file = ""
 
 
 @contextlib.contextmanager
@@ -30,6 +36,7 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
     At its end `files` gains the module's, those of the user's other modules that it imported, those that
     any of them opened, and the .cl files beside them, which an operator may read later.
     """
+    global _operator_file
     # A cluster's worker outlives a run, and the code may have been edited since.
     while _imported:
         sys.modules.pop(_imported.pop(), None)
@@ -40,21 +47,56 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
     if search_path not in sys.path[:1]:
         sys.path.insert(0, search_path)
 
-    before, opened = set(sys.modules), _opened.setdefault(threading.get_ident(), set())
-    # Cached bytecode would hide an edit that keeps the file's size and falls in the same second.
-    was_off, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    opened = _opened.setdefault(threading.get_ident(), set())
     try:
-        module = _run_file(folder / source) if is_file else importlib.import_module(source)
-        yield module
+        with _uncached_imports():
+            module = _run_file(folder / source) if is_file else importlib.import_module(source)
+            _operator_file = getattr(module, "__file__", None) or ""
+            yield module
     finally:
-        sys.dont_write_bytecode = was_off
         del _opened[threading.get_ident()]
-        _imported.update(name for name in set(sys.modules) - before if _is_users(name))
 
     package = [name for name in list(sys.modules) if name.split(".")[0] == module.__name__.split(".")[0]]
     sources = {Path(file) for name in (*_imported, *package) if (file := _file_of(name))}
     kernels = {kernel for file in sources for kernel in file.parent.glob("*.cl")}
     files.update(file for file in (*sources, *kernels, *opened) if file.is_file())
+
+
+@contextlib.contextmanager
+def watch_reads() -> Iterator[dict[str, str]]:
+    """Gives a dict that fills with the `digest` of each file that the user's code reads or imports in the block.
+
+    A pipeline's function and an operator's `configure` run only once a job has come, too late for the fingerprint.
+    """
+    reads: dict[str, str] = {}
+    _watchers.append(reads)
+    try:
+        with _uncached_imports():
+            yield reads
+    finally:
+        _watchers[:] = [each for each in _watchers if each is not reads]
+
+
+def digest(path: str) -> str:
+    """Of the file's content or its absence, and of the operator's path: a copy of that may read other files."""
+    content = b""
+    with contextlib.suppress(OSError, ValueError):
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+    return hashlib.sha256(content + os.fsencode(_operator_file)).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def _uncached_imports() -> Iterator[None]:
+    before = set(sys.modules)
+    # Cached bytecode would hide an edit that keeps the file's size and falls in the same second.
+    was_off, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = was_off
+        _imported.update(name for name in set(sys.modules) - before if _is_users(name))
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -81,12 +123,27 @@ def _is_users(module_name: str) -> bool:
 @functools.cache
 def _watch_opens() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (opened := _opened.get(threading.get_ident())) is not None:
+        if event == "open" and (_opened or _watchers):
             path, _, flags = arguments
             if not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY and _user_is_asking():
-                opened.add(Path(os.fsdecode(path)).absolute())
+                _note(os.fsdecode(path))
+        elif event == "exec" and _watchers and not _opened:  # an import inside a function
+            path = getattr(arguments[0], "co_filename", "<")
+            if not path.startswith(("<", *_LIBRARY_FOLDERS)):
+                _note(path)
 
     sys.addaudithook(hook)
+
+
+def _note(path: str) -> None:
+    if path.startswith(_OUR_FOLDER):
+        return
+    if (opened := _opened.get(threading.get_ident())) is not None:
+        opened.add(Path(path).absolute())
+        return
+    for reads in list(_watchers):
+        if path not in reads:
+            reads[path] = digest(path)
 
 
 def _user_is_asking() -> bool:
@@ -96,7 +153,7 @@ def _user_is_asking() -> bool:
         module_name = frame.f_globals.get("__name__", "")
         if module_name.startswith("clspool.engine."):
             return False
-        if _is_users(module_name):
+        if module_name == headers.__name__ or _is_users(module_name):
             return True
         frame = frame.f_back
     return False

@@ -1,6 +1,7 @@
 """The user's own OpenCL C as an operator."""
 
 import math
+import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ from clspool.kernels.custom.source import read_only_parameters
 from clspool.kernels.custom.values import as_integers, as_scalar, as_tuple, identity
 from clspool.kernels.model.checks import check_dtype, check_flag, check_integer, size_class
 from clspool.kernels.model.dtypes import C_TYPES
+from clspool.kernels.model.headers import Inlined, inline_headers
 from clspool.kernels.model.operator import Border, Configuration, Cut, Operator
 from clspool.kernels.model.plan import Program
 from clspool.kernels.model.recorder import Recorder, Scalar
@@ -46,6 +48,8 @@ class CustomKernel(Operator):
     first axis. With `border_size`, row i of the outputs depends only on input rows that near to i, so a
     job too large for the device can be cut. The inputs at the positions in `shared`, such as weights,
     are neither stacked nor cut.
+
+    The headers that `source` includes are read when the operator is made.
     """
 
     source: str = field(repr=False)
@@ -59,6 +63,7 @@ class CustomKernel(Operator):
     batched: bool = False
     shared: Sequence[int] = ()
     border_size: int | None = None
+    _inlined: Inlined = field(init=False, repr=False)
     _key: Hashable = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -68,7 +73,10 @@ class CustomKernel(Operator):
                 normalise = as_tuple if name in ("outputs", "scalars", "options") else as_integers
                 object.__setattr__(self, name, normalise(value))
         arguments = tuple(getattr(self, each.name) for each in fields(self) if each.init)
-        object.__setattr__(self, "_key", identity(arguments))
+        # What is not text is left for `validate` to refuse.
+        is_text = isinstance(self.options, tuple) and all(isinstance(x, str) for x in (self.source, *self.options))
+        object.__setattr__(self, "_inlined", inline_headers(self.source, self.options) if is_text else Inlined("", ()))
+        object.__setattr__(self, "_key", (identity(arguments), self._inlined.source))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CustomKernel) and type(other) is type(self) and other._key == self._key
@@ -93,17 +101,17 @@ class CustomKernel(Operator):
         limit = _register_limit(target, self._call(inputs, 1).local_size)
         if any("maxrregcount" in option for option in self.options):
             limit = ()
-        rows = self.border_size or 0
+        rows, code = self.border_size or 0, self._code()
         return Configuration(
             config_id=f"{self.label}/{size_class(sum(info.size for info in inputs))}",
-            program=Program(self.source, (*quiet, *limit, *self.options), "CustomKernel"),
+            program=Program(code.source, (*quiet, *limit, *code.options), "CustomKernel"),
             border=Border(top=rows, bottom=rows),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
         infos = [tensor.info for tensor in queue.inputs]
         count = len(infos) + len(queue.outputs) + len(self._call(infos, 1).scalars)
-        read_only = read_only_parameters(self.source, self.name, count)
+        read_only = read_only_parameters(self._code().source, self.name, count)
         together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in self.shared)
         call = self._call(infos, queue.jobs if together else 1)
 
@@ -124,6 +132,11 @@ class CustomKernel(Operator):
             return ()
         axes = tuple(None if position in self.shared else 0 for position in range(len(inputs)))
         return (Cut(axes, (0,) * len(self.validate(*inputs)), self.border_size, self.border_size),)
+
+    def _code(self) -> Inlined:
+        """A header may be written after the operator is made, or exist only on a cluster's workers."""
+        has_appeared = any(os.path.isfile(path) for path in self._inlined.missing)  # noqa: PTH113 (it never raises)
+        return inline_headers(self.source, self.options) if has_appeared else self._inlined
 
     def _call(self, inputs: Sequence[TensorInfo], jobs: int) -> _Call:
         if self.batched:

@@ -1,16 +1,19 @@
 """Programs from `.cl` files."""
 
+import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
+from clspool.kernels.model.headers import inline_headers
 from clspool.kernels.model.plan import Program
 from clspool.kernels.model.target import Target
 
 Defines: TypeAlias = dict[str, str | int | None]
 
 _PRELUDE = Path(__file__).with_name("prelude.cl")
+_BUILT_IN = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def load_program(
@@ -23,7 +26,7 @@ def load_program(
     """Join `defines`, the prelude (`TENSOR`, `WINDOW` and their like) and `sources`: files or text.
 
     A define that is `None` or `False` is left out. Each distinct program costs a compile, so pass
-    sizes as kernel arguments and never as defines.
+    sizes as kernel arguments and never as defines. The headers that the sources include are read now.
     """
     macros = {"TARGET_CPU": target.is_cpu, **(defines or {})}
     lines = [
@@ -32,10 +35,16 @@ def load_program(
         if value is not None and value is not False
     ]
     texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
+    inlined = inline_headers("\n".join([*lines, *texts]), options)
     # PoCL prints its warnings to the process's stderr.
-    return Program("\n".join([*lines, *texts]), ("-w", *options), name)
+    return Program(inlined.source, ("-w", *inlined.options), name)
+
+
+def _read(path: Path) -> str:
+    """A user's file is read each time, since it may have been edited."""
+    return _read_built_in(path) if str(path).startswith(_BUILT_IN) else path.read_text(encoding="utf-8-sig")
 
 
 @cache
-def _read(path: Path) -> str:
+def _read_built_in(path: Path) -> str:
     return path.read_text(encoding="utf-8")
