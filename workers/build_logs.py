@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-from clspool.kernels.model.headers import without_headers
+from clspool.kernels.model.headers import MAIN, Origin, origins
 from clspool.kernels.model.plan import Program
 from clspool.kernels.simple.cells import WRITTEN_AS_EXPRESSION
 
@@ -35,9 +35,10 @@ def explain_failure(program: Program, message: str) -> str:
     if WRITTEN_AS_EXPRESSION in program.source:
         # The name shows the expression. It is expanded many times, on lines that its author never saw.
         return f"{program.name} did not compile: {errors[0]['text']}"
-    source = without_headers(program.source)
-    lines, hidden = source.split("\n"), _lines_before_the_authors(source)
-    shown = list(dict.fromkeys(_show(error, lines, hidden) for error in errors))
+    places = origins(program.source)
+    lines = {place.line: place.text for place in places if place.file == MAIN and place.line}
+    hidden = _lines_before_the_authors("\n".join(lines.get(number, "") for number in range(1, len(places) + 1)))
+    shown = list(dict.fromkeys(_show(error, places, lines, hidden) for error in errors))
     if len(shown) > _ERRORS_SHOWN:
         shown[_ERRORS_SHOWN:] = [f"and {len(shown) - _ERRORS_SHOWN} more"]
     return "\n".join([f"{program.name} did not compile:", *shown])
@@ -50,13 +51,15 @@ def _lines_before_the_authors(source: str) -> int:
     return (defines + found).count("\n") if found else 0
 
 
-def _show(error: re.Match[str], lines: list[str], hidden: int) -> str:
-    line, column = int(error["line"]), int(error["column"])
-    if not _MAIN_FILE.fullmatch(error["file"]):
-        return f"{error['file']}:{line}:{column}: {error['text']}"
+def _show(error: re.Match[str], places: list[Origin], lines: dict[int, str], hidden: int) -> str:
+    file, line, column = error["file"], int(error["line"]), int(error["column"])
+    if _MAIN_FILE.fullmatch(file):  # some drivers, such as Rusticl, report lines without regard to #line
+        file, line = places[line - 1][:2] if 1 <= line <= len(places) else (MAIN, line)
+    if file != MAIN:
+        return f"{file}:{line}:{column}: {error['text']}"
     place = f"line {line - hidden}" if line > hidden else f"prelude line {line}"
     heading = f"{place}:{column}: {error['text']}"
-    if not 1 <= line <= len(lines):
+    if line not in lines:
         return heading
-    indent = re.sub(r"[^\t]", " ", lines[line - 1][: column - 1])
-    return f"{heading}\n    {lines[line - 1]}\n    {indent}^"
+    indent = re.sub(r"[^\t]", " ", lines[line][: column - 1])
+    return f"{heading}\n    {lines[line]}\n    {indent}^"

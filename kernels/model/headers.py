@@ -17,7 +17,9 @@ from typing import NamedTuple
 
 from clspool.kernels.model.macros import Macro, expand, parse_definition
 
-_MAIN = '"<source>"'
+MAIN = "<main>"  # the source's name in #line directives
+
+_MAIN = f'"{MAIN}"'
 _MOST_HEADERS = 5000
 _MOST_NESTED = 100
 _MOST_NESTED_IN_ITSELF = 3  # each level can multiply the text
@@ -44,6 +46,12 @@ class Inlined(NamedTuple):
     missing: tuple[Path, ...] = ()
 
 
+class Origin(NamedTuple):
+    file: str
+    line: int
+    text: str
+
+
 def inline_headers(source: str, options: Sequence[str]) -> Inlined:
     """Looks beside the header that includes a "name", then in the working folder, then in each `-I` folder."""
     folders, others = _split_options(options)
@@ -57,17 +65,17 @@ def inline_headers(source: str, options: Sequence[str]) -> Inlined:
     return Inlined("".join(inliner.pieces), others, tuple(inliner.missing))
 
 
-def without_headers(source: str) -> str:
-    """The lines that `inline_headers` was given, at the numbers that a compiler reports for them."""
-    lines, number, is_main = {}, 1, True
-    for line in re.split(r"\r\n|\r|\n", source):
-        if match := re.fullmatch(r'#line (\d+) (".*")', line):
-            number, is_main = int(match[1]), match[2] == _MAIN
-            continue
-        if is_main:
-            lines[number] = line
-        number += 1
-    return "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
+def origins(source: str) -> list[Origin]:
+    """Where each line of `source` comes from, by its `#line` directives. A directive itself has the number 0."""
+    result, file, number = [], MAIN, 1
+    for text in re.split(r"\r\n|\r|\n", source):
+        if match := re.fullmatch(r'#line (\d+) "(.*)"', text):
+            result.append(Origin(file, 0, text))
+            file, number = match[2], int(match[1])
+        else:
+            result.append(Origin(file, number, text))
+            number += 1
+    return result
 
 
 def _split_options(options: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:

@@ -145,14 +145,14 @@ def test_headers_that_all_include_each_other_are_copied_once(protect):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ('#include "good.h"\n#if 0\n#include "good.h"\n#endif\nint a = oops;', "line 5:9: .*oops'\n    int a = oops;"),
+        ('#include "good.h"\n#if 0\n#include "good.h"\n#endif\nenum { a=oops };', "line 5:10: .*oops'\n    enum {"),
         ('#include "good.h"\n#include "none.h"', 'line 2:10: .*none.h.* not found\n    #include "none.h"'),
-        ('#include "bad.h"', "/my lib/bad.h:3:9: .*oops"),
+        ('#include "bad.h"', "/my lib/bad.h:3:10: .*oops"),
         ('#include "endless.h"', "included too deeply"),
     ],
 )
 def test_a_build_error_points_at_the_users_file_and_line(source, message):
-    bad = '#pragma once\n#include "good.h"\nint a = oops;'
+    bad = '#pragma once\n#include "good.h"\nenum { a=oops };'
     write({"my lib/good.h": "\n" * 9, "my lib/bad.h": bad, "endless.h": '#include "endless.h"'})
     with pytest.raises(BuildError, match=message):
         run(operator(source, "-I", "my lib", "-DVALUE=1"))
