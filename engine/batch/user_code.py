@@ -25,8 +25,8 @@ _OUR_FOLDER = f"{Path(clspool.__file__).parent}{os.sep}"
 
 _opened: dict[int, set[Path]] = {}  # by the thread that is loading
 _imported: set[str] = set()
-_watchers: list[dict[str, str]] = []
-_operator_file = ""
+_watchers: list[dict[str, str]] = []  # one for each open `watch_reads`
+_operator = ModuleType("clspool_operator")  # the module that was loaded last
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
     At its end `files` gains the module's, those of the user's other modules that it imported, those that
     any of them opened, and the .cl files beside them, which an operator may read later.
     """
-    global _operator_file
+    global _operator
     # A cluster's worker outlives a run, and the code may have been edited since.
     while _imported:
         sys.modules.pop(_imported.pop(), None)
@@ -50,8 +50,7 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
     opened = _opened.setdefault(threading.get_ident(), set())
     try:
         with _uncached_imports():
-            module = _run_file(folder / source) if is_file else importlib.import_module(source)
-            _operator_file = getattr(module, "__file__", None) or ""
+            module = _operator = _run_file(folder / source) if is_file else importlib.import_module(source)
             yield module
     finally:
         del _opened[threading.get_ident()]
@@ -84,7 +83,7 @@ def digest(path: str) -> str:
         if Path(path).is_file():
             with Path(path).open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
-    return hashlib.sha256(content + os.fsencode(_operator_file)).hexdigest()[:32]
+    return hashlib.sha256(content + os.fsencode(getattr(_operator, "__file__", None) or "")).hexdigest()[:32]
 
 
 @contextlib.contextmanager
@@ -120,6 +119,11 @@ def _is_users(module_name: str) -> bool:
     return file is not None and not file.startswith(_LIBRARY_FOLDERS)
 
 
+def _is_operators(module_name: str) -> bool:
+    """Narrower than `_is_users`, since the libraries that read the inputs may lie outside site-packages too."""
+    return module_name in _imported or module_name.split(".")[0] == _operator.__name__.split(".")[0] != "clspool"
+
+
 @functools.cache
 def _watch_opens() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -129,7 +133,7 @@ def _watch_opens() -> None:
                 _note(os.fsdecode(path))
         elif event == "exec" and _watchers and not _opened:  # an import inside a function
             path = getattr(arguments[0], "co_filename", "<")
-            if not path.startswith(("<", *_LIBRARY_FOLDERS)):
+            if not path.startswith(("<", *_LIBRARY_FOLDERS)) and _user_is_asking(to_import=True):
                 _note(path)
 
     sys.addaudithook(hook)
@@ -146,14 +150,15 @@ def _note(path: str) -> None:
             reads[path] = digest(path)
 
 
-def _user_is_asking() -> bool:
-    """As opposed to clspool, the import system, or a library that is itself being imported."""
+def _user_is_asking(*, to_import: bool = False) -> bool:
+    """As opposed to clspool, or, unless it is `to_import`, the import system or a library that is being imported."""
+    is_loading = threading.get_ident() in _opened
     frame: FrameType | None = sys._getframe(2)  # past the hook
-    while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
+    while frame is not None and (to_import or not frame.f_code.co_filename.startswith("<frozen importlib")):
         module_name = frame.f_globals.get("__name__", "")
         if module_name.startswith("clspool.engine."):
             return False
-        if module_name == headers.__name__ or _is_users(module_name):
+        if module_name == headers.__name__ or (_is_users if is_loading else _is_operators)(module_name):
             return True
         frame = frame.f_back
     return False

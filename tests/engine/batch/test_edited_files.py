@@ -1,11 +1,13 @@
 """A run is redone after a change to any file that the user's operator is made from, whenever that is read."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from clspool.engine.batch import processing, user_code
 from tests.engine.batch.support import counts, load, run
 
 OPERATORS = """
@@ -83,3 +85,18 @@ def test_a_copy_of_the_operator_or_a_nearer_header_redoes_them_too(gain):
     assert gain("copy/ops.py:made_in_a_pipeline") == (3, "done")
     Path("outer.h").write_text("#define GAIN 4")
     assert gain("copy/ops.py:made_in_a_pipeline") == (4, "done")
+
+
+def test_inputs_are_not_taken_for_the_operators_files_where_numpy_is_on_pythonpath(gain, source, out, monkeypatch):
+    monkeypatch.setattr(user_code, "_LIBRARY_FOLDERS", ("/nowhere/",))
+    monkeypatch.setattr(user_code, "_imported", set())
+    read = processing.Processor._read
+
+    def read_through_numpy(self, task, account):
+        np.load(task.record.input)
+        return read(self, task, account)
+
+    monkeypatch.setattr(processing.Processor, "_read", read_through_numpy)
+    gain("code/ops.py:reads_data")
+    record = json.loads((out / ".clspool/journal.jsonl").read_text().splitlines()[-1])
+    assert [Path(path).name for path in record["reads"]] == ["gain.h"]
