@@ -65,10 +65,12 @@ INLINE Cell locate(WINDOW) {
     } while (0)
 #endif
 
+// Both of these subtract, since Rusticl 22.3 miscompiles `count >= lanes` for a count that was an int.
+
 // Defines `name(from, count)`, which loads up to `lanes` elements and leaves the rest zero.
 #define DEFINE_LOAD_PART(name, type, lanes)                                         \
     INLINE VECTOR(type, lanes) name(global const type *from, long count) {          \
-        if (count >= lanes) return LOAD(type, lanes, from);                         \
+        if (count - lanes >= 0) return LOAD(type, lanes, from);                     \
         LANES_OF(type, lanes) part = {(VECTOR(type, lanes))0};                      \
         _Pragma("unroll 1") for (int i = 0; i < count; i++) part.each[i] = from[i]; \
         return part.all;                                                            \
@@ -77,7 +79,7 @@ INLINE Cell locate(WINDOW) {
 // Defines `name(to, value, count)`, which stores up to `lanes` elements.
 #define DEFINE_STORE_PART(name, type, lanes)                                      \
     INLINE void name(global type *to, VECTOR(type, lanes) value, long count) {    \
-        if (count >= lanes) {                                                     \
+        if (count - lanes >= 0) {                                                 \
             STORE(type, lanes, to, value);                                        \
             return;                                                               \
         }                                                                         \
