@@ -13,7 +13,7 @@ from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_integer, size_class
 from clspool.kernels.model.dtypes import REAL_DTYPES, Array, DType, bits_type
 from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -79,6 +79,7 @@ class Concatenate(Operator):
             window=Window.over((largest,), (grain.step,)),
             local_size=grain.local_size,
             program=load_program(target, _SOURCE, name=self.label, defines=defines),
+            trial=self._trial(result.dtype),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -106,6 +107,19 @@ class Concatenate(Operator):
     @property
     def _requantises(self) -> bool:
         return self.quantization is not None
+
+    def _trial(self, dtype: DType) -> Trial:
+        parts = tuple(TensorInfo((5, width), dtype) for width in (67, 3, 32))
+        if not self._requantises:
+            return Trial(Concatenate(), parts, Concatenate._reference)
+        scales = [Quantization(scale) for scale in (0.5, 0.75, 1)]
+        return Trial(Concatenate(quantization=scales, output_quantization=scales[-1]), parts, Concatenate._reference)
+
+    def _reference(self, *parts: Array) -> Array:
+        if self._requantises:
+            tables = self._tables(range(len(parts)), parts[0].dtype)
+            parts = tuple(table[part] for table, part in zip(tables, parts, strict=True))
+        return np.concatenate(parts, self.axis)
 
     def _check_quantization(self, inputs: int, dtype: DType) -> None:
         check_dtype(self, "a quantised input", dtype, ("uint8", "int8"))

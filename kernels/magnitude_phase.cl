@@ -14,15 +14,16 @@ DEFINE_STORE_PART(store_bytes, uchar, LANES)
 INLINE Floats absolute(Floats value) { return AS(float, AS(int, value) & INT_MAX); }
 INLINE Floats times_sign(Floats value, Floats of) { return AS(float, AS(int, value) ^ (AS(int, of) & INT_MIN)); }
 
-// The quick forms serve integers, whose results are corrected afterwards or rounded far more coarsely.
+// The quick forms serve integers, whose results are corrected afterwards or rounded far more coarsely. That takes
+// an error of a few units in the last place. OpenCL promises it for sqrt and /, and only NVIDIA for the native forms.
 #if defined TARGET_CPU && defined __AVX__ && LANES == 8
 #define SQRT(value) __builtin_ia32_sqrtps256(value)
-#elif defined FLOATING
+#elif defined FLOATING || !defined NVIDIA
 #define SQRT(value) sqrt(value)
 #else
 #define SQRT(value) native_sqrt(value)
 #endif
-#if defined TARGET_CPU || defined FLOATING
+#if defined FLOATING || !defined NVIDIA
 #define DIVIDE(a, b) ((a) / (b))
 #else
 #define DIVIDE(a, b) native_divide(a, b)

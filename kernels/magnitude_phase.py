@@ -8,9 +8,10 @@ import numpy as np
 
 from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration, Cut, Operator
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
@@ -56,14 +57,19 @@ class MagnitudePhase(Operator):
         gx = inputs[0]
         # A CPU is bound by arithmetic, which is done in 32 bits or more. A GPU is bound by its accesses.
         grain = grain_for(target, np.dtype(_WORKING[gx.dtype.name]) if target.is_cpu else gx.dtype)
-        modes = {"MAGNITUDE": self.magnitude, "PHASE": self.phase and f"{self.phase}_phase"}
+        defines: Defines = {
+            **_TYPES[gx.dtype.name],
+            **grain.defines,
+            "MAGNITUDE": self.magnitude,
+            "PHASE": self.phase and f"{self.phase}_phase",
+            "NVIDIA": "ptx" in target.features,
+        }
         return Configuration(
             config_id=f"{self.label}/{gx.dtype}/{size_class(gx.size)}",
             window=Window.over((gx.size,), (grain.step,)),
             local_size=grain.local_size,
-            program=load_program(
-                target, _SOURCE, name=self.label, defines={**_TYPES[gx.dtype.name], **modes, **grain.defines}
-            ),
+            program=load_program(target, _SOURCE, name=self.label, defines=defines),
+            trial=Trial(MagnitudePhase(self.magnitude, self.phase), (TensorInfo(1003, gx.dtype),) * 2, _reference),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -72,3 +78,17 @@ class MagnitudePhase(Operator):
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return elementwise_cuts(inputs[0].ndim, 2, len(self.validate(*inputs)))
+
+
+def _reference(op: MagnitudePhase, gx: Array, gy: Array) -> list[Array]:
+    x, y = gx.astype(np.float64), gy.astype(np.float64)
+    outputs = []
+    if op.magnitude:
+        length = np.hypot(x, y) if op.magnitude == "l2" else abs(x) + abs(y)
+        outputs.append(length if gx.dtype.kind == "f" else np.minimum(np.rint(length), np.iinfo(gx.dtype).max))
+    if op.phase:
+        turns = np.arctan2(y, x) / (2 * np.pi)
+        steps = (turns * 256 + 0.5) % 256 if op.phase == "signed" else turns * 360 % 180
+        # Near the edge of a step, the kernel's arctangent may fall on either side.
+        outputs.append(np.ma.masked_where(abs(steps - np.rint(steps)) < 0.01, np.floor(steps)))
+    return outputs

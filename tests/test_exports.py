@@ -85,7 +85,7 @@ KERNELS = {
     "TensorInfo": "(shape, dtype)",
     "Threshold": "(threshold, value=None, mode='binary')",
     "Transpose1xW": "()",
-    "Trial": "(operator, inputs)",
+    "Trial": "(operator, inputs, reference=None)",
     "Window": "(*dimensions)",
     "WinogradFilterTransform": "(info)",
     "WinogradInfo": "(output_tile, kernel_size, input_size, padding=0, layout='NCHW')",

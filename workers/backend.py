@@ -5,15 +5,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from clspool.kernels.errors import DeviceError, Error, InvalidJobError
+from clspool.kernels.errors import BuildError, DeviceError, Error, InvalidJobError
 from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.plan import Plan
+from clspool.kernels.model.plan import Plan, Program
 from clspool.kernels.model.target import Target
 from clspool.workers.host_memory import Block
 
 
 class TooLargeError(InvalidJobError):
     """The batch does not fit in the device's memory."""
+
+
+class CompileError(BuildError):
+    """`program` did not compile."""
+
+    def __init__(self, message: str, program: Program) -> None:
+        super().__init__(message)
+        self.program = program
+
+
+class WorkGroupError(InvalidJobError):
+    """A kernel of `program` takes at most `limit` work-items in a group, and a launch has more."""
+
+    def __init__(self, message: str, program: Program, limit: int) -> None:
+        super().__init__(message)
+        self.program = program
+        self.limit = limit
 
 
 class WorkerKilledError(DeviceError):
@@ -44,13 +61,17 @@ class Upload(NamedTuple):
 
 
 class Task(NamedTuple):
-    """One batch for a backend. `staging` is the host block that mirrors the batch's input."""
+    """One batch for a backend. `staging` is the host block that mirrors the batch's input.
+
+    With `uploads_output`, the bytes of `output` that no kernel writes stay as they are.
+    """
 
     compiled: Any
     constants: Sequence[Constant]
     staging: Block
     uploads: Sequence[Upload]
     output: Block
+    uploads_output: bool = False
 
 
 class Interval(NamedTuple):

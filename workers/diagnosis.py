@@ -4,22 +4,26 @@ import importlib.util
 import json
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from clspool.workers.process.remote import python_command
 
-_SECONDS = 180
+_SECONDS = 600  # each device compiles a score of programs
 _REINSTALL = "Reinstall this driver, or remove its entry."
 
 
 class Finding(NamedTuple):
-    """`device` is `None` if the driver gave none, and `fault` is `None` if the device works."""
+    """`device` is `None` if the driver gave none, and `fault` is `None` if all its kernels work.
+
+    `broken_variants` failed too, but others take their place.
+    """
 
     driver: str
     device: str | None
     fault: str | None
+    broken_variants: Sequence[str] = ()
 
 
 def diagnose() -> Iterator[Finding]:
@@ -58,10 +62,19 @@ def _test(entry: str, library: str) -> list[Finding]:
 
 def _main() -> None:
     from clspool.workers.discovery import listed_devices
-    from clspool.workers.selftest import fault_of
+    from clspool.workers.selftest import check_families, fault_of, remedy
 
     devices = {(device.name.strip(), ordinal): (device, position) for position, device, ordinal in listed_devices()}
-    print(json.dumps([(name, fault_of(*found, cached=False)) for (name, _), found in devices.items()]))
+    findings: list[tuple[object, ...]] = []
+    for (name, _), (device, position) in devices.items():
+        if fault := fault_of(device, position, cached=False):
+            findings.append((name, fault))
+            continue
+        failures, broken_variants = check_families(device, position)
+        if symptoms := "\n".join(f"{family}: {symptom}" for family, symptom in failures.items()):
+            fault = f"{symptoms}\nJobs of these operators fail on this device. {remedy(device, symptoms)}"
+        findings.append((name, fault, broken_variants))
+    print(json.dumps(findings))
 
 
 if __name__ == "__main__":

@@ -118,6 +118,9 @@ class Executor:
 
         destinations = [self._destination(upload, plan, inputs, bindings) for upload in task.uploads]
         queues = self._queues
+        result = task.output.array[: plan.output_bytes]
+        if task.uploads_output:
+            cl.enqueue_copy(queues.upload, outputs, result)
         with self._commands(plan) as enqueued:
             enqueued_ns = time.monotonic_ns()
             for (block, start, nbytes, _), (buffer, offset) in zip(task.uploads, destinations, strict=True):
@@ -128,7 +131,6 @@ class Executor:
             queues.upload.flush()
             last = enqueue_launches(queues.compute, plan, compiled.kernels, bindings, enqueued)
             queues.compute.flush()
-            result = task.output.array[: plan.output_bytes]
             enqueued.events.append(cl.enqueue_copy(queues.download, result, outputs, wait_for=last, is_blocking=False))
             queues.download.flush()
 

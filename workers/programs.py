@@ -12,6 +12,7 @@ from clspool.kernels.custom.source import kernel_names
 from clspool.kernels.errors import BuildError
 from clspool.kernels.model.caches import RecentlyUsed
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
+from clspool.workers.backend import CompileError
 from clspool.workers.build_logs import explain_failure
 from clspool.workers.building import build
 from clspool.workers.invokers import create_kernel, set_scalar_dtypes
@@ -78,7 +79,7 @@ class ProgramCache:
                     raise
                 entry.failure = explain_failure(program, str(error))
         if entry.built is None:
-            raise BuildError(entry.failure)
+            raise CompileError(entry.failure or "", program)
         return entry.built
 
     def _build(self, program: Program) -> cl.Program:

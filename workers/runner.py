@@ -1,5 +1,6 @@
 """Takes a batch of arrays through a backend: plan, stage, execute, collect."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -8,13 +9,14 @@ from typing import Any, NamedTuple
 
 from clspool.kernels.model.caches import PerOperator, RecentlyUsed
 from clspool.kernels.model.constant import Constant
+from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
 from clspool.kernels.model.plan import Plan
 from clspool.kernels.model.recorder import Recording, record_plan
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.workers.backend import Backend, Report, Task, TooLargeError, shortage
-from clspool.workers.host_memory import HostPool
+from clspool.workers.host_memory import Block, HostPool
 from clspool.workers.staging import Column, Stager
 from clspool.workers.timeline import Track
 from clspool.workers.variants import Variants
@@ -106,10 +108,11 @@ class Runner:
         with self._lock:
             prepared = self._plans[work.operator].get(key)
         if prepared is None:
-            recording = self._record(work, jobs, self._variants.target)
-            while not self._variants.accept(recording, self._build, self._run_on):
-                recording = self._record(work, jobs, self._variants.target)
-            prepared = self._compile(work, recording)
+            record = functools.partial(self._record, work, jobs)
+            recording, compiled = self._variants.prepare(record, self._backend.compile, self._run_trial)
+            signature = work.signature
+            staged = [info for position, info in enumerate(signature.inputs) if position not in signature.constants]
+            prepared = _Prepared(recording.plan, recording.captured, compiled, staged)
             with self._lock:
                 self._plans[work.operator].put(key, prepared)
         return prepared
@@ -126,29 +129,32 @@ class Runner:
             )
         return recording
 
-    def _build(self, recording: Recording) -> None:
-        self._backend.compile(recording.plan)
+    def _run_trial(self, recording: Recording, inputs: Column, memory: Array) -> None:
+        """One job, outside the statistics and the trace. Its outputs are written over what `memory` holds."""
+        plan, compiled = recording.plan, self._backend.compile(recording.plan)
+        self._watch(recording.captured)
+        staging, output = self._take_blocks(plan)
+        try:
+            infos = [TensorInfo(array.shape, array.dtype) for array in inputs]
+            uploads = self._stager.stage(plan, infos, [[array] for array in inputs], staging)
+            output.array[: memory.size] = memory
+            self._backend.execute(Task(compiled, recording.captured, staging, uploads, output, uploads_output=True))
+            memory[:] = output.array[: memory.size]
+        finally:
+            self._pool.give_back(output)
+            self._pool.give_back(staging)
 
-    def _compile(self, work: Work, recording: Recording) -> _Prepared:
-        signature = work.signature
-        staged = [info for position, info in enumerate(signature.inputs) if position not in signature.constants]
-        return _Prepared(recording.plan, recording.captured, self._backend.compile(recording.plan), staged)
+    def _take_blocks(self, plan: Plan) -> tuple[Block, Block]:
+        try:
+            return self._pool.take(plan.input_bytes), self._pool.take(plan.output_bytes)
+        except (OSError, MemoryError) as error:
+            raise shortage(error) from None
 
-    def _run_on(self, target: Target, operator: Operator, arrays: Column) -> Column:
-        """One job, outside the statistics, the trace and the memory limit's planning."""
-        inputs = tuple(TensorInfo(array.shape, array.dtype) for array in arrays)
-        work = Work(operator, Signature(inputs, (), operator.validate(*inputs)), (), [[a] for a in arrays], 1)
-        prepared = self._compile(work, record_plan(operator, target, inputs))
-        return [column[0] for column in self._execute(work, prepared, 0, 1, None)]
-
-    def _execute(self, work: Work, prepared: _Prepared, start: int, stop: int, report: Report | None) -> list[Column]:
+    def _execute(self, work: Work, prepared: _Prepared, start: int, stop: int, report: Report) -> list[Column]:
         plan = prepared.plan
         constants = (*work.constants, *prepared.captured)
         self._watch(constants)
-        try:
-            staging, output = self._pool.take(plan.input_bytes), self._pool.take(plan.output_bytes)
-        except (OSError, MemoryError) as error:
-            raise shortage(error) from None
+        staging, output = self._take_blocks(plan)
         try:
             if plan.output_bytes:
                 columns = [column[start:stop] for column in work.columns]
@@ -156,10 +162,9 @@ class Runner:
                 if work.withdrawn:
                     raise WithdrawnError
                 done = self._backend.execute(Task(prepared.compiled, constants, staging, uploads, output))
-                if report:
-                    report.add(done)
-                    if self._track:
-                        self._track.write(done.intervals, work.operator.label, stop - start)
+                report.add(done)
+                if self._track:
+                    self._track.write(done.intervals, work.operator.label, stop - start)
         except BaseException:
             self._pool.give_back(output)
             raise

@@ -1,25 +1,32 @@
 """Finds out whether a driver works, in a subprocess, since a broken one may abort or hang."""
 
 import contextlib
-import hashlib
-import os
 import queue
 import shutil
 import tempfile
 import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels import SimpleKernel, TensorInfo
+from clspool.kernels import Operator, SimpleKernel, TensorInfo
 from clspool.kernels.errors import DeviceError, Error
-from clspool.workers.caches import cache_folder, lack_of_room
+from clspool.kernels.families import SAMPLE_JOBS
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.recorder import record_plan
+from clspool.workers.caches import lack_of_room
 from clspool.workers.process.remote import RemoteExecutor
 from clspool.workers.runner import Signature, Work
-from clspool.workers.targets import is_pocl
+from clspool.workers.targets import driver_identity, is_pocl, target_of
+from clspool.workers.trials import PassedTests
+from clspool.workers.variants import Variants
 from clspool.workers.worker import Outcome, Worker
 
 _SECONDS = 60
+_FIRST_KERNEL = SimpleKernel("3 * x + 1")
+_FIRST_INPUT = TensorInfo(1001, np.int32)
 
 INSTALL_A_DRIVER = (
     "For the CPU, install PoCL: `apt install pocl-opencl-icd` on Debian or Ubuntu, or `pocl-cpu` from "
@@ -28,59 +35,57 @@ INSTALL_A_DRIVER = (
 _INSTALL_A_LINKER = "PoCL links each kernel with `ld` and gcc's libraries: `apt install gcc`, or the like."
 
 
+class FamilyResults(NamedTuple):
+    """The symptom of each family of kernels that does not work, and the variants that failed."""
+
+    failures: dict[str, str]
+    broken_variants: list[str]
+
+
 def check_worker(worker: Worker) -> None:
     """Compile and run one small job. Raises an `Error` unless its result is right."""
-    values = np.arange(1001, dtype=np.int32)
-    info = TensorInfo(values.shape, values.dtype)
-    outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-    worker.submit(Work(SimpleKernel("3 * x + 1"), Signature((info,), (), (info,)), (), [[values]], 1), outcomes.put)
-    try:
-        outcome = outcomes.get(timeout=_SECONDS)
-    except queue.Empty:
-        raise DeviceError(f"a test kernel did not end within {_SECONDS} s") from None
-    if outcome.error:
-        raise outcome.error
-    if not outcome.outputs or not np.array_equal(outcome.outputs[0][0], 3 * values + 1):
+    values = np.arange(_FIRST_INPUT.size, dtype=_FIRST_INPUT.dtype)
+    (result,) = _run(worker, _FIRST_KERNEL, [values])
+    if not np.array_equal(result, 3 * values + 1):
         raise DeviceError("a test kernel gave a wrong result")
 
 
 def fault_of(device: cl.Device, position: tuple[int, int], *, cached: bool = True) -> str | None:
-    """What is wrong with the device and how to mend it, or `None`. Only a pass is remembered."""
-    identity = (device.platform.version, device.name, device.driver_version, shutil.which("ld"), shutil.which("gcc"))
-    marker = cache_folder() / "self-tests" / hashlib.blake2b(repr(identity).encode(), digest_size=12).hexdigest()
-    if cached and os.access(marker, os.F_OK):
+    """What keeps the device from running any job and how to mend it, or `None`. Only a pass is remembered."""
+    passed = PassedTests(driver_identity(device), trusted=cached)
+    plan = record_plan(_FIRST_KERNEL, target_of(device), [_FIRST_INPUT]).plan
+    if plan in passed:
         return None
-    symptom = _test_in_subprocess(position)
-    with contextlib.suppress(OSError):
-        if symptom is None:
-            marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.touch()
-        else:
-            marker.unlink()
-    return symptom and f"{symptom}\n{_remedy(device, symptom)}"
-
-
-def _test_in_subprocess(position: tuple[int, int]) -> str | None:
-    with tempfile.TemporaryFile() as stderr:
-        backend = RemoteExecutor(on_exit=lambda error: None, stderr=stderr)
-        watchdog = threading.Timer(_SECONDS + 1, backend.interrupt)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            backend.start(*position, memory_limit=None, profile=False)
-            with contextlib.closing(Worker(backend, lanes=1, host_budget=0, shared=True)) as worker:
-                check_worker(worker)
-        except Error as error:
-            stderr.seek(0)
-            said = stderr.read().decode(errors="replace").strip()[-1000:]
-            return f"{str(error).partition(';')[0]}\n{said}".strip()
-        finally:
-            watchdog.cancel()
-            backend.close()
+    try:
+        with _worker_process(position, Variants(passed)) as worker:
+            check_worker(worker)
+    except Error as error:
+        passed.note(plan, False)
+        return f"{error}\n{remedy(device, str(error))}"
+    passed.note(plan, True)
     return None
 
 
-def _remedy(device: cl.Device, symptom: str) -> str:
+def check_families(device: cl.Device, position: tuple[int, int]) -> FamilyResults:
+    """Run a job of each family of kernels, and with it their trials, even those that have passed before."""
+    variants = Variants(PassedTests(driver_identity(device), trusted=False))
+    failures = {}
+    remaining = list(SAMPLE_JOBS)
+    while remaining:
+        family = remaining[0].family
+        try:
+            with _worker_process(position, variants) as worker:
+                while remaining:
+                    family, operator, inputs = remaining[0]
+                    _run(worker, operator, [np.zeros(info.shape, info.dtype) for info in inputs])
+                    del remaining[0]
+        except Error as error:  # the others get a new process, since this one may have crashed
+            failures[family] = str(error)
+            remaining = [job for job in remaining if job.family != family]
+    return FamilyResults(failures, sorted(variants.target.broken_variants))
+
+
+def remedy(device: cl.Device, symptom: str) -> str:
     if not is_pocl(device):
         return "Update or reinstall this device's OpenCL driver."
     if shortage := lack_of_room():
@@ -88,3 +93,39 @@ def _remedy(device: cl.Device, symptom: str) -> str:
     if not shutil.which("ld") or "ld:" in symptom or "linking" in symptom.lower():
         return _INSTALL_A_LINKER
     return f"This PoCL does not work here. {INSTALL_A_DRIVER}"
+
+
+def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Array]:
+    infos = tuple(TensorInfo(array.shape, array.dtype) for array in arrays)
+    work = Work(operator, Signature(infos, (), operator.validate(*infos)), (), [[array] for array in arrays], 1)
+    outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+    worker.submit(work, outcomes.put)
+    try:
+        outcome = outcomes.get(timeout=_SECONDS)
+    except queue.Empty:
+        raise DeviceError(f"a test kernel did not end within {_SECONDS} s") from None
+    if outcome.error:
+        raise outcome.error
+    return [column[0] for column in outcome.outputs or ()]
+
+
+@contextlib.contextmanager
+def _worker_process(position: tuple[int, int], variants: Variants) -> Iterator[Worker]:
+    """An error from inside loses its advice, which is meant for users' jobs, and gains what the driver printed."""
+    with tempfile.TemporaryFile() as stderr:
+        backend = RemoteExecutor(on_exit=lambda error: None, stderr=stderr)
+        watchdog = threading.Timer(_SECONDS, backend.interrupt)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            backend.start(*position, memory_limit=None, profile=False)
+            watchdog.cancel()
+            with contextlib.closing(Worker(backend, variants, lanes=1, host_budget=0, shared=True)) as worker:
+                yield worker
+        except Error as error:
+            stderr.seek(0)
+            said = stderr.read().decode(errors="replace").strip()[-1000:]
+            raise DeviceError(f"{str(error).partition(';')[0]}\n{said}".strip()) from None
+        finally:
+            watchdog.cancel()
+            backend.close()

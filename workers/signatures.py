@@ -12,6 +12,7 @@ from clspool.kernels.custom.values import untyped_numbers
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.dtypes import C_TYPES, DType
 from clspool.kernels.model.plan import Argument, Launch, LocalMemory, PointerArgument, ScalarArgument, TensorArgument
+from clspool.workers.backend import WorkGroupError
 from clspool.workers.parameters import CType, Parameter, read_parameters, resolve_typedefs
 
 Converter: TypeAlias = Callable[[bytes], bytes]
@@ -25,7 +26,7 @@ class Signature:
     """What a kernel takes. Make it before any argument is set, which changes what the driver reports.
 
     A kernel with bare pointers is a user's, and is checked in full. One with `TENSOR`s may treat a cell
-    as its bits, and may go beyond the limits that its driver reports, so only its sizes must agree.
+    as its bits, and may use more local memory than its driver reports, so only its sizes must agree.
     """
 
     def __init__(self, kernel: cl.Kernel, launch: Launch) -> None:
@@ -65,8 +66,10 @@ class Signature:
     def check_values(self, launch: Launch) -> None:
         """The checks that depend on sizes and values. The launch has passed `check_types`."""
         if not self._is_plain:
+            self._check_group_fits(launch)
             return
         self._check_local_size(launch)
+        self._check_group_fits(launch)
         local = self._own_local_memory + sum(a.nbytes for a in launch.arguments if isinstance(a, LocalMemory))
         if local > self._local_memory:
             raise InvalidJobError(
@@ -139,11 +142,16 @@ class Signature:
             raise InvalidJobError(
                 f"{self._name} got the local size {group}, which does not divide the global size {sizes}"
             )
+
+    def _check_group_fits(self, launch: Launch) -> None:
+        group = launch.local_size or ()
         too_long = any(side > largest for side, largest in zip(group, self._largest_sides, strict=False))
         if too_long or math.prod(group) > self._largest_group:
-            raise InvalidJobError(
+            raise WorkGroupError(
                 f"{self._name} got the local size {group}; on this device it takes at most "
-                f"{self._largest_group} work-items in a group, with sides up to {self._largest_sides}"
+                f"{self._largest_group} work-items in a group, with sides up to {self._largest_sides}",
+                launch.program,
+                min(self._largest_group, *self._largest_sides[:2]),
             )
 
     def _check_extent(self, parameter: Parameter, argument: PointerArgument, launch: Launch) -> None:

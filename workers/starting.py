@@ -8,7 +8,9 @@ from clspool.workers.device import Device
 from clspool.workers.executor import Executor
 from clspool.workers.process.remote import RemoteExecutor
 from clspool.workers.selftest import check_worker
+from clspool.workers.targets import driver_identity
 from clspool.workers.timeline import Track
+from clspool.workers.trials import PassedTests
 from clspool.workers.tuning import load_tuning
 from clspool.workers.variants import Variants
 from clspool.workers.worker import Worker
@@ -35,7 +37,7 @@ class Starter:
         self._memory_limit = memory_limit
         self._isolate = isolate
         self._track = track
-        self._variants = Variants(load_tuning(device))
+        self._variants = Variants(PassedTests(driver_identity(device.opencl)), load_tuning(device))
         self._process: RemoteExecutor | None = None
         self._worker: Worker | None = None
         self._cancelled = False
@@ -44,10 +46,10 @@ class Starter:
         """`on_exit` hears of a worker process that dies, also while idle. `check` runs a job on it first."""
         worker = self._worker = Worker(
             self._backend(on_exit),
+            self._variants,
             lanes=self._lanes,
             host_budget=self._host_budget,
             shared=self._isolate,
-            variants=self._variants,
             track=self._track,
         )
         try:

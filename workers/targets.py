@@ -1,7 +1,9 @@
 """Describes a pyopencl device as a `Target`."""
 
 import contextlib
+import os
 import re
+import shutil
 from pathlib import Path
 
 import pyopencl as cl
@@ -21,6 +23,13 @@ def kind_of(device: cl.Device) -> str:
 
 def is_pocl(device: cl.Device) -> bool:
     return "pocl" in device.version.lower()  # version 1 spells it in lower case
+
+
+def driver_identity(device: cl.Device) -> tuple[object, ...]:
+    """All that decides what a kernel's source is compiled to."""
+    options = [os.environ.get(name) for name in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")]
+    tools = [shutil.which(name) for name in ("ld", "gcc")]
+    return device.platform.version, device.name, device.driver_version, *options, *tools
 
 
 def target_of(device: cl.Device) -> Target:

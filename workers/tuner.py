@@ -19,8 +19,10 @@ from clspool.workers.device import Device
 from clspool.workers.executor import Executor
 from clspool.workers.host_memory import HostPool
 from clspool.workers.runner import Runner, Signature, Work
+from clspool.workers.targets import driver_identity
+from clspool.workers.trials import PassedTests, random_input, same_result
 from clspool.workers.tuning import local_sizes
-from clspool.workers.variants import Variants, random_input, same_result
+from clspool.workers.variants import Variants
 
 _REPEATS = 7
 _WORTHWHILE = 0.95  # a smaller gain is as likely noise
@@ -50,7 +52,7 @@ class Tuner:
         self._device = device
         self._executor = Executor(device.opencl)
         self._pool = HostPool(1 << 30, shared=False, on_drop=self._executor.forget_block)
-        self._variants = Variants()
+        self._variants = Variants(PassedTests(driver_identity(device.opencl)))
         self._variants.attach(self._executor.target)
 
     def tune(self, problem: Problem) -> Gain:

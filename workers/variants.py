@@ -1,103 +1,139 @@
-"""Tries a fast variant before a device relies on it, and falls back if it fails."""
+"""Finds kernels that work on a device: they compile, fit its work-groups, and pass their trials."""
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import TypeAlias
-
-import numpy as np
+from typing import TypeVar
 
 from clspool.kernels.errors import BuildError, InvalidJobError
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Operator, Trial
+from clspool.kernels.model.caches import RecentlyUsed
+from clspool.kernels.model.operator import Configuration, Trial
+from clspool.kernels.model.plan import Plan, Program
 from clspool.kernels.model.recorder import Recording
 from clspool.kernels.model.target import Choice, Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.workers.backend import TooLargeError, WorkerKilledError
+from clspool.workers.backend import CompileError, TooLargeError, WorkerKilledError, WorkGroupError
+from clspool.workers.trials import PassedTests, RunTrial, passes
 
-RunOn: TypeAlias = Callable[[Target, Operator, Sequence[Array]], Sequence[Array]]
+T = TypeVar("T")
 
-_FLOAT_TOLERANCE = 1e-4  # relative, in the L2 norm
+_VERDICTS_KEPT = 1024
 
 _log = logging.getLogger("clspool")
 
 
-class Variants:
-    """What is known about one device's variants. It outlives a worker, so a variant that crashed one stays out."""
+class _BrokenVariantError(Exception):
+    def __init__(self, configuration: Configuration, reason: str, level: int = logging.WARNING) -> None:
+        self.configuration = configuration
+        self.reason = reason
+        self.level = level
 
-    def __init__(self, tuning: Mapping[str, Choice] | None = None) -> None:
+
+class Variants:
+    """What is known about one device's kernels. It outlives a worker, so a variant that crashed one stays out.
+
+    No lock is held while a trial runs, so it holds up no other operator. Two threads may then run the same one.
+    """
+
+    def __init__(self, passed: PassedTests, tuning: Mapping[str, Choice] | None = None) -> None:
         self.target = Target(tuning=tuning or {})
-        self._passed: set[str] = set()
+        self._passed = passed
+        self._verdicts: RecentlyUsed[Hashable, bool] = RecentlyUsed(_VERDICTS_KEPT)
         self._lock = threading.Lock()
 
     def attach(self, target: Target) -> None:
-        self.target = replace(target, tuning=self.target.tuning, broken_variants=self.target.broken_variants)
+        known = self.target
+        self.target = replace(
+            target, tuning=known.tuning, broken_variants=known.broken_variants, group_limits=known.group_limits
+        )
 
-    def accept(self, recording: Recording, build: Callable[[Recording], None], run_on: RunOn) -> bool:
-        """False if one of the recording's variants turned out broken: record again, with the new `target`."""
-        risky = {each.variant: each for each in recording.configurations if each.trial and _can_fall_back(each)}
-        if not risky:
-            return True
-        with self._lock:
-            for variant, configuration in risky.items():
-                if variant in self.target.broken_variants or not self._check(configuration, run_on):
-                    return False
+    def prepare(
+        self, record: Callable[[Target], Recording], build: Callable[[Plan], T], run: RunTrial
+    ) -> tuple[Recording, T]:
+        """Record and build a plan, again and again until all its kernels work or no others are left to try."""
+        while True:
+            target = self.target
+            recording = record(target)
             try:
-                build(recording)
-            except BuildError as error:
-                # Another form of a variant may fail where its trial did not.
-                culprits = [name for name, each in risky.items() if each.program and each.program.name in str(error)]
-                if not culprits:
-                    raise
-                self._exclude(culprits[0], str(error))
-                return False
-        return True
+                for configuration in recording.configurations:
+                    self._test(configuration, target, run)
+                return recording, build(recording.plan)
+            except _BrokenVariantError as error:
+                if error.configuration.variant in target.broken_variants or not _can_fall_back(error.configuration):
+                    raise self._refusal(error.configuration, error.reason) from None
+                self._exclude(error.configuration.variant, error.reason, error.level)
+            except WorkGroupError as error:
+                if error.limit < target.for_program(error.program).max_local_size:
+                    self._limit(error.program, error.limit)
+                elif not self._exclude_user_of(error.program, recording, target, str(error)):
+                    raise InvalidJobError(str(error)) from None
+            except CompileError as error:
+                # A job's form of a variant may fail where its trial's did not.
+                if not self._exclude_user_of(error.program, recording, target, str(error)):
+                    raise BuildError(str(error)) from None
 
-    def _check(self, configuration: Configuration, run_on: RunOn) -> bool:
-        variant = configuration.variant
-        if variant in self._passed or configuration.trial is None:
-            return True
+    def _test(self, configuration: Configuration, target: Target, run: RunTrial) -> None:
+        trial = configuration.trial
+        if trial is None or not (trial.reference or _can_fall_back(configuration)):
+            return
+        key = configuration.variant, trial.operator, *trial.inputs
+        with self._lock:
+            passed = self._verdicts.get(key)
+        if passed is None:
+            passed = self._run_trial(trial, configuration, target, run)
+            with self._lock:
+                self._verdicts.put(key, passed)
+        if not passed:
+            raise _BrokenVariantError(configuration, "they gave a wrong result in a test")
+
+    def _run_trial(self, trial: Trial, configuration: Configuration, target: Target, run: RunTrial) -> bool:
         try:
-            if _agrees(configuration.trial, configuration, self.target, run_on):
-                self._passed.add(variant)
-                return True
-            self._exclude(variant, "its results differ from the general kernel's")
+            return passes(trial, configuration, target, run, self._passed)
         except TooLargeError:
-            self._exclude(variant, "its trial does not fit in the device's memory", logging.INFO)
-        except (BuildError, InvalidJobError) as error:
-            self._exclude(variant, str(error))
-        except WorkerKilledError:
+            reason = "their test does not fit in the device's memory"
+            if _can_fall_back(configuration):
+                raise _BrokenVariantError(configuration, reason, logging.INFO) from None
+            _log.warning("using the %s untested on %s: %s", _kernels(configuration), target.architecture, reason)
+            return True
+        except (WorkGroupError, WorkerKilledError):
             raise
         except Exception as error:
-            self._exclude(variant, str(error))
+            if _can_fall_back(configuration):
+                if isinstance(error, BuildError | InvalidJobError):
+                    raise _BrokenVariantError(configuration, str(error)) from None
+                self._exclude(configuration.variant, str(error))
             raise
+
+    def _exclude_user_of(self, program: Program, recording: Recording, target: Target, reason: str) -> bool:
+        """False if the program belongs to no variant that the recording can do without."""
+        for each in recording.configurations:
+            is_new = each.variant not in target.broken_variants
+            if each.program == program and each.trial and _can_fall_back(each) and is_new:
+                self._exclude(each.variant, reason)
+                return True
         return False
 
     def _exclude(self, variant: str, reason: str, level: int = logging.WARNING) -> None:
-        _log.log(level, "not using the %s kernels on %s: %s", variant, self.target.architecture, reason)
-        self.target = replace(self.target, broken_variants=self.target.broken_variants | {variant})
+        with self._lock:
+            if variant not in self.target.broken_variants:
+                _log.log(level, "not using the %s kernels on %s: %s", variant, self.target.architecture, reason)
+                self.target = replace(self.target, broken_variants=self.target.broken_variants | {variant})
+
+    def _limit(self, program: Program, items: int) -> None:
+        with self._lock:
+            items = min(items, self.target.for_program(program).max_local_size)
+            self.target = replace(self.target, group_limits={**self.target.group_limits, program: items})
+
+    def _refusal(self, configuration: Configuration, reason: str) -> InvalidJobError:
+        return InvalidJobError(
+            f"the {_kernels(configuration)} cannot be used on {self.target.architecture}: {reason}; "
+            "update this device's OpenCL driver, or choose another device. `clspool doctor` shows which work"
+        )
 
 
 def _can_fall_back(configuration: Configuration) -> bool:
     return configuration.variant != configuration.variants[-1]
 
 
-def _agrees(trial: Trial, configuration: Configuration, target: Target, run_on: RunOn) -> bool:
-    rng = np.random.default_rng(0)
-    inputs = [random_input(rng, info) for info in trial.inputs]
-    fast = replace(target, preferred_variants=frozenset([configuration.variant]))
-    general = replace(target, preferred_variants=frozenset(), broken_variants=frozenset(configuration.variants[:-1]))
-    return all(map(same_result, run_on(fast, trial.operator, inputs), run_on(general, trial.operator, inputs)))
-
-
-def random_input(rng: np.random.Generator, info: TensorInfo) -> Array:
-    if info.dtype.kind in "iu":
-        return np.frombuffer(rng.bytes(info.nbytes), info.dtype).reshape(info.shape)
-    return np.asarray(rng.standard_normal(info.shape), info.dtype)
-
-
-def same_result(actual: Array, expected: Array) -> bool:
-    if expected.dtype.kind != "f":
-        return np.array_equal(actual, expected)
-    return bool(np.linalg.norm(actual - expected) <= _FLOAT_TOLERANCE * np.linalg.norm(expected))
+def _kernels(configuration: Configuration) -> str:
+    return f"{configuration.program.name if configuration.program else configuration.config_id} kernels"

@@ -43,18 +43,17 @@ class Worker:
     def __init__(
         self,
         backend: Backend,
+        variants: Variants,
         *,
         lanes: int,
         host_budget: int,
         shared: bool = False,
-        variants: Variants | None = None,
         track: Track | None = None,
     ) -> None:
         self.backend = backend
         self._shared = shared
         self._chores: Chores[_Chore | None] = Chores()
         self._pool = HostPool(host_budget, shared=shared, on_drop=self._later(backend.forget_block))
-        variants = variants or Variants()
         variants.attach(backend.target)
         self._runner = Runner(backend, self._pool, variants, track, self._later(backend.forget_constant))
         self._lanes = lanes

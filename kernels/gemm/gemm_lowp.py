@@ -11,7 +11,8 @@ from clspool.kernels.gemm.reshape import Interleave4x4, Restore, Transpose1xW
 from clspool.kernels.gemm.variants import Variant
 from clspool.kernels.matrices import product_shape
 from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, check_integer
-from clspool.kernels.model.operator import Cut
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Cut, Trial
 from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import Tensor, TensorInfo
@@ -110,3 +111,11 @@ class GemmLowp(Product):
 
     def _stage(self, queue: Recorder) -> Stage:
         return Stage((self.output_mult_int, self.shift, 0, 0), self._addend)
+
+    def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
+        shift = 9 + a.shape[-1].bit_length() // 2
+        return Trial(GemmLowp(-127, -128, 42 << shift, 3, shift), (a, b), GemmLowp._reference)
+
+    def _reference(self, a: Array, b: Array) -> Array:
+        scaled: Array = (self._exact_sums(a, b) * self.output_mult_int + self._addend) >> self.shift
+        return scaled.clip(0, 255)

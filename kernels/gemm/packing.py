@@ -65,7 +65,7 @@ class PackColumns(Operator):
             reads=[b],
             writes=queue.outputs,
             scalars=[np.int64(columns), np.int32(depth), np.int32(chunks), np.uint8(flip_of(b.dtype))],
-            local_size=(8, 1) if queue.target.is_cpu else (4, _slices(queue.target)),
+            local_size=(min(8 if queue.target.is_cpu else 4, queue.target.max_local_size), _slices(queue.target)),
         )
 
 
@@ -85,7 +85,7 @@ class PackRows(Operator):
             config_id=f"{self.label}/{size_class(inputs[0].size)}",
             window=Window.over((matrices * rows,)),
             program=self.layout.program(target),
-            local_size=(8,),
+            local_size=(min(8, target.max_local_size),),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -99,4 +99,4 @@ def flip_of(dtype: DType) -> int:
 
 
 def _slices(target: Target) -> int:
-    return 1 if target.is_cpu else min(64, target.max_local_size // 4)
+    return 1 if target.is_cpu else min(64, max(target.max_local_size // 4, 1))

@@ -13,6 +13,7 @@ from clspool.kernels.gemm.variants import Sizes, Variant, variants_for
 from clspool.kernels.matrices import product_cuts, product_shape
 from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_inputs, check_integer
+from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
@@ -48,6 +49,16 @@ class Product(Operator):
     @abstractmethod
     def _stage(self, queue: Recorder) -> Stage: ...
 
+    @abstractmethod
+    def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
+        """With this output stage, scaled so that few cells are clamped, which would hide an error."""
+
+    def _exact_sums(self, a: Array, b: Array) -> Array:
+        # Sums that fit int32 are exact in float64, which NumPy multiplies far faster.
+        a_offset, b_offset = self._offsets
+        sums: Array = (a.astype(np.float64) + a_offset) @ (b.astype(np.float64) + b_offset)
+        return sums.astype(np.int64)
+
     def _matrices(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, TensorInfo]:
         """A and B as plain matrices, whatever form the inputs have."""
         return inputs[0], inputs[1]
@@ -70,7 +81,7 @@ class Product(Operator):
             program=variant.program(target, self.label, a.dtype, output.dtype, self._stage_defines(variant, a, b)),
             variant=variant.name,
             variants=tuple(variants),
-            trial=_trial(a) if variant.uses_assembly else None,
+            trial=self._trial(*_trial_operands(variant, a, b)),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -167,6 +178,9 @@ class MatMulInteger(Product):
     def _stage(self, queue: Recorder) -> Stage:
         return Stage()
 
+    def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
+        return Trial(MatMulInteger(3, 5), (a, b), MatMulInteger._exact_sums)
+
 
 def _sizes(a: TensorInfo, b: TensorInfo) -> Sizes:
     """Matrices that share one B count as one tall matrix."""
@@ -186,6 +200,7 @@ def _jobs_stack(queue: Recorder) -> bool:
     )
 
 
-def _trial(a: TensorInfo) -> Trial:
-    # No output stage, which could clamp an error away. Partial tiles, and K enough to go round every ring.
-    return Trial(MatMulInteger(3, 5), (TensorInfo((150, 1328), a.dtype), TensorInfo((1328, 296), np.uint8)))
+def _trial_operands(variant: Variant, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo, TensorInfo]:
+    # Whole and partial tiles. For tensor cores, K is enough to go round every ring.
+    rows, depth, columns = (150, 1328, 296) if variant.uses_tensor_cores else (101, 83, 70)
+    return TensorInfo((rows, depth), a.dtype), TensorInfo((depth, columns), b.dtype)

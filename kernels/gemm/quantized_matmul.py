@@ -10,7 +10,7 @@ from clspool.kernels.gemm.variants import Variant
 from clspool.kernels.matrices import product_shape
 from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs
 from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Cut
+from clspool.kernels.model.operator import Cut, Trial
 from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import TensorInfo
@@ -69,6 +69,20 @@ class QuantizedMatMul(Product):
         lowest = self.out.zero_point if self.relu else limits.min
         scales = queue.constant(self._fixed_point_scales(columns))
         return Stage((self.out.zero_point, lowest, limits.max, 0), tensors=(bias, scales))
+
+    def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
+        depth, columns = b.shape
+        a_zero, b_zero = (np.iinfo(info.dtype).min + 127 for info in (a, b))
+        scales = np.linspace(0.5, 1.5, columns) / (200 * depth**0.5)
+        operator = QuantizedMatMul(Quantization(1, a_zero), Quantization(scales, b_zero), Quantization(1, a_zero))
+        return Trial(operator, (a, b), QuantizedMatMul._reference)
+
+    def _reference(self, a: Array, b: Array) -> Array:
+        """For scales under a half, with no bias and no relu."""
+        multiplier, shift = self._fixed_point_scales(b.shape[1])[: b.shape[1]].T
+        high = (self._exact_sums(a, b) * multiplier.astype(np.uint32) + 2**30) >> 31
+        scaled: Array = np.sign(high) * ((abs(high) + (1 << shift - 1)) >> shift) + self.out.zero_point
+        return scaled.clip(np.iinfo(a.dtype).min, np.iinfo(a.dtype).max)
 
     def _fixed_point_scales(self, columns: int) -> Array:
         """The multiplier and right shift of each column. A multiplier may be 2^31, so it is unsigned."""

@@ -9,8 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
-from clspool.kernels.model.dtypes import REAL_DTYPES, bits_type
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.dtypes import REAL_DTYPES, Array, bits_type
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -66,7 +66,19 @@ class _Strips(Operator):
             config_id=f"{self.label}{'/restore' * restore}/{matrix.dtype}/{size_class(matrix.size)}",
             window=Window.over((math.prod(matrix.shape[:-2]), *plane)),
             program=load_program(target, _SOURCE, name=self.label, defines=defines),
+            trial=self._trial(TensorInfo((21, 19), matrix.dtype), restore=restore),
         )
+
+    def _trial(self, matrix: TensorInfo, *, restore: bool) -> Trial:
+        reshape = Interleave4x4() if self._OF_ROWS else Transpose1xW()
+        if restore:
+            return Trial(Restore(reshape, matrix), reshape.validate(matrix), Restore._reference)
+        return Trial(reshape, (matrix,), _Strips._reference)
+
+    def _reference(self, matrix: Array) -> Array:
+        lines, lanes = matrix if self._OF_ROWS else matrix.T, self._lanes(TensorInfo(matrix.shape, matrix.dtype))
+        strips = np.pad(lines, [(0, -len(lines) % lanes), (0, 0)]).reshape(-1, lanes, lines.shape[1])
+        return strips.swapaxes(1, 2).reshape(len(strips), -1)
 
     def _launch(self, window: Window, queue: Recorder, matrix: TensorInfo) -> None:
         queue.launch(
@@ -116,6 +128,11 @@ class Restore(Operator):
 
     def run(self, window: Window, queue: Recorder) -> None:
         self.reshape._launch(window, queue, self.matrix)
+
+    def _reference(self, strips: Array) -> Array:
+        count, depth = self.reshape._lines_and_depth(self.matrix)
+        lines = strips.reshape(len(strips), depth, -1).swapaxes(1, 2).reshape(-1, depth)[:count]
+        return lines if self.reshape._OF_ROWS else lines.T
 
 
 def _as_matrices(tensor: Tensor) -> Tensor:

@@ -45,10 +45,6 @@ class Variant(NamedTuple):
         return self.kernel in ("mma", "wgmma")
 
     @property
-    def uses_assembly(self) -> bool:
-        return self.uses_tensor_cores or self in (_DP4A, _VNNI)
-
-    @property
     def packs_rows(self) -> bool:
         return self.kernel == "vector"
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clspool.kernels.errors import InvalidJobError
+from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.plan import Program
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
@@ -40,10 +42,15 @@ class Cut(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """A small job that a variant must get right, on random data, before a device relies on it."""
+    """A small job that a variant must get right, on random data, before a device relies on it.
+
+    `reference(operator, *arrays)` computes the right outputs on the host, and may mask cells that can round either
+    way. Without one, the general variant's outputs count as right.
+    """
 
     operator: Operator
     inputs: tuple[TensorInfo, ...]
+    reference: Callable[..., Array | Sequence[Array]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,13 +90,23 @@ class _Session:
         for tensor in (*inputs, *outputs):
             if C_TYPES[tensor.dtype].startswith("double") and "fp64" not in self.target.features:
                 raise op.refusal(f"this device has no {tensor.dtype}; use float32 or another device")
-        configuration = op.configure(self.target, *(tensor.info for tensor in inputs))
+        target, configuration = self._configure(op, [tensor.info for tensor in inputs])
         self.configurations.append(configuration)
-        queue = Recorder(self, linker, configuration, tuple(inputs), tuple(outputs))
+        queue = Recorder(self, linker, target, configuration, tuple(inputs), tuple(outputs))
         for window in self.split(configuration.window) if self.split else [configuration.window]:
             if not configuration.window.contains(window):
                 raise ValueError(f"{window} is not a sub-window of {configuration.window}")
             op.run(window, queue)
+
+    def _configure(self, op: Operator, inputs: Sequence[TensorInfo]) -> tuple[Target, Configuration]:
+        """An operator whose program takes only small work-groups chooses again, as if the device did."""
+        target = self.target
+        while True:
+            configuration = op.configure(target, *inputs)
+            limited = target.for_program(configuration.program)
+            if limited is target:
+                return target, configuration
+            target = limited
 
 
 class Recorder:
@@ -105,13 +116,14 @@ class Recorder:
         self,
         session: _Session,
         linker: Linker,
+        target: Target,
         configuration: Configuration,
         inputs: tuple[Tensor, ...],
         outputs: tuple[Tensor, ...],
     ) -> None:
         self._session = session
         self._linker = linker
-        self.target = session.target
+        self.target = target
         self.configuration = configuration
         self.inputs = inputs
         self.outputs = outputs
@@ -138,10 +150,10 @@ class Recorder:
             fields = [z.start, y.start, x.start, z.step, y.step, x.step, z.steps, y.steps, x.steps, *[0] * 7]
             window = [_scalar(np.array(fields, np.int64))]
             global_size: Sequence[int] = (x.steps, y.steps, z.steps * writes[0].jobs)
-            local_size = (*(local_size or self._local_size(len(grid))), 1, 1)[:3]
+            local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[:3]
         else:
             window, global_size = [], grid
-            local_size = (*(local_size or self._local_size(len(grid))), 1, 1)[: len(grid)]
+            local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[: len(grid)]
         rounded = tuple(round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True))
         arguments = (*window, *map(self._tensor, (*reads, *writes)), *map(_scalar, scalars))
         self._add(Launch(self._program(program), kernel, rounded, tuple(local_size), arguments), reads, writes)
@@ -206,15 +218,15 @@ class Recorder:
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
         """Copy each job's tensor to another of the same size."""
-        nbytes = source.info.nbytes
+        nbytes, program = source.info.nbytes, load_program(self.target, _COPY, name="copy")
         self.launch(
             "copy",
             Window.over((nbytes,), (16,)),
             reads=[source.as_bytes()],
             writes=[destination.as_bytes()],
             scalars=[np.int64(nbytes)],
-            local_size=_default_local_size(self.target, 1),
-            program=load_program(self.target, _COPY, name="copy"),
+            local_size=_default_local_size(self.target.for_program(program), 1),
+            program=program,
         )
 
     def _derive(self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]) -> tuple[Tensor, ...]:
@@ -237,9 +249,12 @@ class Recorder:
             raise ValueError("a launch needs a program, of its own or from the operator's Configuration")
         return program
 
-    def _local_size(self, ndim: int) -> tuple[int, ...]:
+    def _local_size(self, ndim: int, program: Program | None) -> tuple[int, ...]:
+        target = self.target.for_program(program)
         tuned = self.target.tuning.get(self.configuration.config_id, Choice()).local_size
-        return tuned or self.configuration.local_size or _default_local_size(self.target, ndim)
+        if tuned and math.prod(tuned) <= target.max_local_size:
+            return tuned
+        return self.configuration.local_size or _default_local_size(target, ndim)
 
     def _tensor(self, tensor: Tensor) -> TensorArgument:
         layout = (tensor.job_stride, *(0, 0, 0, 0, *tensor.strides)[-4:])

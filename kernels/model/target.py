@@ -1,8 +1,10 @@
 """What an operator may know about the device that it is configured for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from clspool.kernels.model.plan import Program
 
 
 class Choice(NamedTuple):
@@ -18,6 +20,7 @@ class Target:
 
     `features` may hold "fp64", "fp16", "shared_memory" (the device works in the host's memory), "ptx"
     (NVIDIA's inline assembly) and, on CPUs whose compiler has the built-ins, "avx2" and "avx512vnni".
+    `group_limits` holds the programs that turned out to take smaller work-groups than `max_local_size`.
     """
 
     kind: str = "cpu"
@@ -31,10 +34,16 @@ class Target:
     tuning: Mapping[str, Choice] = field(default_factory=dict, hash=False)
     preferred_variants: frozenset[str] = frozenset()
     broken_variants: frozenset[str] = frozenset()
+    group_limits: Mapping[Program, int] = field(default_factory=dict, hash=False, repr=False)
 
     @property
     def is_cpu(self) -> bool:
         return self.kind == "cpu"
+
+    def for_program(self, program: Program | None) -> "Target":
+        """This target, or a copy with a lower `max_local_size` if `program` needs one."""
+        limit = self.group_limits.get(program) if self.group_limits and program else None
+        return replace(self, max_local_size=limit) if limit and limit < self.max_local_size else self
 
     def choose(self, config_id: str, variants: Sequence[str]) -> str:
         """One of `variants`: a preferred one, else the tuned one, else the first that works here."""

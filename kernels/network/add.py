@@ -10,9 +10,9 @@ import numpy as np
 
 from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs, size_class
-from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES
+from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES, Array
 from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -72,6 +72,7 @@ class Add(Operator):
             config_id=f"{self.label}/{dtype}/{size_class(vectors)}",
             window=Window.over((vectors,)),
             program=load_program(target, _SOURCE, name=self.label, defines=defines),
+            trial=Trial(Add(relu=self.relu), (TensorInfo((3, 5, 67), dtype), TensorInfo((5, 67), dtype)), _reference),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -88,6 +89,10 @@ class Add(Operator):
             return own if own >= 0 and info.shape[own] == result.shape[axis] else None
 
         return tuple(Cut(tuple(own_axis(info, axis) for info in inputs), (axis,)) for axis in range(result.ndim))
+
+
+def _reference(op: Add, a: Array, b: Array) -> Array:
+    return np.maximum(a + b, 0) if op.relu else a + b
 
 
 def _paired_sizes(a: TensorInfo, b: TensorInfo) -> list[tuple[int, int]]:

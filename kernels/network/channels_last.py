@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.model.operator import Configuration, Operator
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Configuration, Operator, Trial
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window
-from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout
+from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, in_layout, windows
 from clspool.kernels.network.sizes import Size, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -39,6 +40,7 @@ class ChannelsLast(Operator):
             window=Window.over((batches * height * width, channels), (pixels, lanes)),
             program=load_program(target, IMAGES_SOURCE, _SOURCE, name=self.label, defines=defines),
             local_size=(across, down) if across * down <= target.max_local_size else None,
+            trial=Trial(ChannelsLast(self.layout, 1), (Images(2, 11, 5, 19, self.layout).info,), _reference),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -49,3 +51,7 @@ class ChannelsLast(Operator):
 
     def _result(self, source: TensorInfo) -> Images:
         return Images.of(source, self.layout).slide(1, self.stride, self.padding)._replace(layout="NHWC")
+
+
+def _reference(op: ChannelsLast, images: Array) -> Array:
+    return in_layout(windows(images, op.layout, 1, op.stride, op.padding)[..., 0, 0], "NCHW", "NHWC")

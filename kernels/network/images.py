@@ -54,6 +54,18 @@ class Images(NamedTuple):
         return self._replace(height=height, width=width)
 
 
+def in_layout(images: Array, source: Layout, result: Layout) -> Array:
+    return images.transpose([source.index(axis) for axis in result])
+
+
+def windows(images: Array, layout: Layout, size: Size, stride: Size, padding: Size, fill: float = 0) -> Array:
+    """The cells under each position of a sliding window, as (N, C, down, across, height, width). For references."""
+    (down, across), (top, left) = pair(stride), pair(padding)
+    edges = [(0, 0), (0, 0), (top, top), (left, left)]
+    padded = np.pad(in_layout(images, layout, "NCHW"), edges, constant_values=fill)
+    return np.lib.stride_tricks.sliding_window_view(padded, (1, 1, *pair(size)))[:, :, ::down, ::across, 0, 0]
+
+
 def check_layout(op: Operator, layout: Layout) -> None:
     check_choice(op, "layout", layout, tuple(_AXES))
 

@@ -7,13 +7,22 @@ from typing import Literal
 import numpy as np
 
 from clspool.kernels.model.checks import check_choice, check_flag, check_inputs, size_class
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_window_fits
+from clspool.kernels.network.images import (
+    IMAGES_SOURCE,
+    Images,
+    Layout,
+    check_images,
+    check_window_fits,
+    in_layout,
+    windows,
+)
 from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -78,6 +87,7 @@ class Pool2d(Operator):
             config_id=config_id,
             window=Window.over((vectors,)),
             program=load_program(target, IMAGES_SOURCE, _SOURCE, name=self.label, defines=defines),
+            trial=Trial(Pool2d(self.mode, 3, 2, 1, self.layout), (Images(2, 11, 9, 14, self.layout).info,), _reference),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -102,3 +112,9 @@ class Pool2d(Operator):
     def _takes_two_passes(self, images: Images) -> bool:
         """One work-item for each large image would leave the device idle."""
         return self.size == "global" and images.height * images.width > _MOST_CELLS_IN_ONE_PASS
+
+
+def _reference(op: Pool2d, images: Array) -> Array:
+    size, stride = op._size_and_stride(Images.of(TensorInfo(images.shape, images.dtype), op.layout))
+    cells = windows(images, op.layout, size, stride, op.padding, fill=np.nan)
+    return in_layout((np.nanmax if op.mode == "max" else np.nanmean)(cells, axis=(4, 5)), "NCHW", op.layout)

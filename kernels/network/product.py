@@ -5,12 +5,14 @@ however it is gathered or cut.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from clspool.kernels.model.checks import size_class
+from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Configuration, Operator, Trial
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -69,7 +71,7 @@ class Product(Operator):
             program=VARIANTS[variant].program(target),
             variant=variant,
             variants=variants,
-            trial=_TRIAL if VARIANTS[variant].patches else None,
+            trial=_trial(variant, is_aligned=self.run_length % 4 == 0, transposed=self.transposed),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -118,6 +120,16 @@ def matrix_product(planes: int, rows: int, depth: int, columns: int, *, relu: bo
     )
 
 
-_TRIAL = Trial(
-    matrix_product(2, 150, 200, 70), (TensorInfo((2, 150, 200), np.float32), TensorInfo((2, 200, 70), np.float32))
-)
+@cache
+def _trial(variant: str, *, is_aligned: bool, transposed: bool) -> Trial:
+    # Whole and partial blocks. For tensor cores, the depth is enough to go round the ring.
+    planes, rows, columns = (2, 150, 70) if VARIANTS[variant].patches else (1, 131, 70)
+    depth = (200 if VARIANTS[variant].patches else 36) + (not is_aligned)
+    shapes = (planes, rows, depth), (planes, columns, depth) if transposed else (planes, depth, columns), (columns,)
+    product = replace(matrix_product(planes, rows, depth, columns), transposed=transposed)
+    return Trial(product, tuple(TensorInfo(shape, np.float32) for shape in shapes), _reference)
+
+
+def _reference(op: Product, a: Array, b: Array, bias: Array) -> Array:
+    result: Array = a.astype(np.float64) @ (b.swapaxes(1, 2) if op.transposed else b) + bias
+    return result

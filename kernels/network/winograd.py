@@ -8,25 +8,36 @@ import numpy as np
 from clspool.kernels.model.arguments import normalise_arguments
 from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs, either, size_class
 from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.plan import Program
-from clspool.kernels.model.program import load_program
+from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder, Scalar
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
 from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, check_images, check_layout, check_window_fits
+from clspool.kernels.network.images import (
+    IMAGES_SOURCE,
+    Images,
+    Layout,
+    check_images,
+    check_layout,
+    check_window_fits,
+    in_layout,
+    windows,
+)
 from clspool.kernels.network.product_variants import has_work_groups, square_local_size
 from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
 from clspool.kernels.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
+from clspool.kernels.network.winograd_matrices import MATRICES, Matrices, matrix_defines
 
-FORMS = ((2, 3), (4, 3), (4, 5))
+FORMS = tuple(MATRICES)
 """The output tiles and kernel sizes that have matrices."""
 
 _SOURCES = (IMAGES_SOURCE, Path(__file__).with_name("winograd_matrices.cl"), Path(__file__).with_suffix(".cl"))
 _STAGED_SOURCE = Path(__file__).with_name("winograd_staged.cl")
 _STAGED = "winograd_staged"
 _STAGED_GROUP = (32, 4)  # channels by tiles
+_TRIAL_CHANNELS = 35
 
 
 @dataclass(frozen=True)
@@ -78,14 +89,24 @@ class _Transform(Operator):
         check_window_fits(self, "kernel_size", info.kernel_size, info.input_size, info.padding)
 
     def _program(self, target: Target, *, staged: bool = False) -> Program:
-        defines = {
+        defines: Defines = {
             "TILE": self.info.output_tile,
             "KERNEL": self.info.kernel_size,
             "LANES": _lanes(target),
             "TILES": _STAGED_GROUP[1],
+            **matrix_defines((self.info.output_tile, self.info.kernel_size)),
         }
         sources = (*_SOURCES, _STAGED_SOURCE) if staged else _SOURCES
         return load_program(target, *sources, name="Winograd", defines=defines)
+
+    @property
+    def _matrices(self) -> Matrices:
+        return MATRICES[self.info.output_tile, self.info.kernel_size]
+
+    @property
+    def _trial_info(self) -> WinogradInfo:
+        """The same form and layout, on images that end in partial tiles."""
+        return WinogradInfo(self.info.output_tile, self.info.kernel_size, (9, 11), 1, self.info.layout)
 
 
 @dataclass(frozen=True)
@@ -95,7 +116,7 @@ class _TileTransform(_Transform):
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return (Cut((0, None)[: len(inputs)], (0,)),)
 
-    def _configure(self, target: Target, images: Images) -> Configuration:
+    def _configure(self, target: Target, images: Images, trial: Trial) -> Configuration:
         info = self.info
         form = f"F({info.output_tile},{info.kernel_size})"
         config_id = f"{self.label}/{form}/{info.layout}/{size_class(images.info.size)}"
@@ -108,6 +129,7 @@ class _TileTransform(_Transform):
             program=self._program(target, staged=variant == _STAGED),
             variant=variant,
             variants=variants,
+            trial=trial,
             local_size=square_local_size(target),
         )
 
@@ -144,12 +166,22 @@ class WinogradInputTransform(_TileTransform):
         return (TensorInfo((images.batches, self.info.points, self.info.tiles, images.channels), np.float32),)
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        return self._configure(target, Images.of(inputs[0], self.info.layout))
+        info = self._trial_info
+        images = Images(1, _TRIAL_CHANNELS, *pair(info.input_size), info.layout)
+        trial = Trial(WinogradInputTransform(info), (images.info,), WinogradInputTransform._reference)
+        return self._configure(target, Images.of(inputs[0], self.info.layout), trial)
 
     def run(self, window: Window, queue: Recorder) -> None:
         (source,) = queue.inputs
         images = Images.of(source.info, self.info.layout)
         self._launch("transform_input", window, queue, [source], [images.argument, self._tiling])
+
+    def _reference(self, images: Array) -> Array:
+        info, bt = self.info, self._matrices.bt
+        beyond = [(0, -size % info.output_tile) for size in info.output_size]
+        whole = np.pad(in_layout(images, info.layout, "NCHW"), [(0, 0), (0, 0), *beyond])
+        points: Array = bt @ windows(whole, "NCHW", len(bt), info.output_tile, info.padding) @ bt.T
+        return points.transpose(0, 4, 5, 2, 3, 1).reshape(len(images), info.points, info.tiles, -1)
 
 
 @dataclass(frozen=True)
@@ -168,10 +200,12 @@ class WinogradFilterTransform(_Transform):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         out_channels, in_channels = inputs[0].shape[:2]
+        weights = TensorInfo((11, 5, *inputs[0].shape[2:]), np.float32)
         return Configuration(
             config_id=f"{self.label}/F({self.info.output_tile},{self.info.kernel_size})",
             window=Window.over((in_channels, out_channels), (1, _lanes(target))),
             program=self._program(target),
+            trial=Trial(WinogradFilterTransform(self._trial_info), (weights,), WinogradFilterTransform._reference),
             local_size=square_local_size(target),
         )
 
@@ -180,6 +214,10 @@ class WinogradFilterTransform(_Transform):
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return Cut((1,), (1,)), Cut((0,), (2,))
+
+    def _reference(self, weights: Array) -> Array:
+        points: Array = self._matrices.g @ weights @ self._matrices.g.T
+        return points.reshape(*weights.shape[:2], -1).T
 
 
 @dataclass(frozen=True)
@@ -208,7 +246,11 @@ class WinogradOutputTransform(_TileTransform):
         return (result.info,)
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        return self._configure(target, self._result(inputs[0]))
+        info = self._trial_info
+        shapes = (1, info.points, info.tiles, _TRIAL_CHANNELS), (_TRIAL_CHANNELS,)
+        infos = tuple(TensorInfo(shape, np.float32) for shape in shapes)
+        trial = Trial(WinogradOutputTransform(info), infos, WinogradOutputTransform._reference)
+        return self._configure(target, self._result(inputs[0]), trial)
 
     def run(self, window: Window, queue: Recorder) -> None:
         products, *bias = queue.inputs
@@ -217,6 +259,14 @@ class WinogradOutputTransform(_TileTransform):
         self._launch(
             "transform_output", window, queue, reads, [result.argument, self._tiling, lowest_output(self.relu)]
         )
+
+    def _reference(self, products: Array, bias: Array) -> Array:
+        at, (height, width) = self._matrices.at, self.info.output_size
+        (tile, side), batches = at.shape, len(products)
+        down = ceil_div(height, tile)
+        points = products.reshape(batches, side, side, down, -1, len(bias))
+        images = np.einsum("ia,nabyxc,jb->nyixjc", at, points, at).reshape(batches, down * tile, -1, len(bias))
+        return in_layout(images[:, :height, :width] + bias, "NHWC", self.info.layout)
 
     def _result(self, products: TensorInfo) -> Images:
         return Images(products.shape[0], products.shape[3], *self.info.output_size, self.info.layout)

@@ -1,75 +1,10 @@
-// The matrices of F(TILE x TILE, KERNEL x KERNEL).
+// The matrices of F(TILE x TILE, KERNEL x KERNEL). winograd_matrices.py holds their cells.
 
 #define ALPHA (TILE + KERNEL - 1)
 
-#if TILE == 2 && KERNEL == 3
-constant float AT[TILE][ALPHA] = {
-    {1, 1, 1, 0},
-    {0, 1, -1, -1},
-};
-constant float G[ALPHA][KERNEL] = {
-    {1, 0, 0},
-    {0.5f, 0.5f, 0.5f},
-    {0.5f, -0.5f, 0.5f},
-    {0, 0, 1},
-};
-constant float BT[ALPHA][ALPHA] = {
-    {1, 0, -1, 0},
-    {0, 1, 1, 0},
-    {0, -1, 1, 0},
-    {0, 1, 0, -1},
-};
-#elif TILE == 4 && KERNEL == 3
-constant float AT[TILE][ALPHA] = {
-    {1, 1, 1, 1, 1, 0},
-    {0, 1, -1, 2, -2, 0},
-    {0, 1, 1, 4, 4, 0},
-    {0, 1, -1, 8, -8, 1},
-};
-constant float G[ALPHA][KERNEL] = {
-    {1.f / 4, 0, 0},
-    {-1.f / 6, -1.f / 6, -1.f / 6},
-    {-1.f / 6, 1.f / 6, -1.f / 6},
-    {1.f / 24, 1.f / 12, 1.f / 6},
-    {1.f / 24, -1.f / 12, 1.f / 6},
-    {0, 0, 1},
-};
-constant float BT[ALPHA][ALPHA] = {
-    {4, 0, -5, 0, 1, 0},
-    {0, -4, -4, 1, 1, 0},
-    {0, 4, -4, -1, 1, 0},
-    {0, -2, -1, 2, 1, 0},
-    {0, 2, -1, -2, 1, 0},
-    {0, 4, 0, -5, 0, 1},
-};
-#elif TILE == 4 && KERNEL == 5
-constant float AT[TILE][ALPHA] = {
-    {1, 1, 1, 1, 1, 8, 8, 0},
-    {0, 1, -1, 2, -2, 4, -4, 0},
-    {0, 1, 1, 4, 4, 2, 2, 0},
-    {0, 1, -1, 8, -8, 1, -1, 1},
-};
-constant float G[ALPHA][KERNEL] = {
-    {1, 0, 0, 0, 0},
-    {-2.f / 9, -2.f / 9, -2.f / 9, -2.f / 9, -2.f / 9},
-    {-2.f / 9, 2.f / 9, -2.f / 9, 2.f / 9, -2.f / 9},
-    {1.f / 90, 1.f / 45, 2.f / 45, 4.f / 45, 8.f / 45},
-    {1.f / 90, -1.f / 45, 2.f / 45, -4.f / 45, 8.f / 45},
-    {4.f / 45, 2.f / 45, 1.f / 45, 1.f / 90, 1.f / 180},
-    {4.f / 45, -2.f / 45, 1.f / 45, -1.f / 90, 1.f / 180},
-    {0, 0, 0, 0, 1},
-};
-constant float BT[ALPHA][ALPHA] = {
-    {1, 0, -5.25f, 0, 5.25f, 0, -1, 0},
-    {0, 1, 1, -4.25f, -4.25f, 1, 1, 0},
-    {0, -1, 1, 4.25f, -4.25f, -1, 1, 0},
-    {0, 0.5f, 0.25f, -2.5f, -1.25f, 2, 1, 0},
-    {0, -0.5f, 0.25f, 2.5f, -1.25f, -2, 1, 0},
-    {0, 2, 4, -2.5f, -5, 0.5f, 1, 0},
-    {0, -2, 4, 2.5f, -5, -0.5f, 1, 0},
-    {0, -1, 0, 5.25f, 0, -5.25f, 0, 1},
-};
-#endif
+constant float AT[TILE][ALPHA] = {AT_CELLS};
+constant float G[ALPHA][KERNEL] = {G_CELLS};
+constant float BT[ALPHA][ALPHA] = {BT_CELLS};
 
 // Defines `name(from, to, stride)`: to[i * stride] is row i of the matrix times `from`. Once unrolled,
 // the zeros and ones cost nothing; the sum starts at -0, the only value whose addition can be dropped.

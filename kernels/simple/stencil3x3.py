@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
-from clspool.kernels.model.dtypes import C_TYPES, DType
+from clspool.kernels.model.dtypes import C_TYPES, Array, DType
 from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Border, Configuration
+from clspool.kernels.model.operator import Border, Configuration, Trial
 from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -64,7 +64,16 @@ class Stencil3x3(Stencil):
             local_size=grain.local_size,
             program=load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines),
             border=Border(1, 1, 1, 1),
+            trial=self._trial(image),
         )
+
+    def _trial(self, image: TensorInfo) -> Trial | None:
+        if self._functions not in _BUILT_IN:
+            return None
+        stencil = _BUILT_IN[self._functions](border=self.border, constant=7, channels_last=bool(self.channels_last))
+        # Rows of whole vectors take a path of their own.
+        shape = (11, 53, 3) if self.channels_last else (11, 53 if image.shape[-1] % 4 else 64)
+        return Trial(stencil, (TensorInfo(shape, image.dtype),), _reference)
 
     def run(self, window: Window, queue: Recorder) -> None:
         self._launch("stencil3x3", window, queue)
@@ -116,3 +125,28 @@ class Sobel3x3(Stencil3x3):
 
     def _output_dtype(self, dtype: DType) -> DType:
         return self._sum_dtype(dtype)
+
+
+_BUILT_IN = {kind._functions: kind for kind in (Gaussian3x3, Box3x3, Median3x3, Dilate, Erode, Sobel3x3)}
+
+
+def _reference(op: Stencil3x3, image: Array) -> list[Array]:
+    cells = image.astype(np.float64)
+    edges = [(1, 1), (1, 1), (0, 0)][: image.ndim]
+    if op.border == "constant":
+        cells = np.pad(cells, edges, constant_values=op.constant)
+    elif op.border != "undefined":
+        cells = np.pad(cells, edges, "reflect" if op.border == "reflect" else "edge")
+    height, width = cells.shape[:2]
+    nine = np.stack([cells[y : height - 2 + y, x : width - 2 + x] for y in range(3) for x in range(3)], axis=-1)
+    smooth, slope = np.array([1, 2, 1]), np.array([-1, 0, 1])
+    results = {
+        "gaussian": nine @ np.kron(smooth, smooth) / 16,
+        "box": nine.mean(-1),
+        "median": np.sort(nine)[..., 4],
+        "dilate": nine.max(-1),
+        "erode": nine.min(-1),
+        "sobel_x": nine @ np.kron(smooth, slope),
+        "sobel_y": nine @ np.kron(slope, smooth),
+    }
+    return [results[name] if image.dtype.kind == "f" else np.floor(results[name] + 0.5) for name in op._functions]

@@ -19,6 +19,7 @@ from clspool.kernels import TensorInfo
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.plan import Uploaded
 from clspool.kernels.model.recorder import record_plan
+from clspool.workers.backend import WorkGroupError
 from clspool.workers.discovery import listed_devices
 from clspool.workers.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.programs import ProgramCache
@@ -106,7 +107,13 @@ def run_batch(op, jobs, **options):
     constants = [column[0] for column in columns if isinstance(column[0], Constant)]
     # Unrolling changes no result, and is half of what PoCL spends on compiling a kernel that is meant for GPUs.
     rolled = options.get("kind") == "gpu" and bench().target.is_cpu and is_pocl(bench().device)
-    blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured], rolled=rolled)
+    try:
+        blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured], rolled=rolled)
+    except WorkGroupError as error:  # plan again for this limit, as a worker does
+        limits = options.pop("group_limits", {})
+        if error.program in limits or rolled:
+            raise
+        return run_batch(op, jobs, group_limits={**limits, error.program: error.limit}, **options)
     infos = op.validate(*(TensorInfo(value.shape, value.dtype) for value in jobs[0]))
     outputs = [b.view(i.dtype).reshape(len(jobs), *i.shape) for b, i in zip(blocks, infos, strict=True)]
     return [tuple(output[job, ...] for output in outputs) for job in range(len(jobs))]

@@ -47,10 +47,19 @@ class _Server:
     def compile(self, call: int, plan: bytes) -> None:
         self._answer(call, lambda: self._compiled(plan).nbytes)
 
-    def execute(self, call: int, plan: bytes, keys: list[str], staging: int, uploads: list[Any], output: int) -> None:
+    def execute(
+        self,
+        call: int,
+        plan: bytes,
+        keys: list[str],
+        staging: int,
+        uploads: list[Any],
+        output: int,
+        uploads_output: bool,
+    ) -> None:
         constants = [self._constants[key] for key in keys]
         transfers = [Upload(self._blocks[key], *place) for key, *place in uploads]
-        task = Task(None, constants, self._blocks[staging], transfers, self._blocks[output])
+        task = Task(None, constants, self._blocks[staging], transfers, self._blocks[output], uploads_output)
         self._answer(call, lambda: self._executor.execute(task._replace(compiled=self._compiled(plan))))
 
     def add_block(self, key: int, *, memory: mmap.mmap) -> None:

@@ -12,7 +12,7 @@ import msgpack
 from clspool.kernels.errors import BuildError, DeviceError, InvalidJobError
 from clspool.kernels.model import plan
 from clspool.kernels.model.target import Target
-from clspool.workers.backend import Capacity, Interval, Report, TooLargeError
+from clspool.workers.backend import Capacity, CompileError, Interval, Report, TooLargeError, WorkGroupError
 
 _HEADER = struct.Struct("<Q")
 # Python ignores SIGPIPE, but a program may have restored it. Older macOS lacks the flag.
@@ -33,7 +33,7 @@ _TUPLES: tuple[Any, ...] = (
     Capacity,
     Interval,
 )
-_ERRORS = (TooLargeError, InvalidJobError, BuildError, DeviceError)
+_ERRORS = (TooLargeError, WorkGroupError, InvalidJobError, CompileError, BuildError, DeviceError)
 _TYPES: tuple[Any, ...] = (*_TUPLES, *_ERRORS, Report, Target, frozenset)
 
 
@@ -49,7 +49,7 @@ def _to_msgpack(value: Any) -> object:
     if type(value) is tuple:
         return list(value)
     if isinstance(value, Exception):
-        fields = [str(value)]
+        fields = [str(value), *vars(value).values()]
     elif isinstance(value, Report | Target):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
     elif isinstance(value, tuple | frozenset):

@@ -79,7 +79,9 @@ class RemoteExecutor:
             for constant in task.constants:
                 if constant.key not in self._sent:
                     self._share("add_constant", constant.key, _shared_copy(constant), constant.array.nbytes)
-            call = self._call("execute", task.compiled, keys, task.staging.key, uploads, task.output.key)
+            call = self._call(
+                "execute", task.compiled, keys, task.staging.key, uploads, task.output.key, task.uploads_output
+            )
         report: Report = call.result()
         return report
 

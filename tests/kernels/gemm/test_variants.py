@@ -120,4 +120,3 @@ def test_the_default_follows_the_card_and_the_size(architecture, sizes, expected
     configuration = GemmLowp().configure(target, *infos)
     assert configuration.variant == expected
     assert configuration.variants[-1] == "gemm_tiled"
-    assert (configuration.trial is None) == (expected == "gemm_tiled")

@@ -76,7 +76,6 @@ def test_each_device_gets_a_variant_that_it_can_run(target, expected):
     recording = record_plan(MatMul(), target, [TensorInfo((8, 8), "float32")] * 2)
     (product,) = (each for each in recording.configurations if each.variant != "general")
     assert product.variant == expected
-    assert (product.trial is not None) == (expected == "float_wgmma")
 
 
 def test_jobs_with_a_constant_b_are_one_product_of_stacked_rows():

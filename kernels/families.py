@@ -1,0 +1,44 @@
+"""Small jobs that between them use every family of built-in kernels. `clspool doctor` runs them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clspool import kernels as k
+
+
+class SampleJob(NamedTuple):
+    family: str
+    operator: k.Operator
+    inputs: tuple[k.TensorInfo, ...]
+
+
+def _job(family: str, operator: k.Operator, dtype: str, *shapes: tuple[int, ...]) -> SampleJob:
+    return SampleJob(family, operator, tuple(k.TensorInfo(shape, dtype) for shape in shapes))
+
+
+_IMAGE = (8, 8)
+_IMAGES, _FILTERS = (1, 8, 8, 8), (8, 8, 3, 3)
+_UNIT = k.Quantization(1)
+
+SAMPLE_JOBS = (
+    _job("pointwise operators", k.Threshold(100), "uint8", _IMAGE),
+    _job("pointwise operators", k.Convert("uint8", scale=255), "float32", _IMAGE),
+    _job("pointwise operators", k.Activation("logistic"), "float32", _IMAGE),
+    _job("TableLookup", k.TableLookup(np.zeros(256, np.uint8)), "uint8", _IMAGE),
+    _job("SimpleKernel with a border", k.SimpleKernel("at(1, 0)", border_size=1), "uint8", _IMAGE),
+    _job("3x3 stencils", k.Gaussian3x3(), "uint8", _IMAGE),
+    _job("3x3 stencils", k.Sobel3x3(), "uint8", _IMAGE),
+    _job("3x3 stencils", k.Median3x3(channels_last=True), "float32", (*_IMAGE, 3)),
+    _job("MagnitudePhase", k.MagnitudePhase(), "int16", _IMAGE, _IMAGE),
+    _job("Concatenate", k.Concatenate(), "uint8", _IMAGE, _IMAGE),
+    _job("Interleave4x4 and Transpose1xW", k.Interleave4x4(), "uint8", _IMAGE),
+    _job("MatMulInteger", k.MatMulInteger(), "uint8", _IMAGE, _IMAGE),
+    _job("GemmLowp", k.GemmLowp(), "uint8", _IMAGE, _IMAGE),
+    _job("QuantizedMatMul", k.QuantizedMatMul(_UNIT, _UNIT, _UNIT), "uint8", _IMAGE, _IMAGE),
+    _job("MatMul", k.MatMul(), "float32", _IMAGE, _IMAGE),
+    _job("Conv2d, direct", k.Conv2d(algorithm="direct"), "float32", _IMAGES, _FILTERS),
+    _job("Conv2d, Winograd", k.Conv2d(algorithm="winograd4"), "float32", _IMAGES, _FILTERS),
+    _job("Add", k.Add(), "float32", _IMAGE, _IMAGE),
+    _job("Pool2d", k.Pool2d(), "float32", _IMAGES),
+)

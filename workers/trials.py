@@ -1,0 +1,122 @@
+"""Runs a `Trial`, judges its result, and remembers on disk the ones that a device has passed."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.model.operator import Configuration, Trial
+from clspool.kernels.model.plan import Plan
+from clspool.kernels.model.recorder import Recording, record_plan
+from clspool.kernels.model.target import Target
+from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.model.window import round_up
+from clspool.workers.caches import cache_folder
+
+# Runs a plan on its inputs, with the last array as the memory for its outputs.
+RunTrial: TypeAlias = Callable[[Recording, Sequence[Array], Array], None]
+
+_POISON = 0xFD  # unlike any likely result, so a cell that was never written shows too
+_FLOAT_TOLERANCE = 1e-4  # relative, in the L2 norm
+
+
+class PassedTests:
+    """An empty file for each plan that gave the right result on one device and driver, which `identity` names.
+
+    A plan holds its kernels' source, so a kernel that has changed is tested again.
+    """
+
+    def __init__(self, identity: object, *, trusted: bool = True) -> None:
+        self._identity = identity
+        self._trusted = trusted
+
+    def __contains__(self, plan: Plan) -> bool:
+        return self._trusted and os.access(self._path(plan), os.F_OK)
+
+    def note(self, plan: Plan, passed: bool) -> None:
+        path = self._path(plan)
+        with contextlib.suppress(OSError):
+            if passed:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+            else:
+                path.unlink()
+
+    def _path(self, plan: Plan) -> Path:
+        key = repr((self._identity, plan)).encode()
+        return cache_folder() / "self-tests" / hashlib.blake2b(key, digest_size=12).hexdigest()
+
+
+def passes(trial: Trial, configuration: Configuration, target: Target, run: RunTrial, known: PassedTests) -> bool:
+    """Whether the configuration's variant gives the trial's reference, or without one what the general variant does."""
+    operator, infos, reference = trial
+    chosen = record_plan(operator, replace(target, preferred_variants=frozenset([configuration.variant])), infos)
+    if reference and chosen.plan in known:
+        return True
+    rng = np.random.default_rng(0)
+    inputs = [random_input(rng, info) for info in infos]
+
+    def outputs_of(recording: Recording) -> list[Array] | None:
+        return _run_guarded(run, recording, inputs, operator.validate(*infos), target.alignment)
+
+    if reference is None:
+        general = replace(
+            target, preferred_variants=frozenset(), broken_variants=frozenset(configuration.variants[:-1])
+        )
+        return _same_results(outputs_of(chosen), outputs_of(record_plan(operator, general, infos)))
+    expected = reference(operator, *inputs)
+    passed = _same_results(outputs_of(chosen), [expected] if isinstance(expected, np.ndarray) else expected)
+    known.note(chosen.plan, passed)
+    return passed
+
+
+def _run_guarded(
+    run: RunTrial, recording: Recording, inputs: Sequence[Array], infos: Sequence[TensorInfo], guard: int
+) -> list[Array] | None:
+    """The outputs, or `None` if a kernel wrote within `guard` bytes of one. In a batch, another job's lie there."""
+    plan = recording.plan
+    slots, end = list(plan.slots), guard
+    for position in plan.outputs:
+        slots[position] = slots[position]._replace(offset=end)
+        end += round_up(slots[position].nbytes, guard) + guard
+    memory = np.full(end, _POISON, np.uint8)
+    run(recording._replace(plan=plan._replace(slots=tuple(slots), output_bytes=end)), inputs, memory)
+    outputs = []
+    for position, info in zip(plan.outputs, infos, strict=True):
+        cells = memory[slots[position].offset :][: info.nbytes]
+        outputs.append(cells.view(info.dtype).reshape(info.shape).copy())
+        cells[:] = _POISON
+    return outputs if (memory == _POISON).all() else None
+
+
+def random_input(rng: np.random.Generator, info: TensorInfo) -> Array:
+    if info.dtype.kind in "iu":
+        return np.frombuffer(rng.bytes(info.nbytes), info.dtype).reshape(info.shape)
+    values = rng.standard_normal(info.shape)
+    return np.asarray(values > 0 if info.dtype.kind == "b" else values, info.dtype)
+
+
+def same_result(actual: Array, expected: Array) -> bool:
+    """Floats need only be close. A masked cell of `expected` may hold anything."""
+    if actual.shape != expected.shape:
+        return False
+    judged = ~np.ma.getmaskarray(expected) if hasattr(expected, "mask") else ...
+    actual, expected = actual[judged], np.asarray(expected)[judged]
+    if actual.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    tolerance = max(_FLOAT_TOLERANCE, float(np.finfo(actual.dtype).eps))
+    with np.errstate(all="ignore"):  # a wrong result may hold anything
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        return bool(np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected))
+
+
+def _same_results(actual: Sequence[Array] | None, expected: Sequence[Array] | None) -> bool:
+    if actual is None or expected is None:
+        return False
+    return len(actual) == len(expected) and all(map(same_result, actual, expected))
