@@ -2,19 +2,25 @@
 
 import contextlib
 import functools
-import os
+import mmap
+import shutil
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from clspool.engine.batch import reading
+from clspool.engine.batch import axes, reading
 from clspool.engine.batch.budget import Account, Budget
 from clspool.engine.batch.errors import StopError, cause_of
+from clspool.engine.batch.formats import Format
+from clspool.engine.batch.journal import Record, Stamp
 from clspool.engine.batch.order import Order, Outcome, Outcomes, Task
+from clspool.engine.batch.reading import LabelledArray
 from clspool.engine.batch.recipe import Prepared
 from clspool.engine.batch.writing import Writer
 from clspool.engine.blocking import BlockingEngine, wait_until_recovered
 from clspool.engine.jobs import Input
+from clspool.kernels import Operator
 from clspool.kernels.errors import Error, FormatError, InvalidJobError
 from clspool.kernels.model.dtypes import Array, DType
 from clspool.kernels.model.tensor import TensorInfo
@@ -24,10 +30,13 @@ from clspool.workers.staging import usable_cores
 _GROUP_BYTES = 4 << 20
 _STREAMED_BYTES = 256 << 20  # larger outputs are computed straight into files
 _BUDGET_FOR_A_CORE = 128 << 20
+_COPIED_BYTES = 4 << 20
 
 
 class _Job(NamedTuple):
     task: Task
+    operator: Operator
+    arrays: Sequence[LabelledArray]
     inputs: tuple[Input, ...]
     outputs: tuple[TensorInfo, ...]
     nbytes: int  # of its own inputs and its outputs
@@ -38,7 +47,10 @@ class Processor:
         self._engine = engine
         self._recipe = recipe
         self._writer = Writer(order.drafts, order.format)
-        self._outputs_for = functools.lru_cache(self._validate)
+        self._request = recipe.request._replace(map_file=functools.partial(_map_copy, folder=order.drafts))
+        self._keeps_labels = order.format in (Format.TIFF, Format.PNG)
+        self._operator_for = axes.Fitter(recipe.operator)
+        self._validated = functools.lru_cache(self._validate)
         self._timeout = order.timeout
         self._budget = Budget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
         self._free_workers = threading.Semaphore(len(engine.statistics().workers))
@@ -63,47 +75,65 @@ class Processor:
         yield from self._run_together(group)
 
     def _read(self, task: Task, account: Account) -> _Job:
-        record = task.record
-        arrays = reading.read(record.input, self._recipe.request._replace(reserve=account.grow_to))
-        status = os.stat(record.input)  # noqa: PTH116 (a Path would cost more than the call)
-        if (status.st_size, status.st_mtime_ns) != (record.stamp.size, record.stamp.mtime_ns):
-            raise FormatError("the file changed while the run was under way; run again")
-        inputs: tuple[Input, ...] = (*arrays, *self._recipe.constants)
-        outputs = self._outputs_for(tuple((each.shape, each.dtype) for each in inputs))
-        nbytes = sum(array.nbytes for array in arrays) + sum(info.nbytes for info in outputs)
-        account.grow_to(nbytes)
-        return _Job(task, inputs, outputs, nbytes)
-
-    def _validate(self, inputs: tuple[tuple[tuple[int, ...], DType], ...]) -> tuple[TensorInfo, ...]:
         try:
-            outputs = self._recipe.operator.validate(*(TensorInfo(*each) for each in inputs))
+            arrays = reading.read(task.record.input, self._request._replace(reserve=account.grow_to))
+        except FormatError:
+            _check_unchanged(task.record)  # the likelier cause
+            raise
+        _check_unchanged(task.record)
+        inputs: tuple[Input, ...] = (*(each.array for each in arrays), *self._recipe.constants)
+        signature = tuple((each.shape, each.dtype) for each in inputs)
+        operator, outputs = self._validated(signature, tuple(each.axes for each in arrays))
+        nbytes = sum(each.array.nbytes for each in arrays) + sum(info.nbytes for info in outputs)
+        account.grow_to(nbytes)
+        return _Job(task, operator, arrays, inputs, outputs, nbytes)
+
+    def _validate(
+        self, signature: tuple[tuple[tuple[int, ...], DType], ...], file_axes: tuple[str | None, ...]
+    ) -> tuple[Operator, tuple[TensorInfo, ...]]:
+        inputs = [TensorInfo(*each) for each in signature]
+        try:
+            operator = self._operator_for(inputs, file_axes)
+            outputs = operator.validate(*inputs)
         except InvalidJobError as error:
-            if "channels_last" not in str(error):
+            if len(file_axes) < 2:
                 raise
-            raise InvalidJobError(f"{error} (here: --grey, or --set channels_last=true)") from None
+            raise InvalidJobError(
+                f"{error} (each of the file's {len(file_axes)} arrays is an input; --series N picks one)"
+            ) from None
         self._writer.check(outputs)
-        return outputs
+        return operator, outputs
 
     def _run_together(self, jobs: Sequence[_Job]) -> Outcomes:
-        for result in self._engine.map(self._recipe.operator, [job.inputs for job in jobs]) if jobs else ():
-            task = jobs[result.id].task
-            outcome: Outcome
-            try:
-                result.unwrap()
-                outcome = self._writer.write(task.record.name, result.outputs)
-            except Exception as error:
-                outcome = _plain(error)
-            yield task, outcome
+        by_operator: dict[Operator, list[_Job]] = {}
+        for job in jobs:
+            by_operator.setdefault(job.operator, []).append(job)
+        for operator, alike in by_operator.items():
+            for result in self._engine.map(operator, [job.inputs for job in alike]):
+                job = alike[result.id]
+                outcome: Outcome
+                try:
+                    result.unwrap()
+                    outcome = self._writer.write(job.task.record.name, self._label(job, result.outputs))
+                except Exception as error:
+                    outcome = _plain(error)
+                yield job.task, outcome
 
     def _run_alone(self, job: _Job) -> Outcome:
-        def compute(out: tuple[Array, ...] | None = None) -> tuple[Array, ...]:
+        def compute(out: tuple[Array, ...] | None = None) -> list[LabelledArray]:
             with contextlib.nullcontext() if self._timeout is None else self._turn():
-                outputs = self._engine.run(self._recipe.operator, *job.inputs, out=out, timeout=self._timeout)
-            return outputs if isinstance(outputs, tuple) else (outputs,)
+                outputs = self._engine.run(job.operator, *job.inputs, out=out, timeout=self._timeout)
+            return self._label(job, outputs if isinstance(outputs, tuple) else (outputs,))
 
         if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
             return self._writer.stream(job.task.record.name, job.outputs, compute)
         return self._writer.write(job.task.record.name, compute())
+
+    def _label(self, job: _Job, outputs: Sequence[Array]) -> list[LabelledArray]:
+        if not (self._keeps_labels and job.arrays):
+            return [LabelledArray(output) for output in outputs]
+        inputs = [TensorInfo(each.shape, each.dtype) for each in job.inputs]
+        return axes.label_outputs(job.operator, job.arrays[0], inputs, outputs)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -111,6 +141,24 @@ class Processor:
         with self._free_workers:
             wait_until_recovered(self._engine)
             yield
+
+
+def _check_unchanged(record: Record) -> None:
+    """After this, nothing reads the file, so what the journal calls done was computed from one whole version."""
+    stamp = Stamp.of(record.input)
+    if stamp is None or not stamp.is_unchanged_since(record.stamp):
+        raise FormatError("the file changed while the run was under way; run again")
+
+
+def _map_copy(file: BinaryIO, folder: str) -> mmap.mmap:
+    """If the input itself were mapped, a program that shortened it would kill this process with SIGBUS."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as copy:
+            shutil.copyfileobj(file, copy, _COPIED_BYTES)
+            copy.flush()
+            return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise Error(f"cannot make a working copy of it in the output folder: {cause_of(error)}") from None
 
 
 def _plain(error: BaseException) -> Error:

@@ -29,7 +29,7 @@ def edges(
     magnitude: Literal["l1", "l2"] | None = "l2",
     phase: Literal["signed", "unsigned"] | None = "signed",
 ) -> k.Pipeline:
-    stencil: dict[str, Any] = {"border": border, "constant": constant, "channels_last": False}
+    stencil: dict[str, Any] = {"border": border, "constant": constant}
 
     @k.pipeline
     def edges(image: k.Symbol) -> Any:
@@ -71,6 +71,8 @@ class Recipe:
     grey: bool
     decode_limit: int
     folder: Path
+    axes: str | None = None
+    series: int | None = None
 
     def prepare(self) -> Prepared:
         """Loads everything that the words name, or raises `UsageError`."""
@@ -79,7 +81,9 @@ class Recipe:
         def read(path: Path) -> list[Array]:
             array_files.append(self.folder / path)
             try:
-                return reading.read(str(self.folder / path), reading.Request(self.decode_limit))
+                return [
+                    each.array for each in reading.read(str(self.folder / path), reading.Request(self.decode_limit))
+                ]
             except (Error, OSError) as error:
                 raise UsageError(f"{path}: {cause_of(error)}") from None
 
@@ -97,17 +101,21 @@ class Recipe:
         except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load {self.operator}: {cause_of(error)}{_place_of(error)}") from error
         constants = tuple(constant(array) for path in self.constant_files for array in read(path))
-        grey = self.grey or target is edges
+        request = reading.Request(
+            self.decode_limit, self.grey or target is edges, not self.grey, self.axes, self.series
+        )
         facts = [
             clspool.__version__,
             Path(self.operator).name,
             sorted(dict(setting.split("=", 1) for setting in self.settings).items()),
-            grey,
+            request.grey,
             [_digest(path) for path in array_files],
             sorted((path.name, _digest(path)) for path in code_files),
         ]
+        if self.axes or self.series is not None or (self.grey and target is edges):
+            facts.append([self.grey, self.axes, self.series])
         fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-        return Prepared(operator, constants, reading.Request(self.decode_limit, grey), fingerprint)
+        return Prepared(operator, constants, request, fingerprint)
 
     @contextlib.contextmanager
     def _find(self, code_files: set[Path]) -> Iterator[object]:

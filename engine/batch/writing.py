@@ -13,19 +13,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import tifffile
 
 from clspool.engine import frames
+from clspool.engine.batch import reading
 from clspool.engine.batch.errors import write_error
 from clspool.engine.batch.formats import Format
-from clspool.engine.batch.reading.colour import looks_like_colour
+from clspool.engine.batch.reading import LabelledArray
+from clspool.engine.batch.reading.arrays import write_npy_header
 from clspool.engine.batch.sizes import format_size
-from clspool.engine.batch.viewing import picture_of
 from clspool.kernels.errors import FormatError
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.tensor import TensorInfo
-
-_PNG_EFFORT = 1  # zlib's default takes several times as long
 
 
 class Draft(NamedTuple):
@@ -51,25 +49,25 @@ class Writer:
             if self._format is Format.TIFF and info.dtype == bool and info.shape in ((), (1,)):
                 raise FormatError("an output is a single bool, which tifffile cannot write; use --format npy")
 
-    def write(self, name: str, outputs: Sequence[Array]) -> list[Draft]:
+    def write(self, name: str, outputs: Sequence[LabelledArray]) -> list[Draft]:
         with self._drafting() as paths:
             if self._format is Format.MSGPACK:
                 # With no device named, a file's bytes do not depend on which worker took the job.
-                frame = frames.pack_result(os.fsencode(name).decode(errors="replace"), outputs, None, None)
+                arrays = [each.array for each in outputs]
+                frame = frames.pack_result(os.fsencode(name).decode(errors="replace"), arrays, None, None)
                 _write_bytes(self._name(paths), frame)
                 return [Draft(paths[0], len(frame))]
-            for array in outputs:
+            for labelled in outputs:
                 with self._create(paths) as file:
-                    _WRITERS[self._format](file, array)
+                    reading.write(file, self._format, labelled)
             return _drafts(paths)
 
     def stream(
-        self, name: str, outputs: Sequence[TensorInfo], fill: Callable[[tuple[Array, ...]], object]
+        self, name: str, outputs: Sequence[TensorInfo], fill: Callable[[tuple[Array, ...]], Sequence[LabelledArray]]
     ) -> list[Draft]:
         """For outputs too large for memory: `fill` computes them straight into memory-mapped .npy files."""
         with self._drafting() as paths:
-            arrays = tuple(self._map(paths, info) for info in outputs)
-            fill(arrays)
+            arrays = fill(tuple(self._map(paths, info) for info in outputs))
             if self._format is Format.NPY:
                 return _drafts(paths)
             drafts = self.write(name, arrays)
@@ -96,7 +94,7 @@ class Writer:
 
     def _map(self, paths: list[str], info: TensorInfo) -> Array:
         with self._create(paths) as file:
-            _write_npy_header(file, info)
+            write_npy_header(file, info)
             file.flush()
             start = file.tell()
             # A full disk is an error here. Met through the mapping, it would kill the process.
@@ -126,26 +124,3 @@ def _write_bytes(path: str, data: bytes) -> None:
             rest = rest[os.write(descriptor, rest) :]
     finally:
         os.close(descriptor)
-
-
-def _write_npy_header(file: BinaryIO, info: TensorInfo | Array) -> None:
-    header = {"descr": info.dtype.str, "fortran_order": False, "shape": info.shape}
-    np.lib.format.write_array_header_1_0(file, header)
-
-
-def _write_npy(file: BinaryIO, array: Array) -> None:
-    _write_npy_header(file, array)
-    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-
-def _write_tiff(file: BinaryIO, array: Array) -> None:
-    is_colour = looks_like_colour(array.shape) and array.dtype.kind in "uf"
-    photometric = "rgb" if is_colour else "minisblack" if array.ndim > 1 else None
-    tifffile.imwrite(file, array, photometric=photometric)
-
-
-def _write_png(file: BinaryIO, array: Array) -> None:
-    picture_of(array).save(file, "PNG", compress_level=_PNG_EFFORT)
-
-
-_WRITERS = {Format.NPY: _write_npy, Format.TIFF: _write_tiff, Format.PNG: _write_png}

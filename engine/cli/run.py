@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import math
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,12 @@ def _path(text: str) -> Path:
     return Path(text)
 
 
+def _axes(text: str) -> str:
+    if not re.fullmatch("[A-Z]*YX[A-Z]?", axes := text.upper()) or len(set(axes)) < len(axes):
+        raise typer.BadParameter(f"{text!r} must be a letter for each axis, ending in YX or in YX and one more, as YXC")
+    return axes
+
+
 def run(
     operator: Annotated[
         str, typer.Argument(metavar="OP", help="edges, a built-in operator, file.py:name or module:name.")
@@ -43,6 +50,15 @@ def run(
         list[Path] | None, typer.Option("--with", metavar="FILE", help="A further input of every job, such as weights.")
     ] = None,
     grey: Annotated[bool, typer.Option("--grey", help="Make colour grey, as edges always does.")] = False,
+    axes: Annotated[
+        str | None,
+        typer.Option(
+            "--axes", parser=_axes, metavar="AXES", help="For files that do not name theirs: ZYX, YXC, or YXS for RGB."
+        ),
+    ] = None,
+    series: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Read only this one of a file's images or arrays, from 0.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Redo files that are up to date.")] = False,
     devices: Annotated[
         list[str] | None,
@@ -86,7 +102,9 @@ def run(
     with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
         stack.enter_context(stdout_to_stderr())  # the user's code may print
         check_inputs(inputs, output)
-        recipe = Recipe(operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd())
+        recipe = Recipe(
+            operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd(), axes, series
+        )
         prepared = recipe.prepare()
         # In this process a late kernel could not be stopped, and every file after it would time out too.
         chosen = ",".join(devices).split(",") if devices else "auto"

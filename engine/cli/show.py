@@ -1,18 +1,19 @@
 """`clspool show`."""
 
 import json
+import mmap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
+from clspool.engine.batch import reading
 from clspool.engine.batch.errors import UsageError, cause_of
 from clspool.engine.cli.options import DECODE_LIMIT, FAILED, AsJson, DecodeLimit, reporting_errors
 from clspool.engine.cli.text import note, plain, plain_lines, say
-from clspool.engine.results import Result
 from clspool.kernels.errors import Error, FormatError
-from clspool.kernels.model.dtypes import Array
 
 
 def show(
@@ -26,54 +27,56 @@ def show(
 ) -> None:
     """Print the tensors in a file, and save a picture of them."""
     with reporting_errors():
-        result = _load(file, decode_limit)
-        facts = _facts(result)
-        say(json.dumps(facts, indent=2) if as_json else _text(facts, result))
-        if result.error is not None:
+        contents = _load(file, decode_limit)
+        facts = _facts(contents)
+        say(json.dumps(facts, indent=2) if as_json else _text(facts, contents))
+        if contents.error is not None:
             raise typer.Exit(FAILED)
         if picture is not None:
-            _save(result.outputs, picture, file)
+            _save(contents.arrays, picture, file)
 
 
-def _load(file: Path, limit: int) -> Result:
-    # Imported here, so that other commands and --help need not load the image libraries.
-    from clspool.engine.batch import reading
-
+def _load(file: Path, limit: int) -> reading.Contents:
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
     try:
-        return reading.read_result(str(file), reading.Request(limit))
+        request = reading.Request(limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ))
+        return reading.read_contents(str(file), request)
     except (Error, OSError) as error:
         raise FormatError(f"{file}: {cause_of(error)}") from None
 
 
-def _facts(result: Result) -> dict[str, Any]:
-    from clspool.engine.batch.viewing import finite_range
+def _facts(contents: reading.Contents) -> dict[str, Any]:
+    # Imported here, so that other commands and --help need not load Pillow.
+    from clspool.engine.batch.reading.viewing import finite_range
 
     tensors = []
-    for array in result.outputs:
+    for array, axes, _ in contents.arrays:
         low, high = finite_range(array) or (None, None)
         tensors.append({"dtype": array.dtype.name, "shape": array.shape, "min": low, "max": high})
+        if axes and "Y" in axes:
+            tensors[-1]["axes"] = axes
     return {
         "version": 1,
-        "id": result.id if isinstance(result.id, str | int | None) else repr(result.id),
-        "device": result.device,
-        "error": None if result.error is None else str(result.error),
+        "id": contents.id if isinstance(contents.id, str | int | None) else repr(contents.id),
+        "device": contents.device,
+        "error": None if contents.error is None else str(contents.error),
         "tensors": tensors,
     }
 
 
-def _text(facts: dict[str, Any], result: Result) -> str:
+def _text(facts: dict[str, Any], contents: reading.Contents) -> str:
     lines = [f"{key}: {plain_lines(str(facts[key]))}" for key in ("id", "device", "error") if facts[key] is not None]
-    for index, (tensor, array) in enumerate(zip(facts["tensors"], result.outputs, strict=True)):
+    for index, (tensor, labelled) in enumerate(zip(facts["tensors"], contents.arrays, strict=True)):
         values = "" if tensor["min"] is None else f", from {tensor['min']} to {tensor['max']}"
-        lines.append(f"{index}: {tensor['dtype']} {tensor['shape']}{values}")
-        lines.append(np.array2string(array, threshold=100))
+        axes = f", axes {plain(tensor['axes'])}" if "axes" in tensor else ""
+        lines.append(f"{index}: {tensor['dtype']} {tensor['shape']}{values}{axes}")
+        lines.append(np.array2string(labelled.array, threshold=100))
     return "\n".join(lines)
 
 
-def _save(arrays: tuple[Array, ...], path: Path, source: Path) -> None:
-    from clspool.engine.batch.viewing import side_by_side
+def _save(arrays: Sequence[reading.LabelledArray], path: Path, source: Path) -> None:
+    from clspool.engine.batch.reading.viewing import side_by_side
 
     if path.exists() and path.samefile(source):
         raise UsageError(f"the picture would overwrite {source}; give it another name")

@@ -1,40 +1,45 @@
-"""Reads any supported file as the inputs of one job. A file's content decides its kind, not its name."""
+"""Arrays to and from files. A file's content decides its kind, not its name.
+
+A format's module, and the libraries behind it, are imported when a file first needs them.
+"""
 
 # Making a Path for each file would cost more than the system call.
 # ruff: noqa: PTH123
 
+import functools
 import io
 import os
+import pkgutil
 import re
 from collections.abc import Callable
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
-from clspool.engine.batch.reading.arrays import read_msgpack, read_npy, read_npz
-from clspool.engine.batch.reading.pictures import read_picture
-from clspool.engine.batch.reading.pngs import read_png
+from clspool.engine.batch.reading.colour import to_grey
+from clspool.engine.batch.reading.contents import Contents, LabelledArray
 from clspool.engine.batch.reading.request import SMALL_BYTES, Request
-from clspool.engine.batch.reading.tiffs import read_tiff
-from clspool.engine.results import Result
 from clspool.kernels.errors import Error, FormatError
-from clspool.kernels.model.dtypes import Array
 
-__all__ = ["Request", "is_data", "read", "read_result"]
-
-Reader: TypeAlias = Callable[[BinaryIO, Request], Result]
+__all__ = ["Contents", "LabelledArray", "Request", "is_data", "read", "read_contents", "write"]
 
 _HEAD_BYTES = 512
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".npy", ".npz", ".msgpack")
-_SIGNATURES: dict[str, tuple[bytes, Reader]] = {
-    "PNG": (rb"\x89PNG\r\n\x1a\n", read_png),
-    "JPEG": (rb"\xff\xd8\xff", read_picture),
-    "TIFF": (rb"II[*+]\0|MM\0[*+]", read_tiff),
-    "BMP": (rb"BM.{12}[\x0c-\x7c]\0\0\0", read_picture),
-    "WebP": (rb"RIFF.{4}WEBP", read_picture),
-    "npy": (rb"\x93NUMPY", read_npy),
-    "npz": (rb"PK\x03\x04.{26}[^\0]+?\.npy", read_npz),  # a zip whose first member is an array
-    "msgpack": (rb"[\x83-\x8f].*?(\xc4\x02nd\xc3|\xa7version|\xa7outputs)", read_msgpack),
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"),
+    *(".npy", ".npz", ".msgpack"),
+)
+_READERS = {
+    "PNG": (rb"\x89PNG\r\n\x1a\n", "pngs:read_png"),
+    "JPEG": (rb"\xff\xd8\xff", "pictures:read_jpeg"),
+    "TIFF": (rb"II[*+]\0|MM\0[*+]", "tiffs:read_tiff"),
+    "BMP": (rb"BM.{12}[\x0c-\x7c]\0\0\0", "pictures:read_bmp"),
+    "WebP": (rb"RIFF.{4}WEBP", "pictures:read_webp"),
+    "GIF": (rb"GIF8[79]a", "pictures:read_gif"),
+    "PNM": (rb"P[1-6fF](\s+\d+\s+\d+\s|[\s\d]*[\r\n]#)", "pnms:read_pnm"),
+    "npy": (rb"\x93NUMPY", "arrays:read_npy"),
+    "npz": (rb"PK\x03\x04.{26}[^\0]+?\.npy", "arrays:read_npz"),  # a zip whose first member is an array
+    "msgpack": (rb"[\x83-\x8f].*?(\xc4\x02nd\xc3|\xa7version|\xa7outputs)", "arrays:read_msgpack"),
 }
-_PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, (pattern, _) in _SIGNATURES.items()}
+_PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, (pattern, _) in _READERS.items()}
+_WRITERS = {"npy": "arrays:write_npy", "tiff": "tiff_metadata:write_tiff", "png": "pngs:write_png"}
 
 
 def is_data(path: str) -> bool:
@@ -48,33 +53,44 @@ def is_data(path: str) -> bool:
         return False
 
 
-def read(path: str, request: Request) -> list[Array]:
-    """Raises `FormatError`, or `OSError` if the file cannot be opened. Large arrays are memory-mapped."""
-    result = read_result(path, request)
-    if result.error is not None:
-        raise FormatError(f"it holds no tensors, but the error of a failed job: {result.error}")
-    return list(result.outputs)
+def read(path: str, request: Request) -> list[LabelledArray]:
+    """Raises `FormatError`, or `OSError` if the file cannot be opened."""
+    contents = read_contents(path, request)
+    if contents.error is not None:
+        raise FormatError(f"it holds no tensors, but the error of a failed job: {contents.error}")
+    arrays = [each.named(request.axes) for each in contents.arrays]
+    return [to_grey(each, request) for each in arrays] if request.grey else arrays
 
 
-def read_result(path: str, request: Request) -> Result:
-    """As `read`, and with the id, device and error of a msgpack result."""
+def read_contents(path: str, request: Request) -> Contents:
+    """The arrays before `request.axes` and `request.grey` are seen to, and the rest of a msgpack result."""
     with _open(path) as source:
         head = source.read(_HEAD_BYTES)
         source.seek(0)
         if (kind := _kind_of(head)) is None:
-            found = "its content is none of " + ", ".join(_SIGNATURES) if head else "the file is empty"
-            raise FormatError(found)
+            raise FormatError("its content is none of " + ", ".join(_READERS) if head else "the file is empty")
+        reader: Callable[[BinaryIO, Request], Contents] = _function(_READERS[kind][1])
         try:
-            return _SIGNATURES[kind][1](source, request)
+            return reader(source, request)
         except (Error, MemoryError):
             raise
         except Exception as error:  # decoders raise all sorts on damaged data
             raise FormatError(f"cannot decode it as {kind}: {str(error) or type(error).__name__}") from error
 
 
+def write(file: BinaryIO, kind: str, labelled: LabelledArray) -> None:
+    """`kind` is "npy", "tiff" or "png"."""
+    _function(_WRITERS[kind])(file, labelled)
+
+
+@functools.cache
+def _function(name: str) -> Any:
+    return pkgutil.resolve_name(f"{__name__}.{name}")
+
+
 def _open(path: str) -> BinaryIO:
     """Each system call gives up the GIL, which is slow to win back. So a small file is read at once."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe may have taken the file's place
     try:
         size = os.fstat(descriptor).st_size
         if size <= SMALL_BYTES and len(data := os.read(descriptor, size)) == size:

@@ -1,20 +1,22 @@
-"""Readers of .npy, .npz and msgpack. None of them can unpickle."""
+""".npy, .npz and msgpack. Nothing here can unpickle."""
 
 import io
 import math
 import mmap
 import zipfile
-from collections.abc import Sequence
 from typing import IO, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from clspool.engine import frames
-from clspool.engine.batch.reading.colour import looks_like_colour, luma
+from clspool.engine.batch.reading.contents import Contents, LabelledArray
 from clspool.engine.batch.reading.request import Request, check_length
 from clspool.engine.results import Result
 from clspool.kernels.errors import FormatError
 from clspool.kernels.model.dtypes import C_TYPES, Array, DType, native
+from clspool.kernels.model.tensor import TensorInfo
+
+_HUGE_BYTES = 256 << 20
 
 
 class _Header(NamedTuple):
@@ -27,39 +29,48 @@ class _Header(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def read_npy(file: BinaryIO, request: Request) -> Result:
+def read_npy(file: BinaryIO, request: Request) -> Contents:
     header = _read_header(file)
     start, end = file.tell(), file.tell() + header.nbytes
     check_length(file, end)
-    contents = _contents(file)
-    if contents[end : end + np.lib.format.MAGIC_LEN].startswith(np.lib.format.MAGIC_PREFIX):
+    data = _load(file, request)
+    if data[end : end + np.lib.format.MAGIC_LEN].startswith(np.lib.format.MAGIC_PREFIX):
         raise FormatError("it holds several arrays, one after the other; save each by itself, or all as .npz")
-    array: Array = np.ndarray(header.shape, header.dtype, contents, start, order=header.order)
-    return _finish([array], request)
+    array: Array = np.ndarray(header.shape, header.dtype, data, start, order=header.order)
+    return Contents(request.choose([LabelledArray(array)]))
 
 
-def read_npz(file: BinaryIO, request: Request) -> Result:
+def read_npz(file: BinaryIO, request: Request) -> Contents:
     """The arrays in the order in which they were saved."""
     with zipfile.ZipFile(file) as archive:
-        nbytes = 0
-        for member in archive.infolist():
+        members, nbytes = request.choose(archive.infolist()), 0
+        for member in members:
             with archive.open(member) as stream:
                 nbytes += _read_header(stream).nbytes
         request.claim(nbytes)
         arrays = []
-        for member in archive.infolist():
+        for member in members:
             with archive.open(member) as stream:
-                arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
-    return _finish(arrays, request)
+                arrays.append(LabelledArray(np.lib.format.read_array(stream, allow_pickle=False)))
+    return Contents(arrays)
 
 
-def read_msgpack(file: BinaryIO, request: Request) -> Result:
-    data = _contents(file)
-    if data[1:2] == b"\xc4":  # a tensor's keys are binary, and a result's are text
-        return _finish([frames.unpack(data, copy=False)], request)
-    result = Result.unpack(data, copy=False)
-    result.outputs = _finish(result.outputs, request).outputs
-    return result
+def read_msgpack(file: BinaryIO, request: Request) -> Contents:
+    data = _load(file, request)
+    is_tensor = data[1:2] == b"\xc4"  # a tensor's keys are binary, and a result's are text
+    result = Result(None, (frames.unpack(data, copy=False),)) if is_tensor else Result.unpack(data, copy=False)
+    arrays = () if result.error else request.choose([LabelledArray(array) for array in result.outputs])
+    return Contents(arrays, result.id, result.device, result.error)
+
+
+def write_npy(file: BinaryIO, labelled: LabelledArray) -> None:
+    write_npy_header(file, labelled.array)
+    file.write(np.ascontiguousarray(labelled.array).reshape(-1).view(np.uint8).data)
+
+
+def write_npy_header(file: BinaryIO, info: TensorInfo | Array) -> None:
+    header = {"descr": info.dtype.str, "fortran_order": False, "shape": info.shape}
+    np.lib.format.write_array_header_1_0(file, header)
 
 
 def _read_header(file: IO[bytes]) -> _Header:
@@ -75,13 +86,11 @@ def _read_header(file: IO[bytes]) -> _Header:
     return _Header(shape, dtype, "F" if is_fortran else "C")
 
 
-def _contents(file: BinaryIO) -> bytes | mmap.mmap:
+def _load(file: BinaryIO, request: Request) -> bytes | mmap.mmap:
+    """The whole file. It decodes to no more than its own size, so the limit does not apply."""
     if isinstance(file, io.BytesIO):
         return file.getvalue()
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _finish(arrays: Sequence[Array], request: Request) -> Result:
-    colours = [i for i, array in enumerate(arrays) if request.grey and looks_like_colour(array.shape)]
-    request.claim(sum(arrays[i].nbytes for i in colours))
-    return Result(None, tuple(luma(array) if i in colours else array for i, array in enumerate(arrays)))
+    size = file.seek(0, io.SEEK_END)
+    request.reserve(size)
+    file.seek(0)
+    return request.map_file(file) if request.map_file and size > _HUGE_BYTES else file.read(size)

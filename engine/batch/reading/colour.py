@@ -2,18 +2,36 @@
 
 import numpy as np
 
+from clspool.engine.batch.reading.contents import LabelledArray
+from clspool.engine.batch.reading.request import Request
+from clspool.kernels.errors import FormatError
 from clspool.kernels.model.dtypes import Array, native
 
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 65536ths
 _BAND_PIXELS = 1 << 18
+_PILLOW_CELLS = 1 << 27  # it makes a copy
 
 
-def looks_like_colour(shape: tuple[int, ...]) -> bool:
-    return len(shape) >= 3 and shape[-1] in (3, 4)
+def to_grey(labelled: LabelledArray, request: Request) -> LabelledArray:
+    """Colour as luma, and anything else as it is."""
+    array, axes, metadata = labelled.with_colour_guessed()
+    if axes and axes.endswith("B") and not request.keep_bands:
+        raise FormatError(f"its {array.shape[-1]} bands are not colours, so it cannot be made grey; leave out --grey")
+    if not axes or "S" not in axes:
+        return labelled
+    colour = np.moveaxis(array, axes.index("S"), -1)
+    if colour.shape[-1] < 3:
+        raise FormatError(f"its axes are {axes} and its shape is {array.shape}, but colour (S) takes three samples")
+    request.claim(array.nbytes)
+    return LabelledArray(luma(colour), axes.replace("S", ""), metadata)
 
 
 def luma(colour: Array) -> Array:
     """Of (..., RGB) or (..., RGBA). It works in bands, so the wide sums take little memory."""
+    if colour.dtype == np.uint8 and colour.ndim == 3 and colour.shape[-1] <= 4 and 0 < colour.size <= _PILLOW_CELLS:
+        from PIL import Image  # several times as fast
+
+        return np.asarray(Image.fromarray(colour).convert("L"))
     grey = np.empty(colour.shape[:-1], native(colour.dtype))
     pixels, cells = colour.reshape(-1, colour.shape[-1]), grey.reshape(-1)
     exact = grey.dtype.kind in "iu" and grey.itemsize <= 4
@@ -39,12 +57,12 @@ def apply_palette(indices: Array, palette: Array) -> Array:
     return np.asarray((palette[:, 0] if is_grey else palette)[indices])
 
 
-def upright(image: Array, orientation: object) -> Array:
-    """Apply an EXIF or TIFF orientation to the first two axes."""
+def upright(image: Array, orientation: object, rows: int = 0) -> Array:
+    """Apply an EXIF or TIFF orientation to the axis `rows` and the next."""
     if orientation in (5, 6, 7, 8):
-        image = image.swapaxes(0, 1)
+        image = image.swapaxes(rows, rows + 1)
     if orientation in (3, 4, 7, 8):
-        image = image[::-1]
+        image = np.flip(image, rows)
     if orientation in (2, 3, 6, 7):
-        image = image[:, ::-1]
+        image = np.flip(image, rows + 1)
     return image

@@ -1,77 +1,147 @@
-"""JPEG, BMP, WebP and animated PNG, through Pillow."""
+"""JPEG, BMP, WebP and GIF, through Pillow.
 
+`Image.open` refuses sizes that real microscopy reaches, by a limit that the whole process shares. So each
+format's class is called directly, and `Request.limit` does that job.
+"""
+
+import io
 import struct
-from typing import BinaryIO
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageMode, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageMode
 
-from clspool.engine.batch.reading.colour import apply_palette, luma, upright
+from clspool.engine.batch.reading.colour import apply_palette, upright
+from clspool.engine.batch.reading.contents import Contents, LabelledArray, Metadata
 from clspool.engine.batch.reading.request import SMALL_BYTES, Request
-from clspool.engine.results import Result
 from clspool.kernels.errors import FormatError
 from clspool.kernels.model.dtypes import Array
 
-# `Request.limit` takes the place of Pillow's own limit, which real microscopy exceeds.
-Image.MAX_IMAGE_PIXELS = None
-
-_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 _JPEG_END = b"\xff\xd9"
+_GIF_END = b"\0;"
+_GIF_TAIL_BYTES = 256  # some programs pad the file
+_WEBP_MOST_BYTES = 4 * 16383**2
+_WEBP_HAS_FRAMES, _WEBP_HAS_EXIF = 2, 8
 
 
-def read_picture(file: BinaryIO, request: Request) -> Result:
-    """One array: (H, W) or (H, W, C), with an axis in front for the frames of an animation."""
-    image = open_picture(file, _FORMATS)
-    # The further frames of a camera's JPEG are previews, and an animation's default image is no part of it.
-    count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    indices = range(1 if image.info.get("default_image") else 0, count)
-    request.claim(len(indices) * decoded_bytes(image.mode, *image.size))
+def read_jpeg(file: BinaryIO, request: Request) -> Contents:
+    """The first picture. Any that a camera put after it are previews."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    image = open_picture(JpegImageFile, file)
     # An interrupted copy can end in zeros, which decode without an error. Pillow has read up to the pixels.
-    if image.format in ("JPEG", "MPO") and _JPEG_END not in file.read():
+    if _JPEG_END not in file.read():
         raise FormatError("the JPEG is cut short: it has no end marker")
-
-    frames = []
-    for index in indices:
-        image.seek(index)
-        frames.append(upright(pixels_of(image, request.grey), orientation_of(image)))
-    return Result(None, (frames[0] if len(frames) == 1 else np.stack(frames),))
+    if image.info.get("jfif_unit") not in (1, 2) and ExifTags.Base.XResolution not in _exif(image.info):
+        image.info.pop("dpi", None)  # Pillow makes one up
+    return read_frames(image, request)
 
 
-def open_picture(file: BinaryIO, formats: tuple[str, ...]) -> ImageFile.ImageFile:
+def read_bmp(file: BinaryIO, request: Request) -> Contents:
+    from PIL.BmpImagePlugin import BmpImageFile
+
+    return read_frames(open_picture(BmpImageFile, file), request)
+
+
+def read_gif(file: BinaryIO, request: Request) -> Contents:
+    from PIL.GifImagePlugin import GifImageFile
+
+    file.seek(max(file.seek(0, io.SEEK_END) - _GIF_TAIL_BYTES, 0))
+    if _GIF_END not in file.read():  # Pillow would give the frames before the cut
+        raise FormatError("the GIF is cut short: it has no end marker")
+    return read_frames(open_picture(GifImageFile, file), request)
+
+
+def read_webp(file: BinaryIO, request: Request) -> Contents:
+    from PIL.WebPImagePlugin import WebPImageFile
+
     try:
-        image = Image.open(file, formats=formats)
-    except UnidentifiedImageError:
-        raise FormatError("its header is damaged, cut short or of a kind that is not supported") from None
+        return read_frames(open_picture(WebPImageFile, file), request)
+    except Image.DecompressionBombError:  # this class alone applies Pillow's limit itself
+        import imagecodecs
+
+        file.seek(0)
+        data = file.read()
+        flags = data[20] if data[12:16] == b"VP8X" else 0
+        if flags & _WEBP_HAS_FRAMES:
+            raise
+        request.claim(_WEBP_MOST_BYTES)
+        info = {"exif": data.rpartition(b"EXIF")[2][4:]} if flags & _WEBP_HAS_EXIF else {}
+        return picture_contents(imagecodecs.webp_decode(data), "YX", info, request)
+
+
+def open_picture(kind: Callable[[BinaryIO], ImageFile.ImageFile], file: BinaryIO) -> ImageFile.ImageFile:
+    file.seek(0)
+    try:
+        image = kind(file)
+    except SyntaxError as error:
+        raise FormatError(f"its header is damaged, cut short or of a kind that is not supported ({error})") from None
     image.decodermaxblock = SMALL_BYTES  # each call of the decoder has to win back the GIL
     return image
 
 
-def pixels_of(image: Image.Image, grey: bool) -> Array:
-    """Grey as (H, W), and colour as RGB or RGBA."""
+def read_frames(image: ImageFile.ImageFile, request: Request) -> Contents:
+    """One array: (H, W) or (H, W, C), with an axis in front for the frames of an animation."""
+    # An animated PNG's default image is no part of it.
+    indices = range(1 if image.info.get("default_image") else 0, getattr(image, "n_frames", 1))
+    mode = ImageMode.getmode("RGB" if image.mode == "P" else image.mode)
+    request.claim(len(indices) * image.width * image.height * len(mode.bands) * np.dtype(mode.typestr).itemsize)
+    frames = []
+    for index in indices:
+        image.seek(index)
+        frames.append(_pixels(image, request.grey))
+    if len(frames) == 1:
+        return picture_contents(frames[0], "YX", image.info, request)
+    return picture_contents(_stack(frames), "TYX", image.info, request)
+
+
+def picture_contents(pixels: Array, axes: str, info: Mapping[Any, Any], request: Request) -> Contents:
+    """`axes` leaves out the colour, if there is any. `info` is as Pillow collects it."""
+    orientation, dpi = _exif(info).get(ExifTags.Base.Orientation), info.get("dpi", (0, 0))
+    metadata = Metadata()
+    if min(dpi) > 0:
+        resolution = dpi[::-1] if orientation in (5, 6, 7, 8) else dpi
+        metadata = Metadata({"resolution": tuple(map(float, resolution)), "resolutionunit": "inch"})
+    pixels = upright(pixels, orientation, axes.index("Y"))
+    return Contents(request.choose([LabelledArray(pixels, axes.ljust(pixels.ndim, "S"), metadata)]))
+
+
+def _pixels(image: Image.Image, grey: bool) -> Array:
+    """Grey as (H, W), and colour as RGB or RGBA. Pillow's own grey saves a copy."""
     if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)
-    if image.mode in ("1", "LA"):
-        return np.asarray(image.convert("L"))
     if image.mode == "P":
+        image = image.copy()  # later frames need the palette as it is
         image.apply_transparency()
-        channels = "RGBA" if image.has_transparency_data and not grey else "RGB"
+        channels = "RGBA" if image.has_transparency_data else "RGB"
         palette = np.zeros((256, len(channels)), np.uint8)
         entries = image.getpalette(channels) or []
         palette.flat[: len(entries)] = entries
-        return apply_palette(np.asarray(image), luma(palette)[:, None].repeat(3, 1) if grey else palette)
-    if image.mode not in ("RGB", "RGBA"):
+        if grey:
+            palette = np.asarray(Image.fromarray(palette[None]).convert("L").convert("RGB"))[0]
+        return apply_palette(np.asarray(image), palette)
+    if image.mode not in ("1", "LA", "RGB", "RGBA"):
         image = image.convert("RGB")
-    return np.asarray(image.convert("L") if grey else image)
+    return np.asarray(image.convert("L") if grey or image.mode in ("1", "LA") else image)
 
 
-def orientation_of(image: Image.Image) -> object:
-    """An unreadable EXIF block gives none, as in any viewer."""
+def _stack(frames: list[Array]) -> Array:
+    """Pillow gives a GIF's later frames in colour, even if the first is grey."""
+    if len({frame.shape[2:] for frame in frames}) > 1:
+        mode = "RGBA" if any(frame.shape[2:] == (4,) for frame in frames) else "RGB"
+        stack = np.stack([np.asarray(Image.fromarray(frame).convert(mode)) for frame in frames])
+        return stack[..., 0] if mode == "RGB" and (stack == stack[..., :1]).all() else stack
+    return np.stack(frames)
+
+
+def _exif(info: Mapping[Any, Any]) -> Mapping[int, Any]:
+    """An unreadable block is empty, as in any viewer."""
+    if not info.keys() & {"exif", "Raw profile type exif", "xmp"}:
+        return {}
+    holder = Image.Image()
+    holder.info = dict(info)
     try:
-        return image.getexif().get(ExifTags.Base.Orientation)
+        return holder.getexif()
     except (SyntaxError, ValueError, struct.error):
-        return None
-
-
-def decoded_bytes(mode_name: str, width: int, height: int) -> int:
-    mode = ImageMode.getmode("RGB" if mode_name == "P" else mode_name)
-    return width * height * len(mode.bands) * np.dtype(mode.typestr).itemsize
+        return {}

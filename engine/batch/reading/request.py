@@ -1,21 +1,26 @@
-"""What every reader is asked for, and the checks that they share."""
+"""What a caller asks of a reader, and the checks that every reader makes before it allocates."""
 
 import io
-from collections.abc import Callable
-from typing import BinaryIO, NamedTuple
+import mmap
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from clspool.engine.batch.sizes import format_size
 from clspool.kernels.errors import FormatError
 
-SMALL_BYTES = 16 << 20  # a file up to this size is read whole
+SMALL_BYTES = 16 << 20  # a file up to this size is read in one call
+
+T = TypeVar("T")
 
 
 class Request(NamedTuple):
-    """`limit` is the most that a file may decode to. `reserve` hears of bytes before they are allocated."""
-
-    limit: int
+    limit: int  # the most bytes that a file may decode to
     grey: bool = False
-    reserve: Callable[[int], None] = lambda nbytes: None
+    keep_bands: bool = False  # with `grey`: pass measured bands on, where they would be dropped or refused
+    axes: str | None = None  # for arrays whose file does not name them
+    series: int | None = None  # which of a file's arrays, or all
+    reserve: Callable[[int], None] = lambda nbytes: None  # hears of bytes before they are allocated
+    map_file: Callable[[BinaryIO], mmap.mmap] | None = None  # for a huge array, which is otherwise read whole
 
     def claim(self, nbytes: int) -> None:
         """Call this with what a header announces, before allocating it."""
@@ -25,6 +30,13 @@ class Request(NamedTuple):
                 "if that size is real, raise --decode-limit"
             )
         self.reserve(nbytes)
+
+    def choose(self, series: Sequence[T]) -> Sequence[T]:
+        if self.series is None:
+            return series
+        if self.series >= len(series):
+            raise FormatError(f"it has no series {self.series}: it holds {len(series)}, and --series counts from 0")
+        return [series[self.series]]
 
 
 def check_length(file: BinaryIO, needed: int) -> None:

@@ -64,3 +64,15 @@ def outputs(folder):
 def contents(folder):
     """Everything in it, hidden files and empty folders too."""
     return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+GEO_TAGS = [
+    (33550, "d", 3, (10.0, 10.0, 0.0)),
+    (33922, "d", 6, (0.0, 0.0, 0.0, 399960.0, 5000040.0, 0.0)),
+    (34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633)),
+    (34737, "s", 0, "WGS 84 / UTM zone 33N|"),
+]
+
+
+def nodata_tag(value):
+    return 42113, "s", 0, str(value)

@@ -115,7 +115,13 @@ def test_the_fingerprint_follows_the_meaning_of_the_words(recipe, monkeypatch):
     fingerprint = base.prepare().fingerprint
     assert recipe("Erode", "constant=1", "border=constant").prepare().fingerprint == fingerprint
     assert dataclasses.replace(base, decode_limit=1).prepare().fingerprint == fingerprint
-    for change in [{"operator": "Dilate"}, {"settings": ("border=constant",)}, {"grey": True}]:
+    for change in [
+        {"operator": "Dilate"},
+        {"settings": ("border=constant",)},
+        {"grey": True},
+        {"axes": "YXC"},
+        {"series": 0},
+    ]:
         assert dataclasses.replace(base, **change).prepare().fingerprint != fingerprint
     monkeypatch.setattr("clspool.__version__", "99")
     assert base.prepare().fingerprint != fingerprint

@@ -1,10 +1,13 @@
 import io
 import pickle
 import struct
+import subprocess
+import sys
 import zipfile
 import zlib
 
 import cv2
+import imagecodecs
 import msgpack
 import msgpack_numpy
 import numpy as np
@@ -15,7 +18,6 @@ from PIL import Image, ImageOps
 
 import clspool
 from clspool.engine.batch import reading
-from clspool.engine.batch.reading import tiff_codecs
 from tests.engine.batch.support import noise
 
 GREY, RGB, RGBA = noise(37, 53), noise(37, 53, 3), noise(37, 53, 4)
@@ -27,7 +29,7 @@ def path(tmp_path):
 
 
 def read_all(path, grey=False, limit=1 << 30):
-    return reading.read(str(path), reading.Request(limit, grey))
+    return [each.array for each in reading.read(str(path), reading.Request(limit, grey))]
 
 
 def check(path, expected, grey=False):
@@ -177,14 +179,11 @@ def test_lzw_with_the_floating_point_predictor(path, dtype):
 @pytest.mark.parametrize("planarconfig", ["contig", "separate"])
 @pytest.mark.parametrize("layout", [{"tile": (16, 32)}, {"rowsperstrip": 5}])
 @pytest.mark.parametrize("byteorder", "<>")
-def test_pillow_can_decompress_any_layout(path, monkeypatch, planarconfig, layout, byteorder):
-    """No library here writes these with LZW, so deflate is sent the way that LZW takes."""
+def test_lzw_colour_in_any_layout(path, planarconfig, layout, byteorder):
     pixels = noise(37, 53, 3, dtype=np.uint16)
     stored = pixels if planarconfig == "contig" else np.moveaxis(pixels, -1, 0)
-    options = {"photometric": "rgb", "planarconfig": planarconfig, "compression": "zlib", "predictor": True}
+    options = {"photometric": "rgb", "planarconfig": planarconfig, "compression": "lzw", "predictor": True}
     tifffile.imwrite(path, stored, byteorder=byteorder, **layout, **options)
-    check(path, pixels)
-    monkeypatch.setattr(tiff_codecs.TIFF, "DECOMPRESSORS", {})
     check(path, pixels)
 
 
@@ -231,15 +230,19 @@ def test_stacks_that_describe_only_their_first_pages_are_not_taken_for_those(pat
     with tifffile.TiffWriter(path) as writer:
         for seed in range(2):
             writer.write(noise(2, 37, 53, seed=seed), truncate=True)
+    check(path, np.stack([noise(2, 37, 53, seed=seed) for seed in range(2)]))
+    with tifffile.TiffWriter(path) as writer:
+        for seed in range(2):
+            writer.write(noise(5, 37, 53, seed=seed), truncate=True)
     assert "2 separate stacks" in refusal(path)
 
 
-def test_a_thumbnail_is_left_out_and_unlike_pages_are_refused(path):
+def test_a_thumbnail_is_left_out_and_unlike_pages_stay_apart(path):
     tifffile.imwrite(path, GREY, metadata=None)
     tifffile.imwrite(path, GREY[::4, ::4], append=True, subfiletype=1, metadata=None)
     check(path, GREY)
     tifffile.imwrite(path, GREY[::2], append=True, metadata=None)
-    assert "uint8 (37, 53) and uint8 (19, 53)" in refusal(path)
+    assert [array.shape for array in read_all(path)] == [(37, 53), (19, 53)]
 
 
 def test_bands_that_are_not_colours_are_not_made_grey(path):
@@ -248,7 +251,7 @@ def test_bands_that_are_not_colours_are_not_made_grey(path):
     assert "5 bands" in refusal(path, grey=True)
 
 
-@pytest.mark.parametrize("small_bytes", [0, 1 << 20], ids=["mapped", "read"])
+@pytest.mark.parametrize("small_bytes", [0, 1 << 20], ids=["large", "small"])
 def test_arrays_in_any_order_and_container(path, monkeypatch, small_bytes):
     monkeypatch.setattr(reading, "SMALL_BYTES", small_bytes)
     array = noise(4, 5, dtype=np.uint16)
@@ -286,13 +289,17 @@ def test_a_failed_result_is_no_input(path):
     assert "it melted" in refusal(path)
 
 
-def _pages(file, **options):
+def _pages(file, kind="TIFF", **options):
     first, *rest = map(Image.fromarray, noise(3, 37, 53))
-    first.save(file, "TIFF", save_all=True, append_images=rest, **options)
+    first.save(file, kind, save_all=True, append_images=rest, **options)
 
 
 WRITERS = {
-    **{kind: lambda file, kind=kind: Image.fromarray(RGB).save(file, kind) for kind in ("PNG", "JPEG", "BMP", "WEBP")},
+    **{
+        kind: lambda file, kind=kind: Image.fromarray(RGB).save(file, kind)
+        for kind in ("PNG", "JPEG", "BMP", "WEBP", "PPM")
+    },
+    "GIF": lambda file: _pages(file, "GIF"),
     "pages": _pages,
     "LZW pages": lambda file: _pages(file, compression="tiff_lzw"),
     "stack": lambda file: tifffile.imwrite(file, noise(5, 37, 53)),
@@ -344,7 +351,7 @@ def test_a_flipped_bit_in_a_png_is_noticed(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
     path.write_bytes(data)
-    assert "checksum" in refusal(path)
+    assert "incorrect data check" in refusal(path)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 4, 8])
@@ -377,18 +384,22 @@ def test_a_broken_exif_block_costs_no_photograph(path):
     check(path, np.asarray(Image.open(path)))
 
 
-def test_an_animations_poster_is_no_frame_and_16_bits_are_refused(path):
+def test_an_animations_poster_is_no_frame_and_16_bits_are_kept(path):
     poster, *frames = map(Image.fromarray, noise(3, 37, 53))
     poster.save(path, "PNG", save_all=True, append_images=frames, default_image=True)
     check(path, np.stack(frames))
-    first, second = map(Image.fromarray, noise(2, 37, 53, dtype=np.uint16))
-    first.save(path, "PNG", save_all=True, append_images=[second])
-    assert "save it as TIFF" in refusal(path)
+    stack = np.stack([noise(37, 53, dtype=np.uint16)] * 3)
+    stack[1:, 5:9, 7:20], stack[2, 30:, :4] = 100, 7  # so that only these parts are stored
+    first, *rest = map(Image.fromarray, stack)
+    first.save(path, "PNG", save_all=True, append_images=rest)
+    check(path, stack)
+    path.write_bytes(imagecodecs.apng_encode(stack := noise(2, 9, 11, 3, dtype=np.uint16)))
+    check(path, stack)
 
 
 def test_absent_pixels_are_not_made_up(path):
     path.write_bytes(png(53, 38, 8, 0, GREY))
-    assert "does not make 53 x 38" in refusal(path)
+    assert "Not enough image data" in refusal(path)
     Image.fromarray(GREY).save(path, "JPEG")
     path.write_bytes(path.read_bytes()[:-500] + bytes(5000))
     assert "cut short" in refusal(path)
@@ -439,7 +450,7 @@ def test_a_palette_tiff_with_alpha_or_among_grey_pages(path):
     image.convert("PA").save(path, "TIFF")
     check(path, converted(image, "RGB"))
     image.save(path, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)])
-    assert "some in colour" in refusal(path)
+    assert [array.shape for array in read_all(path)] == [RGB.shape, GREY.shape]
 
 
 def test_arrays_saved_one_after_the_other_are_not_taken_for_the_first(path):
@@ -453,7 +464,7 @@ def test_corrupt_lzw_is_named(path):
     Image.fromarray(GREY).save(path, "TIFF", compression="tiff_lzw")
     data = path.read_bytes()
     path.write_bytes(data[:100] + b"\xff" * 100 + data[200:])
-    assert "LZW data is corrupt" in refusal(path)
+    assert "LZW_CORRUPT" in refusal(path)
 
 
 def test_false_headers_are_refused_before_anything_is_reserved(path):
@@ -482,10 +493,77 @@ def test_false_headers_are_refused_before_anything_is_reserved(path):
     assert "--decode-limit" in refused()
 
 
-@pytest.mark.slow
-def test_an_image_beyond_pillows_own_limit_is_read(path):
-    Image.new("1", (13_500, 13_500)).save(path, "PNG", compress_level=1)
-    assert read_all(path)[0].shape == (13_500, 13_500)
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "TIFF"])
+def test_pillows_own_limit_neither_applies_nor_is_lifted(path, monkeypatch, kind):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(RGB).save(path, kind, exif=exif, lossless=True)
+    (expected,) = read_all(path)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    check(path, expected)
+    assert Image.MAX_IMAGE_PIXELS == 10
+    assert "--decode-limit" in refusal(path, limit=1000)
+
+
+def test_a_library_is_loaded_only_for_a_file_that_needs_it(path):
+    Image.fromarray(RGB).save(path, "JPEG")
+    script = (
+        "import sys; from clspool.engine.batch import local, reading\n"
+        "def show(): print(sorted({'PIL', 'tifffile', 'imagecodecs'} & {*sys.modules}))\n"
+        f"show(); reading.read({str(path)!r}, reading.Request(1 << 20)); show()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n['PIL']\n"
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_blank_png(path, value):
+    Image.fromarray(pixels := np.full((64, 64), value, np.uint8)).save(path, "PNG")
+    check(path, pixels)
+
+
+def test_a_damaged_colour_profile_costs_neither_pixels_nor_orientation(path):
+    exif = Image.Exif()
+    exif[274] = 3
+    data = png(53, 37, 8, 0, GREY, [(b"iCCP", b"name\0\0" + zlib.compress(bytes(9))), (b"eXIf", exif.tobytes()[6:])])
+    path.write_bytes(data.replace(b"name", b"nome"))
+    check(path, GREY[::-1, ::-1])
+
+
+def test_a_transparent_colour_adds_no_channel(path):
+    for pixels, key in [(GREY, 7), (RGB, (1, 2, 3))]:
+        Image.fromarray(pixels).save(path, "PNG", transparency=key)
+        check(path, pixels)
+
+
+@pytest.mark.parametrize("shape", [(9, 11), (9, 11, 3), (4, 9, 11), (4, 9, 11, 3)])
+def test_gifs_grey_or_colour_and_still_or_moving(path, shape):
+    pixels = noise(*shape) & 0xC0
+    is_moving = shape[0] == 4
+    first, *rest = map(Image.fromarray, pixels if is_moving else [pixels])
+    first.save(path, "GIF", save_all=True, append_images=rest)
+    check(path, pixels)
+    assert read_all(path, grey=True)[0].shape == shape[: 2 + is_moving]
+
+
+@pytest.mark.parametrize("largest", [15, 255, 4095, 65535])
+@pytest.mark.parametrize("magic", ["P2", "P3", "P5", "P6"])
+def test_pnm_samples_are_neither_rescaled_nor_narrowed(path, magic, largest):
+    shape = (5, 7, 3) if magic in ("P3", "P6") else (5, 7)
+    pixels = (noise(*shape, dtype=np.uint16) & largest).astype(">u2" if largest > 255 else "u1")
+    body = pixels.tobytes() if magic in ("P5", "P6") else " ".join(map(str, pixels.flat)).encode()
+    path.write_bytes(data := f"{magic}\n# a comment\n7 5\n{largest}\n".encode() + body)
+    check(path, pixels)
+    path.write_bytes(data + b"\n" + data)
+    assert refusal(path)
+
+
+def test_pbm_and_pfm(path):
+    Image.fromarray(GREY > 99).save(path, "PPM")
+    check(path, (GREY > 99) * np.uint8(255))
+    path.write_bytes(cv2.imencode(".pfm", pixels := noise(5, 7, dtype=np.float32))[1])
+    check(path, pixels)
+    path.write_bytes(cv2.imencode(".pfm", noise(5, 7, 3, dtype=np.float32))[1])
+    assert "colour PFM" in refusal(path)
 
 
 def test_what_counts_as_data(tmp_path):

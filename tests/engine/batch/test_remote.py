@@ -5,9 +5,10 @@ import shutil
 import signal
 
 import pytest
+import tifffile
 
 from clspool.engine.batch.run import Run
-from tests.engine.batch.support import call, contents, counts, outputs, picture, run
+from tests.engine.batch.support import GEO_TAGS, call, contents, counts, noise, outputs, picture, run
 from tests.engine.local_cluster import local_cluster
 
 distributed = pytest.importorskip("distributed")
@@ -79,6 +80,16 @@ def test_workers_that_see_other_files_stop_the_run(command, out, monkeypatch, hi
     assert message in result.stderr
     assert "at the same paths" in result.stderr
     assert not outputs(out)
+
+
+def test_axes_and_metadata_reach_the_workers(command, source, out):
+    tifffile.imwrite(source / "b.tif", noise(20, 30, 6), extratags=GEO_TAGS)
+    options = ["--axes", "YXC", "--format", "tiff"]
+    run(*command, *options)
+    run("op.py:op", "in", "-o", "local", *options)
+    assert contents(out) == contents(source.parent / "local")
+    with tifffile.TiffFile(out / "b.tif.0.tiff") as tiff:
+        assert (tiff.pages[0].shape, tiff.is_geotiff) == ((20, 30, 6), True)
 
 
 def test_wrong_calls(command):

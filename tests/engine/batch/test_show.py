@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import clspool
-from clspool.engine.batch.viewing import picture_of
+from clspool.engine.batch.reading import LabelledArray
+from clspool.engine.batch.reading.viewing import picture_of
 from tests.engine.batch.support import call, noise
 
 
@@ -60,4 +61,4 @@ def test_exit_statuses(result, tmp_path):
     ],
 )
 def test_any_tensor_makes_a_picture(array, expected):
-    assert_array_equal(picture_of(array), expected)
+    assert_array_equal(picture_of(LabelledArray(array)), expected)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from clspool.engine.batch.reading.colour import looks_like_colour
+from clspool.engine.batch.reading.contents import LabelledArray, row_axis
 from clspool.kernels.errors import FormatError
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.window import ceil_div
@@ -14,19 +14,24 @@ from clspool.kernels.model.window import ceil_div
 _BAND_CELLS = 1 << 18
 
 
-def picture_of(array: Array) -> Image.Image:
-    """uint8 stays as it is, and other values are stretched over 0 to 255. A stack becomes a contact sheet."""
+def picture_of(labelled: LabelledArray) -> Image.Image:
+    """uint8 stays as it is, and other values are stretched over 0 to 255. Stacks and bands become a contact sheet."""
+    array, axes, _ = labelled.with_colour_guessed()
     if not array.size:
         raise FormatError(f"a tensor of shape {array.shape} is empty, so it makes no picture")
     levels = np.atleast_2d(_levels(array))
-    image_axes = 3 if looks_like_colour(levels.shape) else 2
-    images = levels.reshape(-1, *levels.shape[-image_axes:])
+    rows = row_axis(axes)
+    image_axes = [-2, -1] if rows is None else [rows, rows + 1]
+    if axes and axes.endswith("S") and array.shape[-1] in (3, 4):
+        image_axes.append(-1)
+    levels = np.moveaxis(levels, image_axes, range(-len(image_axes), 0))
+    images = levels.reshape(-1, *levels.shape[-len(image_axes) :])
     return Image.fromarray(images[0] if len(images) == 1 else _contact_sheet(images))
 
 
-def side_by_side(arrays: Sequence[Array]) -> Image.Image:
+def side_by_side(arrays: Sequence[LabelledArray]) -> Image.Image:
     """The pictures of all those that are not empty."""
-    pictures = [picture_of(array) for array in arrays if array.size]
+    pictures = [picture_of(each) for each in arrays if each.array.size]
     if not pictures:
         raise FormatError("every tensor is empty, so there is no picture")
     size = sum(picture.width for picture in pictures), max(picture.height for picture in pictures)

@@ -1,0 +1,149 @@
+"""Carries the axes that a file names to the operator's stencils, and on to its outputs."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from clspool.engine.batch.reading.contents import LabelledArray, Metadata, looks_like_colour, row_axis
+from clspool.kernels import Operator, Pipeline, Symbol, TensorInfo
+from clspool.kernels.model.dtypes import Array
+from clspool.kernels.simple.stencil import Stencil, fit_to_image
+
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file
+
+_FEW_BANDS = 16
+_COMPARED_CELLS = 1 << 22
+
+
+class Fitter:
+    """Gives the operator with each of its stencils set to the rows and columns of a file's arrays."""
+
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+        self._pipelines: dict[Axes, Pipeline] = {}
+
+    def __call__(self, inputs: Sequence[TensorInfo], axes: Axes) -> Operator:
+        """`axes` are those of the first inputs, which come from the file."""
+        files = [(names, info.shape) for names, info in zip(axes, inputs, strict=False)]
+        if all(len(shape) < 3 for _, shape in files):
+            return self._operator
+        if isinstance(self._operator, Stencil):
+            return _fit(self._operator, inputs[0].shape, files)
+        if isinstance(self._operator, Pipeline):
+            return self._pipelines.get(axes) or self._pipelines.setdefault(axes, _fit_pipeline(self._operator, axes))
+        return self._operator
+
+
+def _fit_pipeline(pipeline: Pipeline, axes: Axes) -> Pipeline:
+    # A pipeline keeps its steps for each shape, and now they depend on the axes too. A copy starts afresh.
+    inner = copy.copy(pipeline)
+
+    def fitted(*inputs: Symbol) -> Any:
+        files = [(names, symbol.shape) for names, symbol in zip(axes, inputs, strict=False)]
+        token = fit_to_image.set(functools.partial(_fit, files=files))
+        try:
+            return inner(*inputs)
+        finally:
+            fit_to_image.reset(token)
+
+    fitted.__name__ = pipeline.label
+    return Pipeline(fitted)
+
+
+def _fit(stencil: Stencil, shape: Shape, files: Sequence[tuple[str | None, Shape]]) -> Stencil:
+    """The stencil for an image of `shape`, which is one of the files' arrays or was computed from one."""
+    if len(shape) < 3 or not stencil.has_neighbours:
+        return stencil
+    related = [file for file in files if file[1] == shape] or [file for file in files if _stems_from(shape, *file)]
+    axes, original = related[0] if related else (None, shape)
+    rows = row_axis(axes)
+    after_columns = None if rows is None else len(original) - rows - 2
+    if stencil.channels_last is not None:
+        if shape == original and after_columns in (0, 1) and stencil.channels_last != after_columns:
+            mistake = "columns for channels" if stencil.channels_last else "channels for columns"
+            raise stencil.refusal(
+                f"the file's axes are {axes}, of shape {shape}, so channels_last={stencil.channels_last} would take "
+                f"its {mistake}; leave channels_last out, and it follows each file"
+            )
+        return stencil
+    if after_columns not in (0, 1) and axes and "Y" in axes:
+        raise stencil.refusal(
+            f"the file's axes are {axes}, and a stencil needs Y and X last, or just before one axis of channels; "
+            "save it in that order, or set channels_last"
+        )
+    if rows is None and (_may_end_in_bands(original) or (axes is None and looks_like_colour(original))):
+        raise stencil.refusal(
+            f"the image has shape {original}, and the file does not say whether its last axis holds channels or "
+            "columns; pass --axes YXC for channels or bands, --axes YX for columns, or --axes YXS for colour, "
+            "which --grey then makes grey"
+        )
+    return dataclasses.replace(stencil, channels_last=after_columns == 1)
+
+
+def _stems_from(shape: Shape, axes: str | None, original: Shape) -> bool:
+    """Whether it still has the array's channels or columns last, or all of its axes before those."""
+    if len(original) < 2:
+        return False
+    last = 1 if row_axis(axes) == len(original) - 3 else 2
+    return shape[-last:] == original[-last:] or shape[:-last] == original[:-last]
+
+
+def _may_end_in_bands(shape: Shape) -> bool:
+    """As a stack, it would have many images that are each a narrow strip."""
+    return len(shape) >= 3 and min(shape[-3:-1]) >= shape[-1] * (2 if shape[-1] <= _FEW_BANDS else 4)
+
+
+def label_outputs(
+    operator: Operator, source: LabelledArray, inputs: Sequence[TensorInfo], outputs: Sequence[Array]
+) -> list[LabelledArray]:
+    """Each output with as much of the first input's axes and metadata as is true of it."""
+    if isinstance(operator, Stencil) and operator.channels_last is not None and row_axis(source.axes) is None:
+        source = source.with_colour_guessed().named("YXB") if operator.channels_last else source.named("YX")
+    labelled = [_label(source, output) for output in outputs]
+    # A product with a square matrix keeps the shape, but its columns are not the input's.
+    if source.metadata != Metadata() and any(cut.inputs[0] is None for cut in operator.cuts(*inputs)):
+        return [each._replace(metadata=Metadata()) if each.array.ndim <= inputs[0].ndim else each for each in labelled]
+    return labelled
+
+
+def _label(source: LabelledArray, output: Array) -> LabelledArray:
+    array, axes, metadata = source
+    if output.shape == array.shape:
+        nodata = metadata.nodata if metadata.nodata and _has_same_gaps(array, output, metadata.nodata) else None
+        return LabelledArray(output, axes, metadata._replace(nodata=nodata))
+    if axes is None or (rows := row_axis(axes)) is None:
+        return LabelledArray(output, axes if output.ndim == array.ndim else None)
+    plane = slice(rows, rows + 2)
+    others = [(*shape[: plane.start], *shape[plane.stop :]) for shape in (array.shape, output.shape)]
+    if output.ndim == array.ndim and others[0] == others[1]:  # cropped or scaled
+        return LabelledArray(output, axes, Metadata(colours=metadata.colours))
+    if output.ndim == array.ndim and output.shape[plane] == array.shape[plane] and "S" not in axes:
+        return LabelledArray(output, axes, Metadata(metadata.plane))
+    channels = "S" if looks_like_colour(output.shape) else "B"
+    for ending, sizes in [("YX", output.shape[-2:]), ("YX" + channels, output.shape[-3:-1])]:
+        if sizes == array.shape[plane]:
+            return LabelledArray(output, metadata=Metadata(metadata.plane)).named(ending)
+    return LabelledArray(output)
+
+
+def _has_same_gaps(source: Array, output: Array, nodata: str) -> bool:
+    """Whether the value that marked the input's missing cells marks just those in the output. NaN may spread."""
+    try:
+        value = float(nodata)
+    except ValueError:
+        return False
+    if output.dtype.kind not in "fc":
+        limits = np.iinfo(output.dtype if output.dtype != bool else np.uint8)
+        if not (value.is_integer() and limits.min <= value <= limits.max):
+            return False
+    with np.errstate(over="ignore"):
+        for before, after in np.nditer([source, output], ["external_loop", "buffered"], buffersize=_COMPARED_CELLS):
+            differ = np.isnan(before) > np.isnan(after) if np.isnan(value) else (before == value) != (after == value)
+            if differ.any():
+                return False
+    return True
