@@ -27,6 +27,15 @@ def _pocl_folder() -> Path:
 
 
 @functools.cache
+def remove_unused_binaries() -> None:
+    oldest = time.time() - _UNUSED_SECONDS
+    with contextlib.suppress(OSError):
+        for path in cache_folder().glob("binaries/*"):
+            if path.stat().st_mtime < oldest:
+                path.unlink()
+
+
+@functools.cache
 def prepare_pocl_cache() -> None:
     """Call before the first driver call. Worker processes inherit the folder, and need not.
 

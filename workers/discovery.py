@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyopencl as cl
 
@@ -13,13 +14,30 @@ from clspool.kernels.errors import DeviceError
 from clspool.workers.caches import prepare_pocl_cache
 from clspool.workers.device import Device
 from clspool.workers.selftest import INSTALL_A_DRIVER, fault_of
-from clspool.workers.targets import kind_of
+from clspool.workers.targets import kind_of, pci_address
 
 _KINDS = ("gpu", "accelerator", "cpu")
 _EMBEDDED_POCL = "PoCL 3.0-rc2"
 _FORKED = "OpenCL drivers hang after fork; start this process with multiprocessing's 'spawn' method instead"
 
 _log = logging.getLogger("clspool")
+
+
+class _Hardware(NamedTuple):
+    """What one platform says about which device it drives."""
+
+    platform: int
+    name: str
+    ordinal: int
+    pci_address: tuple[int, ...] | None
+
+    def is_same_as(self, other: "_Hardware") -> bool:
+        """Drivers spell names differently, so those count only where one gives no address."""
+        if self.platform == other.platform:  # the parts of a divided GPU share its address
+            return False
+        if self.pci_address and other.pci_address:
+            return self.pci_address == other.pci_address
+        return (self.name, self.ordinal) == (other.name, other.ordinal)
 
 
 class _Registry:
@@ -41,19 +59,21 @@ class _Registry:
             return self.usable[kind]
 
     def _find(self, kind: str) -> Iterator[Device]:
-        found: set[object] = set()
+        found: list[_Hardware] = []
         cpu_platform = None
         for position, device, ordinal in listed_devices():
             # Two platforms can list one device. All CPU drivers drive the same cores, whatever they call them.
-            identity = device.name, ordinal
-            if kind_of(device) != kind or identity in found or cpu_platform not in (None, position[0]):
+            if kind_of(device) != kind or cpu_platform not in (None, position[0]):
+                continue
+            hardware = _Hardware(position[0], device.name, ordinal, pci_address(device))
+            if any(map(hardware.is_same_as, found)):
                 continue
             if fault := fault_of(device, position):
                 self.faults.append(f"{device.name.strip()} ({device.platform.name}) failed its self-test: {fault}")
                 _log.info("%s", self.faults[-1])
                 continue
             yield describe(f"{kind}:{len(found)}", device, position)
-            found.add(identity)
+            found.append(hardware)
             cpu_platform = position[0] if kind == "cpu" else None
 
 

@@ -8,6 +8,10 @@ import pyopencl as cl
 
 from clspool.workers.host_memory import Block
 
+# A block holds its first input already, and its user may be writing the next. With any other flag, a driver that
+# keeps a copy of the buffer would write that copy over it. One that discarded the input would fail its self-test.
+_MAP_FLAGS = cl.map_flags.WRITE_INVALIDATE_REGION
+
 
 class _Pin(NamedTuple):
     buffer: cl.Buffer
@@ -17,7 +21,10 @@ class _Pin(NamedTuple):
 class PinnedBlocks:
     """Drivers pin the memory behind a mapped USE_HOST_PTR buffer, which makes transfers ten times faster.
 
-    A device in the host's memory needs no mapping, since its kernels use the buffer itself.
+    No command uses that buffer: the host owns the block for as long as it is mapped, and may write it.
+
+    A device in the host's memory needs no mapping, since its kernels use the buffer itself. There each upload and
+    download copies a range onto itself, which OpenCL defines as the way to bring the two sides into step.
     """
 
     def __init__(self, context: cl.Context, device: cl.Device, *, mapped: bool) -> None:
@@ -40,9 +47,7 @@ class PinnedBlocks:
                 buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
                 mapping = None
                 if self._queue:
-                    mapping = cl.enqueue_map_buffer(
-                        self._queue, buffer, cl.map_flags.READ, 0, memory.shape, memory.dtype
-                    )
+                    mapping = cl.enqueue_map_buffer(self._queue, buffer, _MAP_FLAGS, 0, memory.shape, memory.dtype)
                 self._pins[block.key] = _Pin(buffer, mapping)
         return True
 

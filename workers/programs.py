@@ -1,9 +1,8 @@
 """Builds programs, and keeps their kernels."""
 
 import threading
-import warnings
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -13,16 +12,14 @@ from clspool.kernels.errors import BuildError
 from clspool.kernels.model.caches import RecentlyUsed
 from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.backend import CompileError
+from clspool.workers.binaries import binary_of
 from clspool.workers.build_logs import explain_failure
-from clspool.workers.building import build
+from clspool.workers.building import build, build_binary
 from clspool.workers.invokers import create_kernel, set_scalar_dtypes
 from clspool.workers.signatures import Converter, Signature
 
 _PROGRAMS_KEPT = 512
 _LAYOUT = np.dtype("V64")
-
-# Drivers chat on success, and pyopencl turns that into a warning that says nothing.
-warnings.filterwarnings("ignore", category=cl.CompilerWarning, module=r"pyopencl|clspool")
 
 
 @dataclass
@@ -85,11 +82,10 @@ class ProgramCache:
     def _build(self, program: Program) -> cl.Program:
         built = build(self._context, program.source, [*program.options, "-cl-kernel-arg-info"])
         if program.patches:
-            binary = bytes(cast(list[bytes], built.get_info(cl.program_info.BINARIES))[0])
+            binary = binary_of(built)
             for old, new in program.patches:
                 binary = binary.replace(old.encode(), new.encode())
-            built = cl.Program(self._context, self._context.devices, [binary])
-            built.build(list(program.options))
+            built = build_binary(self._context, binary, list(program.options))
         return built
 
     def _create(self, entry: _Entry, launch: Launch) -> cl.Kernel:
@@ -97,7 +93,7 @@ class ProgramCache:
         try:
             kernel = create_kernel(cl.Kernel, built, launch.kernel)
         except cl.Error as error:
-            if error.code != cl.status_code.INVALID_KERNEL_NAME:
+            if error.code not in _NO_SUCH_KERNEL:
                 raise
             # Asked for the names in a program that has none, NVIDIA's driver crashes.
             found = ", ".join(kernel_names(launch.program.source)) or "none"
@@ -122,6 +118,8 @@ _BUILD_FAILURES = (
     cl.status_code.INVALID_BUILD_OPTIONS,
     cl.status_code.INVALID_BINARY,
 )
+# Rusticl gives the second for a program that has no kernel at all.
+_NO_SUCH_KERNEL = (cl.status_code.INVALID_KERNEL_NAME, cl.status_code.INVALID_PROGRAM_EXECUTABLE)
 
 
 def _kind(argument: Argument) -> object:

@@ -46,6 +46,9 @@ class Queues:
                 status = self._poll(event) if self._polls else self._block(event)
             if status < 0:
                 raise DeviceError(f"a command failed on the device: OpenCL error {status}")
+        # Only a wait is sure to make the commands' writes visible. They have ended, so it returns at once.
+        if events:
+            cl.wait_for_events(events)
 
     def settle(self, events: Sequence[cl.Event]) -> None:
         """After an error: let what was enqueued end, so that its memory can be reused."""

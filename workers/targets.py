@@ -1,6 +1,7 @@
 """Describes a pyopencl device as a `Target`."""
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from clspool.kernels.model.target import Target
 
 _VENDORS = {"nvidia": "nvidia", "amd": "amd", "advanced micro": "amd", "intel": "intel", "apple": "apple", "arm": "arm"}
 _CPU_FLAGS = {"avx2": "avx2", "avx512_vnni": "avx512vnni"}
+_PCI_BUS_INFO_KHR = 0x410F
 
 
 def kind_of(device: cl.Device) -> str:
@@ -23,6 +25,21 @@ def kind_of(device: cl.Device) -> str:
 
 def is_pocl(device: cl.Device) -> bool:
     return "pocl" in device.version.lower()  # version 1 spells it in lower case
+
+
+def pci_address(device: cl.Device) -> tuple[int, int, int] | None:
+    """The domain, bus and device, if the driver tells them."""
+    extensions = device.extensions.split()
+    with contextlib.suppress(cl.Error, AttributeError, OSError):
+        if "cl_khr_pci_bus_info" in extensions:
+            # pyopencl does not know this query, so it goes to the OpenCL library that pyopencl has loaded.
+            get_info, info = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo, (ctypes.c_uint32 * 4)()
+            size = ctypes.c_size_t(ctypes.sizeof(info))
+            if get_info(ctypes.c_void_p(device.int_ptr), _PCI_BUS_INFO_KHR, size, info, None) == 0:
+                return info[0], info[1], info[2]
+        elif "cl_amd_device_attribute_query" in extensions:
+            return 0, device.topology_amd.bus % 256, device.topology_amd.device
+    return None
 
 
 def driver_identity(device: cl.Device) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 import fcntl
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -54,3 +55,13 @@ def test_a_lock_that_is_never_released_only_delays_a_build(monkeypatch):
 def test_a_lock_that_cannot_be_made_stops_no_build(monkeypatch, tmp_path):
     monkeypatch.setattr(building, "build_lock", lambda source: tmp_path / "gone" / "lock")
     assert kernels_built() == "twice"
+
+
+def test_only_the_users_own_builds_warn_of_compiler_output():
+    context, source = cl.Context([clspool.devices()[-1].opencl]), f'#warning "{time.time()}"\n{SOURCE}'
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        building.build(context, source, [])
+        assert not caught
+        cl.Program(context, source + "\nvoid other() {}").build()
+    assert [each.category for each in caught] == [cl.CompilerWarning]

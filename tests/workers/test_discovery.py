@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,6 +31,28 @@ def test_each_device_is_listed_once():
     devices = clspool.devices()
     assert len({device.id for device in devices}) == len(devices)
     assert [device.id for device in devices if device.kind == "cpu"] == ["cpu:0"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "kept"),
+    [
+        ([(0, "gfx1030", (0, 3, 0)), (1, "AMD Radeon RX 6800", (0, 3, 0))], [0]),
+        ([(0, "Arc", (0, 3, 0)), (1, "Arc", (0, 4, 0)), (1, "Arc", (0, 3, 0))], [0, 1]),
+        ([(0, "H100 slice", (0, 3, 0)), (0, "H100 slice", (0, 3, 0))], [0, 1]),
+        ([(0, "Mali", None), (1, "Mali", None), (1, "Adreno", None)], [0, 2]),
+    ],
+)
+def test_a_gpu_that_two_platforms_list_counts_once(monkeypatch, listed, kept):
+    devices = [
+        ((platform, index), SimpleNamespace(name=name, address=address), 0)
+        for index, (platform, name, address) in enumerate(listed)
+    ]
+    monkeypatch.setattr(discovery, "listed_devices", lambda: devices)
+    monkeypatch.setattr(discovery, "kind_of", lambda device: "gpu")
+    monkeypatch.setattr(discovery, "pci_address", lambda device: device.address)
+    monkeypatch.setattr(discovery, "fault_of", lambda device, position: None)
+    monkeypatch.setattr(discovery, "describe", lambda name, device, position: position[1])
+    assert discovery._Registry().of_kind("gpu") == kept
 
 
 def test_every_way_to_choose():

@@ -1,0 +1,50 @@
+"""Keeps compiled programs on disk, for a driver that has no such cache of its own, as AMD's has not."""
+
+import contextlib
+import hashlib
+import re
+from pathlib import Path
+from typing import cast
+
+import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
+
+from clspool.workers.caches import cache_folder, remove_unused_binaries
+from clspool.workers.targets import driver_identity
+
+_INCLUDE = re.compile(r"[#-]\s*include")
+_CHECKSUM_BYTES = 16
+
+
+def binary_path(device: cl.Device, source: str, options: list[str]) -> Path | None:
+    """`None` if the driver may cache programs itself, or if a header could change this one unseen."""
+    if has_src_build_cache(device) is not False or _INCLUDE.search(" ".join([source, *options])):
+        return None
+    return cache_folder() / "binaries" / _checksum(repr((driver_identity(device), source, options)).encode()).hex()
+
+
+def load_binary(path: Path) -> bytes | None:
+    """`None` if the file is missing or damaged, which could crash the driver."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()  # unused files are removed by their age
+    binary = stored[_CHECKSUM_BYTES:]
+    return binary if stored[:_CHECKSUM_BYTES] == _checksum(binary) else None
+
+
+def save_binary(path: Path, binary: bytes) -> None:
+    remove_unused_binaries()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_checksum(binary) + binary)
+
+
+def binary_of(program: cl.Program) -> bytes:
+    return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=_CHECKSUM_BYTES).digest()
