@@ -6,7 +6,7 @@ PHOTOGRAPHS := astronaut.png camera.png chelsea.png coffee.png coins.png rocket.
 # The tests start many processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow lint check-kernels check-wheel benchmark driver
+.PHONY: run test test-slow lint check-kernels check-wheel check-rusticl check-newest check-lowest benchmark driver
 
 run: driver  ## Find the edges in some photographs, and leave pictures in output/
 	folder=$$($(BIN)/python -c 'import skimage; print(skimage.data_dir)') && \
@@ -29,6 +29,15 @@ check-kernels: .venv/installed  ## Every kernel under Oclgrind
 
 check-wheel: driver  ## The wheel and the git URL, installed outside the checkout
 	.ci/check-wheel
+
+check-rusticl: driver  ## A second driver, as a GPU
+	.ci/check-rusticl
+
+check-newest:  ## conda-forge's newest Python, and its PoCL
+	.ci/check-newest
+
+check-lowest: driver  ## The lowest versions that pyproject.toml allows
+	.ci/check-lowest
 
 benchmark: driver
 	$(BIN)/python -m benchmarks
