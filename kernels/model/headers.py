@@ -168,15 +168,21 @@ class _Inliner:
         if not keyword.startswith("if") and len(self._branches) > 1:
             closed = self._branches.pop()
             # If only this branch defines its guard, then it has run either now or before.
-            is_guard = closed.guard is not None and self._defined_in[closed.guard] == {closed.place}
-            if keyword == "endif" and is_guard and closed.guard not in self._ever_undefined:
+            if keyword == "endif" and self._guarded_places(closed.guard) == {closed.place}:
                 self._branches[-1].defined = closed.defined
         if keyword != "endif":
             outer = self._branches[-1]
             match = _GUARD.fullmatch(f"{keyword} {condition}")
             guard = match[1] or match[2] if match else None
-            is_dead = outer.is_dead or (guard in outer.defined and guard not in self._ever_undefined)
+            is_dead = outer.is_dead or (guard in outer.defined and place in self._guarded_places(guard))
             self._branches.append(_Branch(set(outer.defined), place, guard, is_dead))
+
+    def _guarded_places(self, guard: str | None) -> set[tuple[str, int]]:
+        """A macro with a value is no guard: as with `#ifndef M_PI`, the compiler may have defined it."""
+        if guard is None or guard in self._ever_undefined:
+            return set()
+        has_value = any(macro and macro.body not in ("", "1") for macro in self._definitions.get(guard, ()))
+        return set() if has_value else self._defined_in[guard]
 
     def _include(self, name: str, includer: Path | None, otherwise: str) -> None:
         if not (found := self._find(name, includer)):

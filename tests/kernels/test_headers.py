@@ -96,6 +96,10 @@ CASES = {
         {"a.h": guarded("A", '#include "b.h"'), "b.h": guarded("B", "+ 3")},
         '#if 1\n#define A_H\n#endif\nenum { VALUE = 1\n#include "a.h"\n#include "b.h"\n#undef B_H\n#include "b.h"\n};',
     ),
+    "a fallback for a macro that the compiler has": (
+        {"a.h": guarded("A", "#define VALUE 7")},
+        '#ifndef M_PI_F\n#define M_PI_F 3.14f\n#include "a.h"\n#endif\n#include "a.h"',
+    ),
     "a header that includes itself as a template": (
         {"a.h": '#ifndef N\n#define N 3\n#include "a.h"\n#undef N\n#define N 4\n#include "a.h"\n#else\n+ N\n#endif'},
         'enum { VALUE = 0\n#include "a.h"\n};',
