@@ -187,7 +187,7 @@ def test_bad_files_are_named_with_their_causes_and_the_rest_go_on(source, out):
     pixels = picture(source / "good.png")
     (source / "cut.png").write_bytes((source / "good.png").read_bytes()[:200])
     (source / "empty.tif").touch()
-    Image.fromarray(noise(9, 9, 3)).save(source / "colour.png")
+    np.save(source / "colour.npy", noise(9, 9, 3))
     np.save(source / "doubles.npy", np.zeros((5, 5)))
     picture(source / "large.png", shape=(100, 100))
     picture(source / "blocked.png")
@@ -198,7 +198,7 @@ def test_bad_files_are_named_with_their_causes_and_the_rest_go_on(source, out):
     causes = dict(line.removeprefix(f"{source}/").split(": ", 1) for line in result.stderr.splitlines())
     assert "cut short" in causes["cut.png"]
     assert "empty" in causes["empty.tif"]
-    assert "--grey" in causes["colour.png"]
+    assert "--axes" in causes["colour.npy"]
     assert "float64" in causes["doubles.npy"]
     assert "limit of 4.0 KiB" in causes["large.png"]
     assert "Is a directory" in causes["blocked.png"]
