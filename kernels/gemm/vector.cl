@@ -28,8 +28,6 @@ kernel void product(PRODUCT_ARGUMENTS(uint)) {
     for (long column = tile.column; column < right; column += 16) {
         global const uint8 *panel = (global const uint8 *)(MATRIX(b, tile) + column / 16 * STRIDES(b).z);
         global const uint8 *column_sums = (global const uint8 *)(MATRIX(column_sums, tile) + column);
-        Columns columns[4];
-        for (int j = 0; j < 4; j++) columns[j] = COLUMNS_AT(tile, column + 4 * j);
 
         for (long row = tile.row; row < bottom; row += BLOCK_ROWS) {
             global const uint *a[BLOCK_ROWS];
@@ -56,11 +54,14 @@ kernel void product(PRODUCT_ARGUMENTS(uint)) {
 #pragma unroll
             for (int i = 0; i < BLOCK_ROWS; i++)
                 for (int j = 0; j < 2; j++) block[i][2 * j] = sums[i][j].lo, block[i][2 * j + 1] = sums[i][j].hi;
-            for (int i = 0; i < MIN(bottom - row, BLOCK_ROWS); i++) {
-                const uint row_sum = MATRIX(a, tile)[(row + i) * pitch];
-                for (int j = 0; j < 4 && column + 4 * j < COLUMNS; j++)
-                    store_outputs(out + (row + i) * COLUMNS + column + 4 * j, FINISH(block[i][j], row_sum, columns[j]),
+            for (int j = 0; j < 4 && column + 4 * j < COLUMNS; j++) {
+                // Loaded for each block, since Rusticl 25.0 miscompiles a private array of these.
+                const Columns columns = COLUMNS_AT(tile, column + 4 * j);
+                for (int i = 0; i < MIN(bottom - row, BLOCK_ROWS); i++) {
+                    const uint row_sum = MATRIX(a, tile)[(row + i) * pitch];
+                    store_outputs(out + (row + i) * COLUMNS + column + 4 * j, FINISH(block[i][j], row_sum, columns),
                                   COLUMNS - column - 4 * j);
+                }
             }
         }
     }
