@@ -113,7 +113,8 @@ def same_result(actual: Array, expected: Array) -> bool:
     tolerance = max(_FLOAT_TOLERANCE, float(np.finfo(actual.dtype).eps))
     with np.errstate(all="ignore"):  # a wrong result may hold anything
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        return bool(np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected))
+        error = np.where(actual == expected, 0, actual - expected)  # equal infinities are no error
+        return bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(expected[np.isfinite(expected)]))
 
 
 def _same_results(actual: Sequence[Array] | None, expected: Sequence[Array] | None) -> bool:
