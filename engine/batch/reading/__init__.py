@@ -94,7 +94,9 @@ def _open(path: str) -> BinaryIO:
     try:
         size = os.fstat(descriptor).st_size
         if size <= SMALL_BYTES and len(data := os.read(descriptor, size)) == size:
-            return io.BytesIO(data)
+            file = io.BytesIO(data)
+            file.name = path  # an OME-TIFF may refer to itself by it
+            return file
     finally:
         os.close(descriptor)
     return open(path, "rb")

@@ -98,7 +98,7 @@ def write_tiff(file: BinaryIO, labelled: LabelledArray) -> None:
         is_interleaved = options.get("planarconfig") == "contig"
         description = _ome_description(metadata.ome_xml, _OME_TYPES[array.dtype.name], samples, is_interleaved)
         options |= {"description": description, "metadata": None}
-    elif axes and rows is not None and options["metadata"] is not None:
+    elif axes and "Y" in axes and options["metadata"] is not None:
         options["metadata"] = {**options["metadata"], "axes": axes.replace("B", "S")}
     tifffile.imwrite(file, array, byteorder="<", ome=False, **options)
 
@@ -138,5 +138,6 @@ def _ome_description(xml: str, pixel_type: str, samples: int, is_interleaved: bo
     namespace = root.tag.removesuffix("OME")
     for element in root.iter():
         element.tag = element.tag.removeprefix(namespace)
-    root.set("xmlns", namespace.strip("{}"))
+    if namespace:
+        root.set("xmlns", namespace.strip("{}"))
     return bytes(ElementTree.tostring(root, "UTF-8", xml_declaration=True))

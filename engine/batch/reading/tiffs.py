@@ -31,7 +31,8 @@ _ALPHAS = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
 def read_tiff(file: BinaryIO, request: Request) -> Contents:
     """Images that are alike make one stack. Otherwise each is an array of its own."""
     # Other files of a set are inputs of their own, and must not be read as parts of this one.
-    with TiffFile(file, name="input", _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
+    with TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
+        tiff.pages.cache = True  # they are gone through several times
         chosen = request.choose(_without_previews(_all_series(tiff, file)))
         request.claim(sum(each.nbytes * (3 if _has_palette(each.keyframe) else 1) for each in chosen))
         images = [_read_series(each, file, request) for each in chosen]

@@ -156,6 +156,25 @@ def test_series_are_stacked_if_alike_and_else_kept_apart(path, ome):
         read(path, series=2)
 
 
+def test_an_ome_tiff_may_name_itself_but_no_other_file_is_read(path):
+    def save(names):
+        planes = "".join(
+            f'<TiffData FirstZ="{z}" IFD="{z}" PlaneCount="1"><UUID FileName="{name}">urn:uuid:{name}</UUID></TiffData>'
+            for z, name in enumerate(names)
+        )
+        sizes = 'SizeX="64" SizeY="48" SizeZ="2" SizeC="1" SizeT="1"'
+        pixels = f'<Pixels DimensionOrder="XYZCT" Type="uint8" {sizes}>{planes}</Pixels>'
+        xml = f'<?xml version="1.0"?><OME><Image>{pixels}</Image></OME>'
+        tifffile.imwrite(path, stack, description=xml, metadata=None)
+
+    stack = noise(2, 48, 64)
+    tifffile.imwrite(path.with_name("b.tif"), 0 * stack)
+    save(["a.tif", "a.tif"])
+    check(path, stack, "ZYX")
+    save(["a.tif", "b.tif"])
+    check(path, stack, "IYX")
+
+
 def test_planes_that_an_ome_tiff_lacks_are_not_made_up(path):
     tifffile.imwrite(path, stack := noise(5, 9, 11), ome=True, metadata={"axes": "ZYX"})
     path.write_bytes(path.read_bytes().replace(b'SizeZ="5"', b'SizeZ="8"'))
