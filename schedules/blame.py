@@ -8,6 +8,7 @@ from clspool.schedules.work import Span
 # A kill comes from outside, unless the job keeps provoking the kernel's out-of-memory killer.
 KILLS_TO_SUSPECT, KILLS_TO_CONVICT = 3, 6
 CRASHES_TO_RETIRE = 3
+INTERRUPTIONS_TO_RUN_ALONE = 2
 # A second opinion is not worth a longer wait than this, in seconds.
 PATIENCE = 1.0
 
@@ -15,6 +16,11 @@ PATIENCE = 1.0
 def is_suspect(span: Span) -> bool:
     """Suspects run one at a time with nothing beside them, so that the next crash proves something."""
     return bool(span.incidents) or span.kills >= KILLS_TO_SUSPECT
+
+
+def must_run_alone(span: Span) -> bool:
+    """Also a span that others' timeouts keep interrupting. Its own jobs share one deadline, so they stay together."""
+    return is_suspect(span) or span.interruptions >= INTERRUPTIONS_TO_RUN_ALONE
 
 
 def second_opinions(span: Span, fleet: Fleet, refused: Collection[Hashable], now: float) -> list[WorkerState]:

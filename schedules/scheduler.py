@@ -28,7 +28,7 @@ class Scheduler:
         self.fleet = Fleet(workers)
         self._costs = Costs()
         self._waiting = WaitingRoom()
-        self._suspects: OrderedDict[Span, None] = OrderedDict()
+        self._to_run_alone: OrderedDict[Span, None] = OrderedDict()
         self._gambles: dict[Batch, None] = {}  # batches on slow or unmeasured workers, which may be raced
         self._requests: dict[Group, dict[Request, None]] = {}
         # The models that cannot run a group, and why. Forgotten with the group's last job.
@@ -155,11 +155,14 @@ class Scheduler:
             self._expire(request, now)
         for batch in self._overdue.pop_due(now):
             self.fleet[batch.worker].overdue_kills += 1
-            self._put_back(self._stop(self.fleet[batch.worker], Status.RESTARTING, now))
+            spans = self._stop(self.fleet[batch.worker], Status.RESTARTING, now)
+            for span in spans:
+                span.interruptions += 1
+            self._put_back(spans)
             self._commands.append(Restart(batch.worker))
 
         placement = Placement(self.fleet, now)
-        while self._suspects and self._start_suspect(placement, now):
+        while self._to_run_alone and self._start_alone(placement, now):
             pass
         while self._waiting and self.fleet.has_room and self._start_batch(placement, now):
             pass
@@ -184,8 +187,8 @@ class Scheduler:
     def _has_takers(self, line: Line) -> bool:
         return line.group not in self._refusals or bool(self.fleet.sample(self._refusals[line.group]))
 
-    def _start_suspect(self, placement: Placement, now: float) -> bool:
-        span = next(iter(self._suspects))
+    def _start_alone(self, placement: Placement, now: float) -> bool:
+        span = next(iter(self._to_run_alone))
         refused = self._refused(span)
         workers = blame.second_opinions(span, self.fleet, refused, now) or blame.usable_workers(self.fleet, refused)
         worker = min(workers, key=lambda each: (each.status is not Status.READY, each.backlog(now)))
@@ -193,10 +196,10 @@ class Scheduler:
             placement.reserved.add(worker)
             placement.review_at = min(placement.review_at, now + blame.PATIENCE)
             return False
-        if len(span) > 1:
+        if len(span) > 1 and blame.is_suspect(span):
             span = span.split(1)
         else:
-            del self._suspects[span]
+            del self._to_run_alone[span]
         self._start(Batch(worker.index, span.request.group, [span], None, now, alone=True))
         return True
 
@@ -260,9 +263,9 @@ class Scheduler:
 
     def _put_back(self, spans: Sequence[Span]) -> None:
         for span in reversed(spans):
-            if blame.is_suspect(span):
-                self._suspects[span] = None
-                self._suspects.move_to_end(span, last=False)
+            if blame.must_run_alone(span):
+                self._to_run_alone[span] = None
+                self._to_run_alone.move_to_end(span, last=False)
             else:
                 self._waiting.add(span, in_front=True)
 
@@ -284,8 +287,8 @@ class Scheduler:
     def _fail_if_refused_by_all(self, group: Group, worker: int | None, now: float) -> None:
         if self._refusals[group].keys() >= self.fleet.models.keys():
             error = next(iter(self._refusals.pop(group).values()))
-            suspects = [span for span in self._suspects if span.request.group == group]
-            self._fail([*self._waiting.spans_of(group), *suspects], error, worker, now)
+            alone = [span for span in self._to_run_alone if span.request.group == group]
+            self._fail([*self._waiting.spans_of(group), *alone], error, worker, now)
 
     def _fail(self, spans: Sequence[Span], error: Exception, worker: int | None, now: float) -> None:
         for span in spans:
@@ -306,8 +309,8 @@ class Scheduler:
 
     def _end(self, span: Span, grace: float, now: float, *, finished: bool = False) -> None:
         """End a span that is waiting or running, or that has just `finished`. Its batches get `grace` to end too."""
-        if span in self._suspects:
-            del self._suspects[span]
+        if span in self._to_run_alone:
+            del self._to_run_alone[span]
         elif not span.batches and not finished:
             self._waiting.remove(span)
         self._forget(span)

@@ -82,6 +82,7 @@ class Span:
     batches: tuple[Batch, ...] = ()
     incidents: tuple[Incident, ...] = ()
     kills: int = 0
+    interruptions: int = 0  # times that its worker was killed to stop another job
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -98,7 +99,7 @@ class Span:
         else:
             start, stop = self.start, self.start + count
             self.start = stop
-        part = Span(self.request, start, stop, (), self.incidents, self.kills)
+        part = Span(self.request, start, stop, (), self.incidents, self.kills, self.interruptions)
         self.request.spans[part] = None
         return part
 

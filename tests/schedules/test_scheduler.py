@@ -258,3 +258,24 @@ def calls_for_each_job(devices):
 @pytest.mark.slow
 def test_the_cost_of_a_job_does_not_grow_with_the_fleet():
     assert calls_for_each_job(1000) < 2 * calls_for_each_job(4)
+
+
+@pytest.mark.parametrize("group", ["a", "b"])
+@pytest.mark.parametrize("how", ["timeout", "cancel"])
+def test_kills_that_stop_other_jobs_do_not_starve_a_long_one(group, how):
+    simulation = Simulation(Device(killable=True, discrete=True, depth=4))
+    for name in "ab":
+        simulation.submit(20, name)
+    simulation.run()
+
+    def disturb():
+        simulation.submit(1, "a")  # its success resets the grace that doubles with each kill
+        endless = simulation.submit(1, "a", endless=[0], timeout=0.2 if how == "timeout" else math.inf, priority=1)
+        if how == "cancel":
+            simulation.at(simulation.now + 0.2, simulation.cancel, endless)
+        simulation.at(simulation.now + 0.05, disturb)
+
+    disturb()
+    long = simulation.submit(1, group, seconds=5)
+    simulation.run(simulation.now + 15)
+    assert simulation.outcomes(long) == ["done"]
