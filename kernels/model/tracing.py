@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeAlias
+from numbers import Number
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
 
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import Constant
@@ -15,6 +18,10 @@ from clspool.kernels.model.tensor import TensorInfo
 
 if TYPE_CHECKING:
     from clspool.kernels.model.operator import Operator
+
+_NO_BRANCHES = "a pipeline's tensors have no values yet; branch on shape or dtype only"
+_NOT_FOR_NUMPY = "a pipeline's tensors have no values yet; pass them to operators, not to NumPy"
+_READ_NO_VALUES = (np.shape, np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +50,27 @@ class Symbol:
         return replace(self, info=self.info.reshape(*sizes, *more))
 
     def __bool__(self) -> NoReturn:
-        raise InvalidJobError("a pipeline's tensors have no values yet; branch on shape or dtype only")
+        raise InvalidJobError(_NO_BRANCHES)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        raise InvalidJobError("a pipeline's tensors have no values yet; pass them to operators, not to NumPy")
+        raise InvalidJobError(_NOT_FOR_NUMPY)
+
+    def __array_ufunc__(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise InvalidJobError(_NOT_FOR_NUMPY)
+
+    def __array_function__(self, function: Any, types: object, arguments: Any, keywords: Any) -> Any:
+        # Some functions, such as `array_equal`, would swallow the error of `__array__` and give an answer.
+        if function not in _READ_NO_VALUES:
+            raise InvalidJobError(_NOT_FOR_NUMPY)
+        return function._implementation(*arguments, **keywords)
+
+    def __eq__(self, other: object) -> bool:
+        """Python would otherwise call a tensor unequal to every number, and a branch on that would be wrong."""
+        if isinstance(other, Symbol | Constant | Number | np.ndarray | np.generic | list | tuple):
+            raise InvalidJobError(_NO_BRANCHES)
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
 
 Operand: TypeAlias = Symbol | Constant | Array

@@ -120,3 +120,34 @@ def test_a_plan_crosses_as_msgpack():
     weights = constant(np.ones(INFO.shape, INFO.dtype))
     plan = record_plan(k.pipeline(lambda x: L1(x, INCREMENT(weights))), k.Target(), [INFO], jobs=3).plan
     assert repr(decode(encode(plan))) == repr(plan)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda x: x == 0,
+        lambda x: x != 0.5,
+        lambda x: x == x,
+        lambda x: np.float32(0) == x,
+        lambda x: np.zeros(1) != x,
+        lambda x: x == [0],
+        lambda x: x in (0, 1),
+        lambda x: np.array_equal(x, [0]),
+        lambda x: np.array_equiv([0], x),
+        lambda x: np.any(x),
+    ],
+)
+def test_a_pipeline_cannot_branch_on_its_values(condition):
+    branching = k.pipeline(lambda x: k.Activation()(x) if condition(x) else x)
+    with pytest.raises(InvalidJobError, match="no values yet"):
+        branching.validate(k.TensorInfo(1, "float32"))
+
+
+def test_a_pipeline_may_ask_what_needs_no_values():
+    @k.pipeline
+    def curious(x):
+        assert (np.shape(x), np.ndim(x), np.result_type(x, 1)) == ((3,), 1, np.float32)
+        assert x not in (None, "auto")
+        return {x: x}[x]
+
+    assert curious.validate(k.TensorInfo(3, "float32")) == (k.TensorInfo(3, "float32"),)
