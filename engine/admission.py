@@ -1,18 +1,19 @@
 """Validates jobs, once for each signature."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from clspool.engine.jobs import Input
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.caches import PerOperator, RecentlyUsed
+from clspool.kernels.errors import Error, InvalidJobError
+from clspool.kernels.model.caches import PerOperator, RecentlyUsed, arguments_of
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.dtypes import C_TYPES, Array, as_array
 from clspool.kernels.model.operator import Operator
+from clspool.kernels.model.pipeline import Pipeline
 from clspool.kernels.model.tensor import TensorInfo
 from clspool.schedules.work import Group
 from clspool.workers.runner import Signature
@@ -22,11 +23,20 @@ _SIGNATURES_FOR_AN_OPERATOR = 1024
 _serial = itertools.count()
 
 
+class ConstantInfo(NamedTuple):
+    """A `Constant` without its data."""
+
+    key: str
+    serial: int
+    nbytes: int
+
+
 class Shape(NamedTuple):
     """What all the jobs of a group have in common. It refers to no operator or constant, so caching it frees both."""
 
     signature: Signature
     group: Group
+    constants: tuple[ConstantInfo, ...]  # among the inputs, and those that the operator holds
 
 
 class Admitted(NamedTuple):
@@ -44,6 +54,20 @@ class Admitted(NamedTuple):
     def inputs(self) -> list[Input]:
         constants, arrays, signature = iter(self.constants), iter(self.arrays), self.shape.signature
         return [next(constants) if i in signature.constants else next(arrays) for i in range(len(signature.inputs))]
+
+
+class Refused(NamedTuple):
+    """An invalid job. `nbytes` are those of its inputs, which the frames of a traceback keep alive."""
+
+    error: Exception
+    nbytes: int
+
+    @classmethod
+    def because(cls, error: Exception, inputs: Iterable[object]) -> "Refused":
+        if isinstance(error, Error):  # its message says it all
+            error.__traceback__ = error.__context__ = None
+        arrays = (value.array if isinstance(value, Constant) else value for value in inputs)
+        return cls(error, sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)))
 
 
 @dataclass
@@ -101,4 +125,6 @@ def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> Shape
     all_bytes = sum(info.nbytes for info in (*infos, *outputs))
     job_bytes = all_bytes - sum(infos[position].nbytes for position in constants)
     kind = serial, job_bytes.bit_length(), all_bytes.bit_length(), *(info.dtype.num for info in infos)
-    return Shape(Signature(infos, constants, outputs), Group(next(_serial), kind, job_bytes))
+    owned = operator.constants(*infos) if isinstance(operator, Pipeline) else arguments_of(operator)
+    held = {ConstantInfo(c.key, c.serial, c.array.nbytes) for c in (*inputs, *owned) if isinstance(c, Constant)}
+    return Shape(Signature(infos, constants, outputs), Group(next(_serial), kind, job_bytes), tuple(held))

@@ -24,6 +24,9 @@ from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
 
 _TURN_SECONDS = 0.001  # the longest that items already read wait while more are read
+# Before a slow source is asked again, results are waited for: for at most this share of the time that it last took,
+# and after a wait in vain, not for the next few items. A longer wait would cost the overlap of reading and computing.
+_WAIT_SHARE, _WAITS_SKIPPED = 1 / 8, 4
 
 
 class BlockingEngine(Front[Engine]):
@@ -72,7 +75,8 @@ class BlockingEngine(Front[Engine]):
             while (turn := reader.read(room)) or pending:
                 thread.check_may_wait()
                 pending += len(turn)
-                results, room = wait_for(thread.call(functools.partial(relay.exchange, turn), finish=False))
+                exchange = functools.partial(relay.exchange, turn, reader.seconds)
+                results, room = wait_for(thread.call(exchange, finish=False))
                 pending -= len(results)
                 # Results lease pinned memory, so keep none that the caller has had.
                 results.reverse()
@@ -120,11 +124,13 @@ class _Reader:
     def __init__(self, items: Iterator[Item]) -> None:
         self._items = items
         self.error: Exception | None = None
+        self.seconds = 0.0  # that the last read took
 
     def read(self, room: int) -> list[Item]:
         turn: list[Item] = []
         clock = time.perf_counter
-        turn_ends = clock() + _TURN_SECONDS
+        started = clock()
+        turn_ends = started + _TURN_SECONDS
         try:
             for item in islice(self._items, room):
                 turn.append(item)
@@ -132,6 +138,7 @@ class _Reader:
                     break
         except Exception as error:
             self.error, self._items = error, iter(())
+        self.seconds = clock() - started
         return turn
 
 
@@ -142,6 +149,7 @@ class _Relay:
         self._opener = engine._open_stream(ordered=ordered)
         self._make_backlog = functools.partial(_Backlog, operator=op, options=options)
         self._opened = trio.Event()
+        self._waits_to_skip = 0
 
     async def hold(self) -> None:
         """Keeps the stream open until it is cancelled."""
@@ -150,13 +158,24 @@ class _Relay:
             self._opened.set()
             await trio.sleep_forever()
 
-    async def exchange(self, items: list[Item]) -> tuple[list[Result], int]:
+    async def exchange(self, items: list[Item], reading_seconds: float) -> tuple[list[Result], int]:
         """The results that are ready, and how many items may come next. Waits if it is given none."""
         if not self._opened.is_set():
             await self._opened.wait()
         self._backlog.offer(items)
+        if items and reading_seconds > 2 * _TURN_SECONDS:
+            await self._wait_briefly(reading_seconds * _WAIT_SHARE)
         results = await ResultChannel[Result](self._stream).receive_many() if self._stream.ready or not items else []
         return results, self._backlog.offer([])
+
+    async def _wait_briefly(self, seconds: float) -> None:
+        if self._waits_to_skip:
+            self._waits_to_skip -= 1
+            return
+        with trio.move_on_after(seconds) as waiting:
+            await self._stream.finish()
+        if waiting.cancelled_caught:
+            self._waits_to_skip = _WAITS_SKIPPED
 
 
 class _Backlog(Feeder):
@@ -172,9 +191,9 @@ class _Backlog(Feeder):
         stream, held = self._stream, self._held
         held += items
         while held and self.may_read():
-            accepted = stream.accepted
+            accepted, charged = stream.accepted, stream.credit.bytes
             if job := self.admit(held[0]):
                 self.accept_run(job, held[0], islice(held, 1, None), math.inf)
-                self._job_bytes = job.shape.group.job_bytes
+            self._job_bytes = (stream.credit.bytes - charged) // (stream.accepted - accepted)
             del held[: stream.accepted - accepted]
         return stream.credit.room_for(self._job_bytes)

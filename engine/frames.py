@@ -9,7 +9,7 @@ import math
 import mmap
 import re
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import msgpack
@@ -41,7 +41,7 @@ _ERRORS: dict[str, type[errors.Error]] = {
         errors.Error,
     )
 }
-_MSGPACK_ERRORS = (msgpack.UnpackException, ValueError, TypeError, OverflowError)
+_MSGPACK_ERRORS = (msgpack.UnpackException, ValueError, TypeError, OverflowError, RecursionError)
 
 
 def pack(array: Array) -> bytes:
@@ -58,15 +58,24 @@ def pack_result(job_id: object, outputs: Sequence[Array], error: Exception | Non
     packer = msgpack.Packer()
     fields = {"version": VERSION, "device": device, "error": None if error is None else _describe(error)}
     head = [packer.pack_map_header(5), *(packer.pack(part) for field in fields.items() for part in field)]
-    head += packer.pack("id"), pack_id(job_id), packer.pack("outputs"), packer.pack_array_header(len(outputs))
+    head += (
+        packer.pack("id"),
+        packer.pack(copy_id(job_id)),
+        packer.pack("outputs"),
+        packer.pack_array_header(len(outputs)),
+    )
     return _assemble(b"".join(head), outputs)
 
 
-def pack_id(job_id: object) -> bytes:
+def copy_id(job_id: object) -> Any:
+    """The id as a reader of its result will see it. Raises `FormatError` if none could."""
+    if job_id is None:
+        return None
     try:
-        return msgpack.packb(job_id, default=_python_number)
+        # Inside a list, since the result's map too counts towards msgpack's limit on depth.
+        return _unpack_value(msgpack.packb([job_id], default=_python_number))[0]
     except _MSGPACK_ERRORS as error:
-        raise FormatError(f"the id {job_id!r} is not a msgpack value: {error}") from None
+        raise FormatError(f"the id {reprlib.repr(job_id)} is not a msgpack value: {error}") from None
 
 
 def unpack_result(data: BytesLike, *, copy: bool) -> tuple[Any, tuple[Array, ...], Exception | None, str | None]:
@@ -125,6 +134,19 @@ def _python_number(value: object) -> object:
     raise TypeError(f"msgpack has no {type(value).__name__}")
 
 
+def _unpack_value(data: BytesLike) -> Any:
+    return msgpack.unpackb(data, strict_map_key=False, object_pairs_hook=_as_dict)
+
+
+def _as_dict(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {_as_key(key): value for key, value in pairs}
+
+
+def _as_key(value: object) -> object:
+    """msgpack writes a tuple as an array, and the list that it reads for one cannot be a key."""
+    return tuple(map(_as_key, value)) if isinstance(value, list) else value
+
+
 def _describe(error: Exception) -> dict[str, str]:
     name = next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), type(error).__name__)
     return {"type": name, "message": str(error).encode(errors="backslashreplace").decode()}
@@ -160,7 +182,7 @@ class _Reader:
     def value(self) -> Any:
         start = self.position
         self._step(msgpack.Unpacker.skip)
-        return msgpack.unpackb(self._memory[start : self.position], strict_map_key=False)
+        return _unpack_value(self._memory[start : self.position])
 
     def map(self, special: dict[object, Callable[[], object]]) -> dict[object, Any]:
         fields = {}

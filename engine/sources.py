@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import reprlib
 import time
 from collections.abc import AsyncIterable, Iterable, Iterator
 from itertools import islice
@@ -11,7 +12,7 @@ import numpy as np
 import trio
 
 from clspool.engine import frames
-from clspool.engine.admission import Admitted
+from clspool.engine.admission import Admitted, Refused
 from clspool.engine.jobs import Input, Job, Options
 from clspool.engine.pacing import Pacer
 from clspool.engine.streams import Stream
@@ -65,17 +66,18 @@ class JobChannel(trio.abc.SendChannel[Job]):
     async def _accept(self, value: Job) -> None:
         stream = self._stream
         options = Options(value.priority, value.timeout, value.copy)
-        job: Admitted | Exception
+        job: Admitted | Refused
         job_id = value.id
         try:
-            if stream.packed and job_id is not None:
-                frames.pack_id(job_id)
+            try:
+                job_id = frames.copy_id(job_id) if stream.packed else job_id
+            except FormatError as error:
+                job_id = _as_text(job_id)
+                raise InvalidJobError(str(error)) from None
             options.check()
             job = stream.dispatcher.admit(value.op, value.inputs)
-        except FormatError as error:
-            job, job_id = InvalidJobError(str(error)), ascii(job_id)
         except Exception as error:
-            job = error
+            job = Refused.because(error, value.inputs)
         if options.copy and isinstance(job, Admitted):
             job = await snapshot(job)
             await self._wait_for_room()
@@ -187,10 +189,11 @@ class Feeder:
 
     def admit(self, item: Item) -> Admitted | None:
         """`None` for an invalid item, whose error has then taken its place among the results."""
+        inputs = item if isinstance(item, tuple) else (item,)
         try:
-            return self._stream.dispatcher.admit(self._operator, item if isinstance(item, tuple) else (item,))
+            return self._stream.dispatcher.admit(self._operator, inputs)
         except Exception as error:
-            self._stream.reject(self._stream.accepted, error)
+            self._stream.reject(self._stream.accepted, Refused.because(error, inputs))
             return None
 
     def may_read(self) -> bool:
@@ -203,6 +206,14 @@ class Feeder:
             await stream.refillers.park()
         stream.dispatcher.check_open()
         return stream.reading
+
+
+def _as_text(job_id: object) -> str:
+    """What stands for an id that cannot be packed."""
+    try:
+        return ascii(job_id)
+    except Exception:  # it is nested too deeply, or its `__repr__` is broken
+        return reprlib.repr(job_id).encode("ascii", "backslashreplace").decode()
 
 
 def _is_like(item: Item, first: Item) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from clspool.engine.admission import Admitted
+from clspool.engine.admission import Admitted, Refused
+from clspool.engine.constant_credit import ConstantCredit
 from clspool.engine.dispatcher import Dispatcher, Submission
 from clspool.engine.jobs import Options
 from clspool.engine.pacing import Pacer
@@ -45,6 +46,7 @@ class Stream:
         self.readers = trio.lowlevel.ParkingLot()
         self.senders = trio.lowlevel.ParkingLot()
         self.refillers = trio.lowlevel.ParkingLot()
+        self._constants = ConstantCredit(credit)
         self._ordered = ordered
         self._early: dict[int, tuple[list[Any], int]] = {}
         self._ended = 0
@@ -58,6 +60,7 @@ class Stream:
         submission = Submission(first, columns, ids, options, options.deadline(), self._receive, self.accepted)
         self.accepted += len(ids)
         self.credit.take(len(ids), first.shape.group.job_bytes)
+        self._constants.take(first.shape.constants, len(ids))
         if self.pacer:
             self.pacer.submit(submission)
         else:
@@ -70,13 +73,13 @@ class Stream:
         else:
             self.dispatcher.submit(submission, self)
 
-    def reject(self, job_id: Any, error: Exception) -> None:
+    def reject(self, job_id: Any, job: Refused) -> None:
         """An invalid job takes its turn among the results."""
         self.accepted += 1
-        self.credit.take(1, 0)
-        result = Result(job_id, error=error)
+        self.credit.take(1, job.nbytes)
+        result = Result(job_id, error=job.error)
         self.dispatcher.count(result)
-        self._put(self.accepted - 1, [_pack(result) if self.packed else result], 0)
+        self._put(self.accepted - 1, [_pack(result) if self.packed else result], job.nbytes)
 
     def wake_producers(self) -> None:
         if self.refillers and self.credit.has_ample_room:
@@ -128,6 +131,9 @@ class Stream:
             return
         position, job_bytes = submission.position + start, submission.first.shape.group.job_bytes
         self.dispatcher.count(results[0], len(results))
+        if constants := submission.first.shape.constants:
+            self._constants.give_back(constants, len(results))
+            self.wake_producers()
         if not self.packed:
             self._put(position, results, job_bytes)
         elif len(results) * job_bytes <= _PACKED_IN_PLACE:

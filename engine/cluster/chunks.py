@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from clspool.engine.admission import Admission, Admitted
+from clspool.engine.admission import Admission, Admitted, ConstantInfo, Refused
 from clspool.engine.sources import Item
 from clspool.kernels.model.operator import Operator
 
@@ -30,16 +30,22 @@ class Pace:
 def admitted_chunks(op: Operator, items: Iterator[Item], pace: Pace) -> Iterator[list[Admitted | Exception]]:
     """Validating here keeps invalid jobs at home, and tells the size of the outputs."""
     admit = Admission().admit
+    shared: tuple[ConstantInfo, ...] = ()  # the last job's constants, which cost the next one nothing
 
     def within_limits() -> Iterator[Admitted | Exception]:
+        nonlocal shared
         nbytes, turn_ends = 0, time.perf_counter() + _READING_SECONDS
         for item in islice(items, pace.jobs):
             job: Admitted | Exception
+            inputs = item if isinstance(item, tuple) else (item,)
             try:
-                job = admit(op, item if isinstance(item, tuple) else (item,))
-                nbytes += job.shape.group.job_bytes
+                job = admit(op, inputs)
             except Exception as error:
-                job = error
+                job, job_bytes = Refused.because(error, inputs)
+            else:
+                job_bytes = job.shape.group.job_bytes + sum(c.nbytes for c in job.shape.constants if c not in shared)
+                shared = job.shape.constants
+            nbytes += job_bytes
             yield job
             if nbytes >= CHUNK_BYTES or time.perf_counter() > turn_ends:
                 return

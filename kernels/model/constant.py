@@ -8,18 +8,19 @@ import numpy as np
 from clspool.kernels.model.dtypes import Array, DType, as_array, native
 from clspool.kernels.model.tensor import TensorInfo
 
-_serial = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Constant:
-    """A read-only snapshot of an array. Devices know it by `key`."""
+    """A read-only snapshot of an array. Devices know it by `key`, and `serial` tells which of two is older."""
 
-    __slots__ = ("__weakref__", "array", "info", "key")
+    __slots__ = ("__weakref__", "array", "info", "key", "serial")
 
     def __init__(self, array: Array, key: str) -> None:
         self.array = array
         self.info = TensorInfo(array.shape, array.dtype)
         self.key = key
+        self.serial = next_serial()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,13 +42,13 @@ def constant(array: Array | Constant) -> Constant:
     """Snapshot `array`. It is uploaded once to each device, and freed with its last reference."""
     if isinstance(array, Constant):
         return array
-    return Constant(_snapshot(array), str(next(_serial)))
+    return Constant(_snapshot(array), str(next_serial()))
 
 
 def table(array: Array) -> Constant:
     """A constant known by its content, so that every plan that makes it again shares one upload."""
     snapshot = _snapshot(array)
-    return Constant(snapshot, hashlib.blake2b(snapshot.tobytes(), digest_size=16).hexdigest())
+    return Constant(snapshot, hashlib.sha256(snapshot).hexdigest())
 
 
 def _snapshot(array: Array) -> Array:

@@ -1,5 +1,6 @@
 """Several operators as one, with the intermediates left on the device."""
 
+import contextlib
 import functools
 import inspect
 import threading
@@ -7,7 +8,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from clspool.kernels.model.constant import Constant, constant
+from clspool.kernels.model.caches import RecentlyUsed, sizes_of
+from clspool.kernels.model.constant import Constant, next_serial, table
 from clspool.kernels.model.cuts import cuts_through
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Configuration, Cut, Operator
@@ -26,8 +28,10 @@ class Pipeline(Operator):
     def __init__(self, function: Callable[..., object]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._traces: dict[tuple[TensorInfo, ...], Trace] = {}
-        self._captured: dict[int, tuple[weakref.ref[Array], Constant]] = {}
+        self._serial = next_serial()
+        self._traces: RecentlyUsed[tuple[TensorInfo, ...], Trace] = RecentlyUsed(_TRACES_KEPT)
+        self._by_identity: dict[int, tuple[weakref.ref[Array], Constant]] = {}
+        self._by_content: weakref.WeakValueDictionary[tuple[TensorInfo, str], Constant] = weakref.WeakValueDictionary()
         self._fixed: dict[tuple[TensorInfo, ...], tuple[Pipeline, tuple[Constant, ...]]] = {}
         self._lock = threading.RLock()
 
@@ -63,6 +67,10 @@ class Pipeline(Operator):
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return cuts_through(self._trace(inputs), len(inputs))
 
+    def constants(self, *inputs: TensorInfo) -> tuple[Constant, ...]:
+        """The arrays that the function captures for these inputs."""
+        return tuple(self._trace(inputs).constants.values())
+
     def fixed(self, *inputs: TensorInfo) -> tuple["Pipeline", tuple[Constant, ...]]:
         """The steps for these inputs as a pipeline for pieces of them, and the constants that it takes last.
 
@@ -90,12 +98,14 @@ class Pipeline(Operator):
 
     def _trace(self, inputs: tuple[TensorInfo, ...]) -> Trace:
         with self._lock:
-            if inputs not in self._traces:
-                self._check_count(inputs)
-                if len(self._traces) == _TRACES_KEPT:
-                    del self._traces[next(iter(self._traces))]
-                self._traces[inputs] = trace(self._function, self.label, inputs, self._capture)
-            return self._traces[inputs]
+            if traced := self._traces.get(inputs):
+                return traced
+            self._check_count(inputs)
+            try:
+                traced = trace(self._function, self.label, inputs, self._capture)
+            finally:
+                self._by_identity = {key: each for key, each in self._by_identity.items() if each[0]() is not None}
+            return self._traces.put(inputs, traced, sizes_of(traced.constants.values()))
 
     def _check_count(self, inputs: tuple[TensorInfo, ...]) -> None:
         try:
@@ -104,14 +114,16 @@ class Pipeline(Operator):
             raise self.refusal(f"got {len(inputs)} inputs: {error}") from None
 
     def _capture(self, array: Array) -> Constant:
-        """One snapshot for each array, however many signatures use it."""
-        self._captured = {key: entry for key, entry in self._captured.items() if entry[0]() is not None}
-        if id(array) not in self._captured:
-            try:
-                self._captured[id(array)] = weakref.ref(array), constant(array)
-            except TypeError:  # NumPy scalars allow no weak reference
-                return constant(array)
-        return self._captured[id(array)][1]
+        """One snapshot for all signatures, also of an array that the function computes anew each time."""
+        known = self._by_identity.get(id(array))
+        if known and known[0]() is array:
+            return known[1]
+        snapshot = table(array)
+        snapshot.serial = self._serial  # whoever holds the pipeline holds its snapshots
+        snapshot = self._by_content.setdefault((snapshot.info, snapshot.key), snapshot)
+        with contextlib.suppress(TypeError):  # NumPy scalars allow no weak reference
+            self._by_identity[id(array)] = weakref.ref(array), snapshot
+        return snapshot
 
     def __getstate__(self) -> tuple[Callable[..., object]]:
         """Only the function travels; the copy traces it again. It takes cloudpickle, as a lambda does."""

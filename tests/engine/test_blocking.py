@@ -408,3 +408,17 @@ def test_use_after_fork_is_an_error_that_names_spawn():
             print(os.wait()[1], engine.run(spin, ints(1)))
     """)
     assert outcome(script)[:2] == (0, "True\n" * 6 + "0 [1]\n")
+
+
+def test_a_slow_source_is_not_asked_again_while_a_quick_result_is_due(monkeypatch):
+    monkeypatch.setattr("clspool.engine.blocking._WAIT_SHARE", 1e4)  # so that a busy machine changes nothing
+    read = []
+
+    def camera():
+        for number in range(5):
+            time.sleep(0.01)
+            read.append(number)
+            yield ints(number)
+
+    with clspool.open_blocking("cpu") as engine:
+        assert [(result.id, read[-1]) for result in engine.map(double, camera())] == [(n, n) for n in range(5)]
