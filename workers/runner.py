@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from clspool.kernels.model.caches import PerOperator, RecentlyUsed
+from clspool.kernels.model.caches import PerOperator, RecentlyUsed, sizes_of
 from clspool.kernels.model.constant import Constant
 from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Operator
@@ -22,6 +22,7 @@ from clspool.workers.timeline import Track
 from clspool.workers.variants import Variants
 
 _PLANS_FOR_AN_OPERATOR = 256
+_BYTES_FOR_A_LAUNCH = 1024  # of Python objects, roughly
 
 
 class Signature(NamedTuple):
@@ -114,7 +115,10 @@ class Runner:
             staged = [info for position, info in enumerate(signature.inputs) if position not in signature.constants]
             prepared = _Prepared(recording.plan, recording.captured, compiled, staged)
             with self._lock:
-                self._plans[work.operator].put(key, prepared)
+                plans = self._plans[work.operator]
+                own_size = {key: len(prepared.plan.launches) * _BYTES_FOR_A_LAUNCH}
+                plans.put(key, prepared, sizes_of(prepared.captured) | own_size)
+                self._plans.note_size(work.operator, plans.nbytes)
         return prepared
 
     def _record(self, work: Work, jobs: int, target: Target) -> Recording:

@@ -48,7 +48,7 @@ def constant(array: Array | Constant) -> Constant:
 def table(array: Array) -> Constant:
     """A constant known by its content, so that every plan that makes it again shares one upload."""
     snapshot = _snapshot(array)
-    return Constant(snapshot, hashlib.sha256(snapshot).hexdigest())
+    return Constant(snapshot, hashlib.sha256(snapshot.data).hexdigest())
 
 
 def _snapshot(array: Array) -> Array:

@@ -36,6 +36,14 @@ class Linker:
     def add(self, launch: Launch, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
         self._uses.append(_Use(launch, frozenset(map(self.slot, reads)), frozenset(map(self.slot, writes))))
 
+    @property
+    def launch_count(self) -> int:
+        return len(self._uses)
+
+    def rewind(self, launch_count: int) -> None:
+        """Drop the launches that were added since there were that many."""
+        del self._uses[launch_count:]
+
     def link(self, inputs: Sequence[Storage], outputs: Sequence[Storage]) -> Plan:
         input_slots, output_slots = tuple(map(self.slot, inputs)), tuple(map(self.slot, outputs))
         launches = self._order(self._place_scratch())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -74,6 +74,14 @@ def record_plan(
     return Recording(plan, tuple(session.captured), tuple(session.configurations))
 
 
+class _GridLaunch(NamedTuple):
+    """A launch without a `Window`. `extent` is all that could tell its kernel how many jobs there are."""
+
+    extent: Hashable
+    writes_many_jobs: bool
+    reads_shared_input: bool
+
+
 @dataclass
 class _Session:
     """What the recorders of one plan and of its derived plans share."""
@@ -92,11 +100,49 @@ class _Session:
                 raise op.refusal(f"this device has no {tensor.dtype}; use float32 or another device")
         target, configuration = self._configure(op, [tensor.info for tensor in inputs])
         self.configurations.append(configuration)
-        queue = Recorder(self, linker, target, configuration, tuple(inputs), tuple(outputs))
-        for window in self.split(configuration.window) if self.split else [configuration.window]:
-            if not configuration.window.contains(window):
-                raise ValueError(f"{window} is not a sub-window of {configuration.window}")
+        start = linker.launch_count
+        queue = self._record(op, Recorder(self, linker, target, configuration, tuple(inputs), tuple(outputs)))
+        if queue.jobs > 1 and not self._covers_every_job(op, queue):
+            linker.rewind(start)
+            self._record_job_by_job(op, queue)
+
+    def _record(self, op: Operator, queue: Recorder) -> Recorder:
+        whole = queue.configuration.window
+        for window in self.split(whole) if self.split else [whole]:
+            if not whole.contains(window):
+                raise ValueError(f"{window} is not a sub-window of {whole}")
             op.run(window, queue)
+        return queue
+
+    def _covers_every_job(self, op: Operator, queue: Recorder) -> bool:
+        """A `Window` is repeated for each job, but any other grid may have been written with one job in mind.
+
+        Such a launch is the same for a batch as for a lone job. Or its author has forgotten that the jobs share
+        one copy of a constant input, which a bare pointer does not show.
+        """
+        launches = [each for each in queue._grid_launches if each.writes_many_jobs]
+        if not launches:
+            return True
+        if any(each.reads_shared_input for each in launches):
+            return False
+        session = _Session(self.target, self.split, self.given_constants)
+        inputs, outputs = (tuple(tensor.job(0) for tensor in tensors) for tensors in (queue.inputs, queue.outputs))
+        lone = session._record(
+            op, Recorder(session, Linker(self.target.alignment), queue.target, queue.configuration, inputs, outputs)
+        )
+        return {each.extent for each in lone._grid_launches}.isdisjoint(each.extent for each in launches)
+
+    def _record_job_by_job(self, op: Operator, queue: Recorder) -> None:
+        inputs, outputs = ([queue._aligned(tensor) for tensor in tensors] for tensors in (queue.inputs, queue.outputs))
+        for given, aligned in zip(queue.inputs, inputs, strict=True):
+            if aligned is not given:
+                queue.copy(given, aligned)
+        for job in range(queue.jobs):
+            parts = (tuple(tensor.job(job) for tensor in tensors) for tensors in (inputs, outputs))
+            self._record(op, Recorder(self, queue._linker, queue.target, queue.configuration, *parts))
+        for given, aligned in zip(queue.outputs, outputs, strict=True):
+            if aligned is not given:
+                queue.copy(aligned, given)
 
     def _configure(self, op: Operator, inputs: Sequence[TensorInfo]) -> tuple[Target, Configuration]:
         """An operator whose program takes only small work-groups chooses again, as if the device did."""
@@ -128,6 +174,7 @@ class Recorder:
         self.inputs = inputs
         self.outputs = outputs
         self.jobs = outputs[0].jobs
+        self._grid_launches: list[_GridLaunch] = []
 
     def launch(
         self,
@@ -139,11 +186,13 @@ class Recorder:
         scalars: Sequence[Scalar] = (),
         local_size: Sequence[int] | None = None,
         program: Program | None = None,
+        whole_batch: bool = False,
     ) -> None:
         """Launch a kernel whose arguments are `reads` and `writes`, each a `TENSOR`, then `scalars`.
 
         A `Window` of up to three dimensions is repeated for every job and passed first, as `WINDOW`.
         Any other grid is a global size, x first. Either is rounded up to whole work-groups.
+        `whole_batch` is as for `launch_plain`.
         """
         if isinstance(grid, Window):
             z, y, x = (Dimension(0, 1),) * (3 - len(grid)) + grid.dimensions
@@ -153,6 +202,8 @@ class Recorder:
             local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[:3]
         else:
             window, global_size = [], grid
+            if not whole_batch:
+                self._note_grid(kernel, grid, scalars, writes, bare_reads=())
             local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[: len(grid)]
         rounded = tuple(round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True))
         arguments = (*window, *map(self._tensor, (*reads, *writes)), *map(_scalar, scalars))
@@ -168,11 +219,15 @@ class Recorder:
         scalars: Sequence[Scalar] = (),
         local_size: Sequence[int] | None = None,
         program: Program | None = None,
+        whole_batch: bool = False,
     ) -> None:
         """Launch a kernel that takes bare pointers, on exactly `global_size` work-items.
 
-        Each tensor must start on a multiple of `target.alignment` bytes, with its jobs end to end.
+        Each tensor must start on a multiple of `target.alignment` bytes, with its jobs end to end. If the launch
+        might miss some of the jobs, the operator is recorded for each job by itself. `whole_batch` vouches for it.
         """
+        if not whole_batch:
+            self._note_grid(kernel, global_size, scalars, writes, bare_reads=reads)
         arguments = (
             *(self._pointer(tensor, written=False) for tensor in reads),
             *(self._pointer(tensor, written=True) for tensor in writes),
@@ -228,6 +283,26 @@ class Recorder:
             local_size=_default_local_size(self.target.for_program(program), 1),
             program=program,
         )
+
+    def _note_grid(
+        self,
+        kernel: str,
+        grid: Sequence[int],
+        scalars: Sequence[Scalar],
+        writes: Sequence[Tensor],
+        bare_reads: Sequence[Tensor],
+    ) -> None:
+        extent = kernel, tuple(map(int, grid)), tuple(map(_scalar, scalars))
+        shared = {tensor.storage for tensor in self.inputs if tensor.jobs < self.jobs}
+        reads_shared = any(tensor.storage in shared for tensor in bare_reads)
+        self._grid_launches.append(_GridLaunch(extent, any(tensor.jobs > 1 for tensor in writes), reads_shared))
+
+    def _aligned(self, tensor: Tensor) -> Tensor:
+        """The tensor if a bare pointer can point to each of its jobs, or else scratch memory where one can."""
+        cells = self.target.alignment // tensor.dtype.itemsize
+        if tensor.job_stride % cells == 0:
+            return tensor
+        return self.scratch(tensor.info, jobs=tensor.jobs, job_stride=round_up(tensor.size, cells))
 
     def _derive(self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]) -> tuple[Tensor, ...]:
         linker = Linker(self.target.alignment)

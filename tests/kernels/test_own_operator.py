@@ -7,6 +7,7 @@ import pytest
 
 import clspool
 from clspool import kernels as k
+from clspool.kernels.model.recorder import record_plan
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, run, run_batch
 
 SOURCE = """
@@ -76,3 +77,53 @@ def test_a_scalar_of_the_wrong_type_is_refused():
 
     with pytest.raises(clspool.InvalidJobError, match=r"`float weight` got np\.int32; pass np\.float32"):
         run(Careless(1), *images(2))
+
+
+PLAIN = """
+kernel void add(global const float *a, global const float *b, global float *out) {
+    out[get_global_id(0)] = a[get_global_id(0)] + b[get_global_id(0)];
+}
+kernel void add_tensors(TENSOR(const float, a), TENSOR(const float, b), TENSOR(float, out), long size) {
+    const long i = get_global_id(0);
+    if (i < size) DATA(out, 0)[i] = DATA(a, 0)[i] + DATA(b, 0)[i];
+}
+"""
+
+
+@dataclass(frozen=True)
+class Sum(k.Operator):
+    """Its launches have no window. Only the style "batch" has thought of more than one job."""
+
+    style: str
+
+    def validate(self, *inputs):
+        return inputs[:1]
+
+    def configure(self, target, *inputs):
+        return k.Configuration(config_id="Sum", program=k.load_program(target, PLAIN, name="Sum"))
+
+    def run(self, window, queue):
+        (a, b), size = queue.inputs, queue.inputs[0].size
+        if self.style == "tensors":
+            queue.launch("add_tensors", (size,), reads=[a, b], writes=queue.outputs, scalars=[np.int64(size)])
+        elif self.style == "half":
+            twice = queue.scratch(a.info)
+            queue.launch_plain("add", (size * queue.jobs,), reads=[a, a], writes=[twice])
+            queue.launch_plain("add", (size,), reads=[twice, b], writes=queue.outputs)
+        else:
+            jobs = queue.jobs if self.style == "batch" else 1
+            queue.launch_plain("add", (size * jobs,), reads=[a, b], writes=queue.outputs)
+
+
+@pytest.mark.parametrize("style", ["lone", "tensors", "half", "batch"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_launch_without_a_window_is_right_for_every_job_of_a_batch(style, shared):
+    *frames, background = images(4)
+    second = clspool.constant(background) if shared else background
+    for frame, (output,) in zip(frames, run_batch(Sum(style), [(frame, second) for frame in frames]), strict=True):
+        assert_same(output, (2 if style == "half" else 1) * frame + background)
+
+
+def test_a_plain_launch_that_counts_the_jobs_is_shared_by_them():
+    info = k.TensorInfo(100, "float32")
+    assert len(record_plan(Sum("batch"), k.Target(), [info, info], jobs=5).plan.launches) == 1
