@@ -9,6 +9,7 @@ from pathlib import Path
 from clspool.engine.batch.errors import StopError, UsageError, cause_of
 from clspool.engine.batch.order import EngineOptions, Order, Outcome, Outcomes, Process, Task
 from clspool.engine.batch.processing import Processor
+from clspool.engine.batch.user_code import add_reads, watch_reads
 from clspool.engine.blocking import BlockingEngine
 from clspool.kernels.errors import Error
 
@@ -36,7 +37,12 @@ def open_remote(address: str, options: EngineOptions, on_wait: Callable[[str], N
         raise UsageError(f"cannot reach a Dask scheduler at {address}: {cause_of(error)}") from None
 
     def process(order: Order, tasks: Iterable[Task]) -> Outcomes:
-        return cluster.map_chunks(_Work(order), tasks, chunk_size=_CHUNK_FILES, ordered=False)
+        replies = cluster.map_chunks(_Work(order), tasks, chunk_size=_CHUNK_FILES, ordered=False)
+        with contextlib.closing(replies):
+            for task, reply in replies:
+                outcome, reads = (reply, {}) if isinstance(reply, Exception) else reply
+                add_reads(reads)
+                yield task, outcome
 
     with client, open_cluster(client, options.devices, memory_limit=options.memory_limit) as cluster:
         if not client.nthreads():  # type: ignore[no-untyped-call]
@@ -50,15 +56,20 @@ class _Work:
     def __init__(self, order: Order) -> None:
         self._order = order
         self._processors: dict[BlockingEngine, Processor] = {}
+        self._reads: dict[str, str] = {}
 
-    def __call__(self, engine: BlockingEngine, tasks: Sequence[Task]) -> list[Outcome]:
+    def __call__(
+        self, engine: BlockingEngine, tasks: Sequence[Task]
+    ) -> Sequence[Exception | tuple[Outcome, dict[str, str]]]:
         try:
             self._check_storage(tasks)
             processor = self._processor(engine)
         except Error as error:
             return [StopError(f"on the worker at {socket.gethostname()}, {error}; {_SHARE}")] * len(tasks)
-        outcomes = dict(processor(tasks))
-        return [outcomes[task] for task in tasks]
+        with watch_reads(self._reads):
+            outcomes = dict(processor(tasks))
+        reads = self._reads.copy()
+        return [each if isinstance(each := outcomes[task], Exception) else (each, reads) for task in tasks]
 
     def _check_storage(self, tasks: Sequence[Task]) -> None:
         if not Path(self._order.drafts).is_dir():

@@ -76,7 +76,7 @@ class Run:
 
     def conclude(self, outcomes: Iterable[tuple[Task, Outcome]]) -> None:
         """Raises `StopError` if there is no point in going on."""
-        with watch_reads() as reads:
+        with watch_reads({}) as reads:
             for task, outcome in outcomes:
                 if isinstance(outcome, Exception):
                     self._fail_or_stop(task.shown, outcome)

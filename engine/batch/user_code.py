@@ -26,6 +26,7 @@ _OUR_FOLDER = f"{Path(clspool.__file__).parent}{os.sep}"
 _opened: dict[int, set[Path]] = {}  # by the thread that is loading
 _imported: set[str] = set()
 _watchers: list[dict[str, str]] = []  # one for each open `watch_reads`
+_watchers_lock = threading.Lock()
 _operator = ModuleType("clspool_operator")  # the module that was loaded last
 
 
@@ -62,18 +63,24 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
 
 
 @contextlib.contextmanager
-def watch_reads() -> Iterator[dict[str, str]]:
-    """Gives a dict that fills with the `digest` of each file that the user's code reads or imports in the block.
+def watch_reads(reads: dict[str, str]) -> Iterator[dict[str, str]]:
+    """Fills `reads` with the `digest` of each file that the user's code reads or imports in the block.
 
     A pipeline's function and an operator's `configure` run only once a job has come, too late for the fingerprint.
     """
-    reads: dict[str, str] = {}
     _watchers.append(reads)
     try:
         with _uncached_imports():
             yield reads
     finally:
-        _watchers[:] = [each for each in _watchers if each is not reads]
+        with _watchers_lock:
+            del _watchers[[*map(id, _watchers)].index(id(reads))]
+
+
+def add_reads(reads: dict[str, str]) -> None:
+    """What `watch_reads` saw on a cluster's worker."""
+    for each in _watchers:
+        each.update(reads | each)
 
 
 def digest(path: str) -> str:

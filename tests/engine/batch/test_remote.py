@@ -97,3 +97,14 @@ def test_wrong_calls(command):
         result = call("run", *command, *options)
         assert result.exit_code == 2
         assert message in result.stderr
+
+
+@pytest.mark.slow
+def test_a_file_that_a_pipeline_reads_on_a_worker_redoes_the_run(command, source):
+    (source.parent / "op.py").write_text(
+        "from pathlib import Path\nfrom clspool import kernels as k\n"
+        "op = k.pipeline(lambda x: k.SimpleKernel(Path(__file__).with_name('formula').read_text())(x))"
+    )
+    for formula, state in [("x", "done"), ("x", "up_to_date"), ("x + 1", "done")]:
+        (source.parent / "formula").write_text(formula)
+        assert counts(run(*command)) == {state: 1}
