@@ -1,6 +1,6 @@
 """An 8 GiB .npy through a stencil with `clspool run`, in under 1 GiB of anonymous memory.
 
-Run it with `python -m benchmarks.huge_array [GiB]`. It needs twice that size free in the temporary folder.
+Run it with `python -m benchmarks.huge_array [GiB]`. It needs three times that size free in the temporary folder.
 """
 
 import subprocess

@@ -12,7 +12,7 @@ from clspool.kernels.model.dtypes import Array
 from clspool.kernels.model.operator import Cut, Operator
 from clspool.kernels.model.tensor import TensorInfo
 
-# A stencil would take a narrower piece for a colour image.
+# A stencil that a user's operator records would take a narrower piece for a colour image.
 _NARROWEST_LAST_AXIS = 5
 
 

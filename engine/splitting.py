@@ -17,7 +17,7 @@ from clspool.engine.scopes import open_plain_nursery
 from clspool.kernels.errors import InvalidJobError
 from clspool.kernels.model.constant import Constant, constant
 from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Cut, Operator
+from clspool.kernels.model.operator import Cut
 from clspool.kernels.model.pipeline import Pipeline
 from clspool.kernels.model.window import ceil_div
 from clspool.workers.backend import TooLargeError
@@ -57,7 +57,7 @@ class _Split:
         self._options = options
         self._deadline = deadline
         self._flow = flow
-        self._operator: Operator = job.operator
+        self._operator = job.operator.for_pieces()
         self._capacity = min(member.worker.backend.capacity.total for member in dispatcher.members)
         self._piece_bytes = min(_PIECE_BYTES, self._capacity // 8)
         self._pieces: deque[Piece] = deque()

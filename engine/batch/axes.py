@@ -1,8 +1,6 @@
 """Carries the axes that a file names to the operator's stencils, and on to its outputs."""
 
-import copy
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,7 +9,8 @@ import numpy as np
 from clspool.engine.batch.reading.contents import LabelledArray, Metadata, looks_like_colour, row_axis
 from clspool.kernels import Operator, Pipeline, Symbol, TensorInfo
 from clspool.kernels.model.dtypes import Array
-from clspool.kernels.simple.stencil import Stencil, fit_to_image
+from clspool.kernels.model.tracing import adapt_step
+from clspool.kernels.simple.stencil import Stencil
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file
@@ -40,16 +39,17 @@ class Fitter:
 
 
 def _fit_pipeline(pipeline: Pipeline, axes: Axes) -> Pipeline:
-    # A pipeline keeps its steps for each shape, and now they depend on the axes too. A copy starts afresh.
-    inner = copy.copy(pipeline)
-
     def fitted(*inputs: Symbol) -> Any:
         files = [(names, symbol.shape) for names, symbol in zip(axes, inputs, strict=False)]
-        token = fit_to_image.set(functools.partial(_fit, files=files))
+
+        def fit_step(operator: Operator, infos: Sequence[TensorInfo]) -> Operator:
+            return _fit(operator, infos[0].shape, files) if isinstance(operator, Stencil) and infos else operator
+
+        token = adapt_step.set(fit_step)
         try:
-            return inner(*inputs)
+            return pipeline(*inputs)
         finally:
-            fit_to_image.reset(token)
+            adapt_step.reset(token)
 
     fitted.__name__ = pipeline.label
     return Pipeline(fitted)

@@ -113,7 +113,12 @@ class CustomKernel(Operator):
         count = len(infos) + len(queue.outputs) + len(self._call(infos, 1).scalars)
         read_only = read_only_parameters(self._code().source, self.name, count)
         together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in self.shared)
-        call = self._call(infos, queue.jobs if together else 1)
+        call = self._call(infos, 1)
+        if together and queue.jobs > 1:
+            # A kernel whose launch is the same for a batch cannot know of the other jobs.
+            stacked = self._call(infos, queue.jobs)
+            together = stacked.global_size != call.global_size or identity(stacked.scalars) != identity(call.scalars)
+            call = stacked if together else call
 
         pointers = Pointers(queue, together=together, shared=self.shared, read_only=read_only)
         for launch in range(1 if together else queue.jobs):
@@ -124,6 +129,7 @@ class CustomKernel(Operator):
                 writes=pointers.outputs(launch),
                 scalars=call.scalars,
                 local_size=call.local_size or _default_local_size(queue.target, call.global_size),
+                whole_batch=True,
             )
         pointers.deliver()
 

@@ -126,6 +126,7 @@ class Product(Operator):
                 np.int64(stage.addend),
             ],
             local_size=(variant.items,),
+            whole_batch=True,
         )
 
     def _check_depth(self, a: TensorInfo, b: TensorInfo) -> None:

@@ -99,6 +99,10 @@ class Operator(ABC):
         """The ways to cut a job that is larger than the device. Without any, such a job is refused."""
         return ()
 
+    def for_pieces(self) -> Operator:
+        """The operator for the pieces of a job that it has accepted. It must read no meaning into their shapes."""
+        return self
+
     def __call__(self, *inputs: Operand) -> Any:
         """Add this operator to the `@pipeline` being defined. Gives its output, or a tuple of several."""
         outputs = add_step(self, inputs)

@@ -16,7 +16,7 @@ from clspool.kernels.model.operator import Configuration, Cut, Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
 from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.tracing import Operand, Symbol, Trace, symbols_for, trace
+from clspool.kernels.model.tracing import Operand, Symbol, Trace, adapt_step, symbols_for, trace
 from clspool.kernels.model.window import Window
 
 _TRACES_KEPT = 1024
@@ -80,7 +80,7 @@ class Pipeline(Operator):
         values = [*range(len(inputs)), *traced.constants]
 
         def replay(*symbols: Symbol) -> tuple[Symbol, ...]:
-            return traced.replay(dict(zip(values, symbols, strict=True)))
+            return traced.replay(dict(zip(values, symbols, strict=True)), pieces=True)
 
         replay.__name__ = self.label
         with self._lock:
@@ -91,7 +91,9 @@ class Pipeline(Operator):
     def __call__(self, *inputs: Operand) -> Any:
         """Add this pipeline's steps to the one being defined."""
         symbols = symbols_for(self, inputs)
-        traced = self._trace(tuple(symbol.info for symbol in symbols))
+        infos = tuple(symbol.info for symbol in symbols)
+        # Adapted steps depend on more than the signature, so they are not kept.
+        traced = self._trace_anew(infos) if adapt_step.get() else self._trace(infos)
         constants = zip(traced.constants, symbols_for(self, traced.constants.values()), strict=True)
         outputs = traced.replay({**dict(enumerate(symbols)), **dict(constants)})
         return outputs[0] if len(outputs) == 1 else outputs
@@ -100,12 +102,16 @@ class Pipeline(Operator):
         with self._lock:
             if traced := self._traces.get(inputs):
                 return traced
-            self._check_count(inputs)
+            traced = self._trace_anew(inputs)
+            return self._traces.put(inputs, traced, sizes_of(traced.constants.values()))
+
+    def _trace_anew(self, inputs: tuple[TensorInfo, ...]) -> Trace:
+        self._check_count(inputs)
+        with self._lock:
             try:
-                traced = trace(self._function, self.label, inputs, self._capture)
+                return trace(self._function, self.label, inputs, self._capture)
             finally:
                 self._by_identity = {key: each for key, each in self._by_identity.items() if each[0]() is not None}
-            return self._traces.put(inputs, traced, sizes_of(traced.constants.values()))
 
     def _check_count(self, inputs: tuple[TensorInfo, ...]) -> None:
         try:

@@ -91,15 +91,16 @@ class Trace:
     outputs: tuple[Symbol, ...]
     infos: list[TensorInfo]  # of each value, before any reshape
 
-    def replay(self, values: dict[int, Symbol]) -> tuple[Symbol, ...]:
-        """Add the steps to the pipeline being defined. `values` are the inputs and constants, or cuts of them."""
+    def replay(self, values: dict[int, Symbol], *, pieces: bool = False) -> tuple[Symbol, ...]:
+        """Add the steps to the pipeline being defined. `values` are the inputs and constants, or their pieces."""
 
         def lookup(symbol: Symbol) -> Symbol:
             kept, actual = self.axes_kept(symbol), values[symbol.value]
             return actual.reshape((*actual.shape[:kept], *symbol.shape[kept:]))
 
         for step in self.steps:
-            results = add_step(step.operator, [lookup(symbol) for symbol in step.inputs])
+            operator = step.operator.for_pieces() if pieces else step.operator
+            results = add_step(operator, [lookup(symbol) for symbol in step.inputs])
             values.update(zip((symbol.value for symbol in step.outputs), results, strict=True))
         return tuple(map(lookup, self.outputs))
 
@@ -136,6 +137,10 @@ class _Tracer:
 
 _tracer: ContextVar[_Tracer] = ContextVar("tracer")
 
+# A caller that knows more of the inputs than their shapes, such as a file's axes, sets this while it traces. It is
+# given each step's operator and inputs, and gives the operator to use.
+adapt_step: ContextVar[Callable[[Operator, Sequence[TensorInfo]], Operator] | None] = ContextVar("adapt", default=None)
+
 
 def trace(
     function: Callable[..., object], name: str, inputs: Sequence[TensorInfo], capture: Callable[[Array], Constant]
@@ -165,7 +170,10 @@ def symbols_for(operator: Operator, operands: Iterable[Operand]) -> tuple[Symbol
 
 def add_step(operator: Operator, operands: Sequence[Operand]) -> tuple[Symbol, ...]:
     inputs, tracer = symbols_for(operator, operands), _tracer.get()
-    outputs = tuple(map(tracer.new_symbol, operator.validate(*(symbol.info for symbol in inputs))))
+    infos = [symbol.info for symbol in inputs]
+    if adapt := adapt_step.get():
+        operator = adapt(operator, infos)
+    outputs = tuple(map(tracer.new_symbol, operator.validate(*infos)))
     tracer.steps.append(Step(operator, inputs, outputs))
     return outputs
 

@@ -105,6 +105,7 @@ class Product(Operator):
                 lowest_output(self.relu),
             ],
             local_size=(variant.work_items,),
+            whole_batch=True,
         )
 
 

@@ -2,11 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,19 +13,12 @@ from clspool.kernels.model.checks import check_choice, check_fits
 from clspool.kernels.model.operator import Cut, Operator
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.tracing import Operand
 from clspool.kernels.model.window import Window
 
 BorderMode: TypeAlias = Literal["replicate", "reflect", "constant", "undefined"]
 
 BORDER_SOURCE = Path(__file__).with_name("border.cl")
 BORDER_MODES = ("replicate", "reflect", "constant", "undefined")  # numbered as in border.cl
-
-# A caller that knows the axes of a pipeline's inputs sets this while it traces. Given a stencil and the shape of its
-# image, the function gives the stencil with `channels_last` settled, or refuses one that contradicts those axes.
-fit_to_image: ContextVar[Callable[["Stencil", tuple[int, ...]], "Stencil"]] = ContextVar(
-    "fit_to_image", default=lambda stencil, shape: stencil
-)
 
 
 class Image(NamedTuple):
@@ -57,9 +48,9 @@ class Stencil(Operator):
     def has_neighbours(self) -> bool:
         return bool(self._radius)
 
-    def __call__(self, *inputs: Operand) -> Any:
-        shape = getattr(inputs[0], "shape", ()) if inputs else ()
-        return Operator.__call__(fit_to_image.get()(self, shape), *inputs)
+    def for_pieces(self) -> Operator:
+        """A piece that is three or four cells wide is no colour image."""
+        return self if self.channels_last is not None else replace(self, channels_last=False)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         outputs = len(self.validate(*inputs))
@@ -72,7 +63,6 @@ class Stencil(Operator):
         check_choice(self, "border", self.border, BORDER_MODES)
         check_choice(self, "channels_last", self.channels_last, (None, True, False))
         check_fits(self, "constant", self.constant, image.dtype)
-        fit_to_image.get()(self, image.shape)  # an inner pipeline replays its steps without calling them
         rows = self._row_axis(image)
         if rows < 0:
             axes = "(..., H, W, C)" if self.channels_last else "(..., H, W)"

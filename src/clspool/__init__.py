@@ -14,7 +14,7 @@ from clspool.kernels.errors import BuildError, DeviceError, Error, FormatError, 
 from clspool.kernels.model.constant import Constant, constant
 from clspool.workers.device import Device
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "BlockingEngine",

@@ -176,3 +176,11 @@ async def test_beyond_two_gibibytes(engine, cut, monkeypatch):
     assert result[places].tolist() == [11, 21, 31, 41, 51]
     result[places] = 1
     assert result.min() == result.max() == 1
+
+
+def test_a_narrow_piece_is_not_taken_for_colour():
+    op = k.pipeline(lambda a, b: k.Dilate()(k.MatMul()(a, b)))
+    whole = k.TensorInfo((1, 2, 3000), "float32"), k.TensorInfo((3000, 30), "float32")
+    for width in (3, 4):
+        piece = whole[0], k.TensorInfo((3000, width), "float32")
+        assert op.fixed(*whole)[0].validate(*piece) == (k.TensorInfo((1, 2, width), "float32"),)

@@ -289,3 +289,10 @@ def test_refusals(arguments, message):
 def test_source_and_name_must_be_what_they_say(source, name, message):
     with pytest.raises(InvalidJobError, match=message):
         k.CustomKernel(source, name, outputs=like_first).validate(k.TensorInfo(4, "int32"))
+
+
+def test_a_batched_kernel_whose_launch_ignores_the_batch_runs_once_for_each_job():
+    source = "kernel void twice(global const int *x, global int *y) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }"
+    op = k.CustomKernel(source, "twice", outputs=lambda x: x, global_size=lambda x: x.shape[-1], batched=True)
+    rows = np.arange(15, dtype=np.int32).reshape(3, 5)
+    assert_same(tuple(output for (output,) in run_batch(op, [(row,) for row in rows])), tuple(2 * rows))

@@ -64,12 +64,11 @@ def test_a_pipeline_in_a_pipeline_follows_them_too(source, out):
     assert_array_equal(load(out / "a.tif.msgpack"), each_blurred(array, 2))
 
 
-def test_an_inner_pipeline_never_takes_one_files_axes_for_anothers(source, out):
+def test_an_inner_pipeline_follows_each_file(source, out):
     array = save_same_shape_with_other_axes(source)
-    call("run", "ops.py:nested", source, "-o", out)
-    assert_array_equal(load(out / "bands.tif.msgpack"), each_blurred(array, 2))
-    narrow = out / "narrow.tif.msgpack"
-    assert not narrow.exists() or np.array_equal(load(narrow), each_blurred(array, 0))
+    run("ops.py:nested", source, "-o", out)
+    for name, axis in [("bands.tif", 2), ("narrow.tif", 0)]:
+        assert_array_equal(load(out / f"{name}.msgpack"), each_blurred(array, axis))
 
 
 def test_edges_takes_each_band_alone_also_when_cropped_and_cut(source, out):
