@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from clspool.kernels.model.arguments import normalise_arguments, normalise_dtype
 from clspool.kernels.model.checks import check_choice, check_dtype, check_fits, check_inputs, elementwise_cuts
-from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES, DType
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES, Array, DType
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import Defines
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -43,6 +43,13 @@ class Pointwise(Operator):
     @abstractmethod
     def _formula(self, dtype: DType) -> _Formula: ...
 
+    @abstractmethod
+    def _for_trial(self, dtype: DType) -> "Pointwise":
+        """The same expression, with parameters that suit random cells."""
+
+    @abstractmethod
+    def _reference(self, x: Array) -> Array: ...
+
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (source,), (result,) = inputs, self.validate(*inputs)
         expression, parameters, rounded = self._formula(source.dtype)
@@ -54,7 +61,9 @@ class Pointwise(Operator):
             "PARAMETER_T": parameter_type,
             "ROUNDED_T": None if rounded is None else C_TYPES[rounded],
         }
-        return configure_elementwise(target, source, result.dtype, _SOURCE, defines, name=self.label)
+        configuration = configure_elementwise(target, source, result.dtype, _SOURCE, defines, name=self.label)
+        tried = self._for_trial(source.dtype)
+        return replace(configuration, trial=Trial(tried, (TensorInfo(259, source.dtype),), type(tried)._reference))
 
     def run(self, window: Window, queue: Recorder) -> None:
         launch_elementwise(window, queue, *self._formula(queue.inputs[0].dtype).parameters)
@@ -100,6 +109,19 @@ class Threshold(Pointwise):
         threshold = math.floor(min(max(float(self.threshold), limits.min - 1), limits.max))
         return _Formula(expression, (wider(threshold), wider(limits.max if self.value is None else self.value)))
 
+    def _for_trial(self, dtype: DType) -> Pointwise:
+        return Threshold(np.iinfo(dtype).max // 2 if dtype.kind == "u" else 1, 5, self.mode)
+
+    def _reference(self, x: Array) -> Array:
+        above, otherwise = {
+            "binary": (self.value or 0, 0),
+            "binary_inv": (0, self.value or 0),
+            "trunc": (self.threshold, x),
+            "tozero": (x, 0),
+            "tozero_inv": (0, x),
+        }[self.mode]
+        return np.where(x > self.threshold, np.asarray(above), np.asarray(otherwise))
+
 
 @dataclass(frozen=True)
 class Convert(Pointwise):
@@ -135,6 +157,21 @@ class Convert(Pointwise):
         nearest = "nearest_small" if result.itemsize <= 2 else "nearest"
         return _Formula(f"{nearest}({formula.expression})", formula.parameters, working)
 
+    def _for_trial(self, dtype: DType) -> Pointwise:
+        if self.scale == 1 and self.offset == 0:
+            return Convert(self.dtype)
+        # A power of two gives the same result whether or not the driver fuses it with the addition.
+        return Convert(self.dtype, scale=64 if dtype.kind == "f" else 0.5, offset=3)
+
+    def _reference(self, x: Array) -> Array:
+        result: DType = np.dtype(self.dtype)
+        values = x if self.scale == 1 else x.astype(self._working_dtype(x.dtype)) * self.scale + self.offset
+        if result.kind in "iu":
+            low, high = np.iinfo(result).min, np.iinfo(result).max
+            return np.array([min(max(round(value), low), high) for value in values.tolist()], result)
+        with np.errstate(over="ignore"):
+            return values.astype(result)
+
     def _working_dtype(self, dtype: DType) -> DType:
         """float32 where it holds every value of both dtypes, else float64."""
         return np.result_type(dtype, np.dtype(self.dtype), np.float32)
@@ -165,3 +202,11 @@ class Activation(Pointwise):
         if self.function != "bounded_relu":
             return _Formula(expression)
         return _Formula(expression, (value_dtype(dtype).type(self.limit),) * 2)
+
+    def _for_trial(self, dtype: DType) -> Pointwise:
+        return Activation(self.function, 1 if dtype.kind == "f" else 100)
+
+    def _reference(self, x: Array) -> Array:
+        if self.function in ("relu", "bounded_relu"):
+            return x.clip(0, self.limit if self.function == "bounded_relu" else None)
+        return np.tanh(x, dtype=float) if self.function == "tanh" else 1 / (1 + np.exp(-x, dtype=float))

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from clspool.kernels.custom.source import COMMENT
@@ -18,9 +19,9 @@ from clspool.kernels.model.checks import (
     elementwise_cuts,
     size_class,
 )
-from clspool.kernels.model.dtypes import REAL_DTYPES
+from clspool.kernels.model.dtypes import REAL_DTYPES, Array
 from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Border, Configuration, Cut
+from clspool.kernels.model.operator import Border, Configuration, Cut, Trial
 from clspool.kernels.model.program import Defines, load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -100,6 +101,7 @@ class SimpleKernel(Stencil):
             window=self._window(source, 1, lanes),
             program=load_program(target, *sources, name=name, defines=defines),
             border=Border(*[self._radius] * 4),
+            trial=_TRIAL,
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -128,3 +130,14 @@ class SimpleKernel(Stencil):
                 raise self.refusal(f"{match[0]} lies beyond border_size={self._radius}; pass border_size={reach}")
         if not self._radius and re.search(r"\bat\s*\(", _LITERAL_AT.sub("x", self._code())):
             raise self.refusal("the expression uses at(dy, dx), which needs a border_size of at least 1")
+
+
+def _trial_reference(op: SimpleKernel, image: Array) -> Array:
+    padded = np.pad(image, 1, "edge")
+    result: Array = padded[:-2, :-2] ^ padded[2:, 2:]
+    return result
+
+
+# NumPy cannot evaluate the user's expression, so a fixed one tests the code around it. Without a border, the
+# device's first test has done that.
+_TRIAL = Trial(SimpleKernel("at(-1, -1) ^ at(1, 1)", border_size=1), (TensorInfo((7, 53), "uint8"),), _trial_reference)

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import REAL_DTYPES, bits_type, native
+from clspool.kernels.model.dtypes import REAL_DTYPES, Array, DType, bits_type, native
 from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration, Cut, Operator
+from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
 from clspool.kernels.model.program import load_program
 from clspool.kernels.model.recorder import Recorder
 from clspool.kernels.model.target import Target
@@ -58,6 +59,7 @@ class TableLookup(Operator):
             window=Window.over((source.size,), (grain.step,)),
             local_size=grain.local_size,
             program=load_program(target, _SOURCE, name=self.label, defines={**types, **grain.defines}),
+            trial=_trial(source.dtype, result.dtype),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
@@ -67,3 +69,15 @@ class TableLookup(Operator):
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return elementwise_cuts(inputs[0].ndim, 1, 1)
+
+
+@cache
+def _trial(source: DType, result: DType) -> Trial:
+    table = (np.arange(256**source.itemsize) % 101).astype(result)
+    return Trial(TableLookup(table), (TensorInfo(259, source),), _reference)
+
+
+def _reference(op: TableLookup, x: Array) -> Array:
+    assert op._info
+    entries: Array = np.frombuffer(op._entries, op._info.dtype)[x]
+    return entries

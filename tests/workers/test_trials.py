@@ -193,6 +193,15 @@ def other_forms():
     yield job(k.GemmLowp(reshaped=square), "uint8", (4, 64), (1, 256))
     yield job(k.MatMulInteger(), "int8", square, square)
     yield job(k.QuantizedMatMul(unit, unit, unit), "int8", square, square)
+    yield job(k.SimpleKernel("at(0, 1)", border_size=1), "float32", square)
+    yield job(k.TableLookup(np.zeros(65536, np.float16)), "int16", 3)
+    for mode in ("binary", "binary_inv", "trunc", "tozero", "tozero_inv"):
+        yield job(k.Threshold(1, mode=mode), "float32" if "inv" in mode else "uint32", 3)
+    for function in ("relu", "bounded_relu", "logistic", "tanh"):
+        yield job(k.Activation(function), "int8" if "relu" in function else "float16", 3)
+    for source, result in [("float32", "uint8"), ("uint16", "float16"), ("bool", "int16"), ("int8", "bool")]:
+        yield job(k.Convert(result), source, 3)
+        yield job(k.Convert(result, scale=2), source, 3)
     yield job(k.Add(relu=True), "int16", 3, 3)
     for layout in ("NCHW", "NHWC"):
         yield job(k.Pool2d("average", layout=layout), "float32", (1, 6, 6, 6))
