@@ -48,7 +48,7 @@ class BlockingEngine(Front[Engine]):
         dropping the iterator cancels what is left.
         """
         self._thread.check_open()
-        options = Options(priority, timeout)
+        options = Options(priority, timeout, from_start=True)
         options.check()
         check_operator(op)
         relay = _Relay(self._thread.engine, op, options, ordered)
@@ -65,7 +65,7 @@ class BlockingEngine(Front[Engine]):
         return self._thread.engine.statistics()
 
     async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
-        return await self._thread.engine.run(op, *inputs, out=out, priority=options.priority, timeout=options.timeout)
+        return await self._thread.engine._run(op, inputs, out, options)
 
     def _results(self, relay: "_Relay", items: Iterator[Item]) -> Generator[Result, None, None]:
         thread, reader = self._thread, _Reader(items)
@@ -112,10 +112,12 @@ def open_blocking(
     return BlockingEngine(EngineThread(opener))
 
 
-def wait_until_recovered(engine: BlockingEngine) -> None:
-    """Returns once no worker is restarting or about to be killed."""
-    thread = engine._thread
-    wait_for(thread.call(lambda: thread.engine._dispatcher.recovered(everywhere=True), finish=False))
+def run_as_item(
+    engine: BlockingEngine, op: Operator, inputs: tuple[Input, ...], out: Out, timeout: float | None
+) -> Any:
+    """`run`, with a timeout that leaves out the wait for a worker, as that of a `map`'s item does."""
+    options = Options(timeout=timeout, from_start=True)
+    return wait_for(engine._thread.call(lambda: engine._run(op, inputs, out, options), finish=True))
 
 
 class _Reader:

@@ -45,7 +45,7 @@ class Receiver(Protocol):
 class Submission:
     """Valid jobs of one group, like `first`. `columns` has the arrays of all of them, input by input.
 
-    `position` is the first job's place in its stream.
+    `position` is the first job's place in its stream, and `seconds` the time that its jobs have taken on workers.
     """
 
     first: Admitted
@@ -55,6 +55,7 @@ class Submission:
     deadline: float
     receiver: Receiver
     position: int = 0
+    seconds: float = 0.0
 
 
 class Dispatcher:
@@ -86,16 +87,20 @@ class Dispatcher:
     @enable_ki_protection
     def submit(self, submission: Submission, flow: object = None) -> Request:
         """Flows of equal priority take turns."""
-        group, priority = submission.first.shape.group, submission.options.priority
-        request = Request(group, len(submission.ids), flow, priority, submission.deadline, submission)
+        group, options = submission.first.shape.group, submission.options
+        request = Request(
+            group, len(submission.ids), flow, options.priority, submission.deadline, options.time_limit, submission
+        )
         if self._closed:  # a stream in an outer task can outlive the engine
             self._fail(Span(request, 0, request.count), Error(CLOSED), None)
         else:
             self._carry_out(self._scheduler.submit(request, trio.current_time()))
         return request
 
-    async def run(self, job: Admitted, options: Options, deadline: float, *, flow: object = None) -> Result:
-        """Submit one job and wait for it. Cancelling this cancels the job."""
+    async def run(
+        self, job: Admitted, options: Options, deadline: float, *, flow: object = None
+    ) -> tuple[Result, float]:
+        """Submit one job and wait for it. Also gives its seconds on a worker. Cancelling this cancels the job."""
         self.check_open()
         ended, box = trio.Event(), []
 
@@ -109,7 +114,7 @@ class Dispatcher:
         except BaseException:
             self.cancel([request])
             raise
-        return box.pop()
+        return box.pop(), request.payload.seconds
 
     def count(self, result: Result, jobs: int = 1) -> None:
         """Enter in the statistics that `jobs` jobs ended like this one, for good."""
@@ -117,12 +122,6 @@ class Dispatcher:
             self._jobs_done += jobs
         else:
             self._jobs_failed += jobs
-
-    async def recovered(self, *, everywhere: bool = False) -> None:
-        """Wait until a job need not queue behind a kill or a restart: on some worker, or `everywhere`."""
-        since, scheduler = trio.current_time(), self._scheduler
-        while scheduler.is_recovering(since, anywhere=everywhere) and not self._closed:  # noqa: ASYNC110  (it is rare)
-            await trio.sleep(0.01)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -200,6 +199,7 @@ class Dispatcher:
         for command in commands:
             match command:
                 case Deliver(span, batch, position):
+                    span.request.payload.seconds += batch.seconds * len(span) / batch.jobs
                     self._deliver(span, self.members[batch.worker], outputs, position)
                 case Fail(span, error, worker):
                     self._fail(span, error, None if worker is None else self.members[worker].id)

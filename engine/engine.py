@@ -64,10 +64,12 @@ class Engine:
 
         `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
         """
+        return await self._run(op, inputs, out, Options(priority, timeout, copy))
+
+    async def _run(self, op: Operator, inputs: Sequence[Input], out: object, options: Options) -> Any:
         dispatcher = self._dispatcher
         dispatcher.check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
-        options = Options(priority, timeout, copy)
         try:
             options.check()
             job = dispatcher.admit(op, inputs)
@@ -76,14 +78,14 @@ class Engine:
             dispatcher.count(Result(None, error=error))
             raise
         deadline = options.deadline()
-        if copy:
+        if options.copy:
             with dispatcher.working():
                 job = await snapshot(job)
 
         if is_huge(job):
             result = await run_in_pieces(dispatcher, job, options, deadline, None, out=destinations)
         else:
-            result = await dispatcher.run(job, options, deadline)
+            result, _ = await dispatcher.run(job, options, deadline)
             if isinstance(result.error, TooLargeError):
                 result = await run_in_pieces(dispatcher, job, options, deadline, result.error, out=destinations)
         dispatcher.count(result)
@@ -107,7 +109,7 @@ class Engine:
 
         Items are read only as fast as results are taken. Leaving the block cancels what is left.
         """
-        options = Options(priority, timeout, copy)
+        options = Options(priority, timeout, copy, from_start=True)
         options.check()
         check_operator(op)
         if not isinstance(items, AsyncIterable):

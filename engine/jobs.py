@@ -17,9 +17,12 @@ Input: TypeAlias = Array | Constant
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """`timeout` counts from submission, or with `from_start`, as in a `map`, from when the job reaches a worker."""
+
     priority: float = 0
     timeout: float | None = None
     copy: bool = False
+    from_start: bool = False
 
     def check(self) -> None:
         if not isinstance(self.priority, int | Real) or not math.isfinite(self.priority):
@@ -29,7 +32,11 @@ class Options:
 
     def deadline(self) -> float:
         """For a job that is submitted now."""
-        return math.inf if self.timeout is None else trio.current_time() + self.timeout
+        return math.inf if self.timeout is None or self.from_start else trio.current_time() + self.timeout
+
+    @property
+    def time_limit(self) -> float:
+        return float(self.timeout) if self.timeout is not None and self.from_start else math.inf
 
     def timeout_error(self, operator: Operator) -> JobTimeoutError:
         return JobTimeoutError(f"{operator.label} did not end within its timeout of {self.timeout:g} s")

@@ -14,7 +14,6 @@ import trio
 from clspool.engine import frames
 from clspool.engine.admission import Admitted, Refused
 from clspool.engine.jobs import Input, Job, Options
-from clspool.engine.pacing import Pacer
 from clspool.engine.streams import Stream
 from clspool.kernels.errors import FormatError, InvalidJobError
 from clspool.kernels.model.dtypes import Array
@@ -108,8 +107,6 @@ class Feeder:
         self._stream = stream
         self._operator = operator
         self._options = options
-        if options.timeout is not None:
-            stream.pacer = Pacer(stream.dispatcher, stream.nursery, stream.launch, options.timeout)
 
     async def feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
         """An exception from the items reaches the reader after the results of the items before it."""

@@ -1,7 +1,7 @@
 """Runs a job that is too large for a device as a stream of pieces, on all the devices."""
 
 import contextlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,6 +63,7 @@ class _Split:
         self._pieces: deque[Piece] = deque()
         self._refusal: Exception | None = None
         self._device: str | None = None
+        self._seconds: defaultdict[str | None, float] = defaultdict(float)  # that each worker has spent on the job
 
     async def run(self, refusal: TooLargeError | None, out: Sequence[Array] | None) -> Result:
         self._refusal = refusal
@@ -135,7 +136,11 @@ class _Split:
         slots.release()
 
     async def _submit(self, job: Admitted) -> Result:
-        return await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow)
+        result, seconds = await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow)
+        self._seconds[result.device] += seconds
+        if self._seconds[result.device] > self._options.time_limit:
+            raise self._options.timeout_error(self._job.operator)
+        return result
 
 
 def _may_overlap(first: Array, second: Array) -> bool:

@@ -11,7 +11,6 @@ from clspool.engine.admission import Admitted, Refused
 from clspool.engine.constant_credit import ConstantCredit
 from clspool.engine.dispatcher import Dispatcher, Submission
 from clspool.engine.jobs import Options
-from clspool.engine.pacing import Pacer
 from clspool.engine.results import Result
 from clspool.engine.splitting import is_huge, run_in_pieces
 from clspool.kernels.errors import FormatError
@@ -35,7 +34,6 @@ class Stream:
         self.nursery = nursery
         self.credit = credit
         self.packed = packed
-        self.pacer: Pacer | None = None
         self.has_senders = False
         self.accepted = 0
         self.reading = True
@@ -61,14 +59,8 @@ class Stream:
         self.accepted += len(ids)
         self.credit.take(len(ids), first.shape.group.job_bytes)
         self._constants.take(first.shape.constants, len(ids))
-        if self.pacer:
-            self.pacer.submit(submission)
-        else:
-            self.launch(submission)
-
-    def launch(self, submission: Submission) -> None:
-        if is_huge(submission.first):
-            for index in range(len(submission.ids)):
+        if is_huge(first):
+            for index in range(len(ids)):
                 self.nursery.start_soon(self._split, submission, index, None)
         else:
             self.dispatcher.submit(submission, self)
@@ -100,8 +92,6 @@ class Stream:
             self.ready.clear()
             self._early.clear()
             self.dispatcher.cancel_flow(self)
-            if self.pacer:
-                self.pacer.cancel()
             self._wake_all()
 
     async def finish(self) -> None:
@@ -127,8 +117,6 @@ class Stream:
         self._conclude(submission, index, [result])
 
     def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
-        if self.pacer and self.pacer.takes_back(submission, start, results):
-            return
         position, job_bytes = submission.position + start, submission.first.shape.group.job_bytes
         self.dispatcher.count(results[0], len(results))
         if constants := submission.first.shape.constants:

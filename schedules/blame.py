@@ -14,8 +14,8 @@ PATIENCE = 1.0
 
 
 def is_suspect(span: Span) -> bool:
-    """Suspects run one at a time with nothing beside them, so that the next crash proves something."""
-    return bool(span.incidents) or span.kills >= KILLS_TO_SUSPECT
+    """Suspects run one at a time with nothing beside them, so that the next fault proves something."""
+    return bool(span.incidents) or span.kills >= KILLS_TO_SUSPECT or span.overran
 
 
 def must_run_alone(span: Span) -> bool:

@@ -74,6 +74,7 @@ class Fleet:
 
     def begin(self, batch: Batch) -> None:
         worker = self.workers[batch.worker]
+        batch.had_wait = bool(worker.batches)
         if not worker.batches:
             worker.progressed = batch.started
         worker.batches.append(batch)

@@ -18,6 +18,8 @@ MAX_BATCH_SECONDS = 0.01
 HORIZON = 0.025
 # Past the horizon, one job may still upload and one download while a third computes.
 OVERLAPPED_JOBS = 3
+# A job with a time limit is gathered, or queued behind others, only if it should then end within this share of it.
+SHARE_OF_LIMIT = 0.5
 
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
@@ -60,11 +62,12 @@ class Placement:
 
         unmeasured, measured = [], []
         for worker in workers:
-            backlog = worker.backlog(self._now)
-            if worker in self.reserved or not self._may_queue(worker, backlog, line):
+            backlog, estimate = worker.backlog(self._now), costs.estimate(worker)
+            finish = backlog + (estimate.cost * group.weight if estimate else 0)
+            is_late = worker.batches and finish > SHARE_OF_LIMIT * line.head.request.time_limit
+            if worker in self.reserved or is_late or not self._may_queue(worker, backlog, line):
                 self.reserved.add(worker)
-            elif estimate := costs.estimate(worker):
-                finish = backlog + estimate.cost * group.weight
+            elif estimate:
                 measured.append((finish, worker.index, estimate))
             else:
                 unmeasured.append(worker.index)
@@ -73,7 +76,7 @@ class Placement:
             idlest = min(unmeasured, key=lambda index: (len(self._fleet[index].batches), index))
             return Offer(self._fleet[idlest], 1, None, from_back=fastest is not None)
         for _, index, estimate in sorted(measured):
-            if offer := self._share(self._fleet[index], estimate, group, waiting, costs, fastest):
+            if offer := self._share(self._fleet[index], estimate, line, waiting, costs, fastest):
                 return offer
         for worker in workers:
             self._fleet.pass_over(worker)
@@ -91,15 +94,18 @@ class Placement:
         self,
         worker: WorkerState,
         estimate: Estimate,
-        group: Group,
+        line: Line,
         waiting: int,
         costs: KindCosts,
         fastest: WorkerState | None,
     ) -> Offer | None:
         """As many jobs as this worker finishes before the fleet would have finished them all."""
+        group = line.group
         jobs, seconds = _batch_size(worker, estimate, group, waiting), estimate.cost * group.weight
         if not jobs:
             return None
+        if (limit := line.head.request.time_limit) < math.inf:
+            jobs = max(min(jobs, int((SHARE_OF_LIMIT * limit - worker.backlog(self._now)) / seconds)), 1)
         if fastest is None:
             return Offer(worker, _round_down(jobs), _round_down(jobs) * seconds)
 

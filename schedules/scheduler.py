@@ -19,6 +19,7 @@ from clspool.schedules.work import Batch, Group, Incident, Request, Span, Timing
 EXPIRED_GRACE, CANCELLED_GRACE, LONG_GRACE = 0.1, 1.0, 10.0
 # A probe is raced after at most this long.
 PROBE_HEAD_START = 0.02
+SHORTEST_STALL = 0.01
 
 
 class Scheduler:
@@ -34,33 +35,28 @@ class Scheduler:
         # The models that cannot run a group, and why. Forgotten with the group's last job.
         self._refusals: dict[Group, dict[Hashable, Exception]] = {}
         self._deadlines: Timers[Request] = Timers()
+        self._time_limits: Timers[Span] = Timers()
         self._overdue: Timers[Batch] = Timers()
+        # Each flow's requests that have a time limit, and when to see whether they can start at all.
+        self._limited: dict[Hashable, dict[Request, None]] = {}
+        self._stalls: Timers[Hashable] = Timers()
         self._review_at = math.inf
         self._no_workers: Exception | None = None
         self._commands: list[Command] = []
 
     @property
     def wake_at(self) -> float:
-        return min(self._deadlines.next_due, self._overdue.next_due, self._review_at)
+        return min(
+            self._deadlines.next_due,
+            self._time_limits.next_due,
+            self._overdue.next_due,
+            self._stalls.next_due,
+            self._review_at,
+        )
 
     @property
     def has_jobs(self) -> bool:
         return bool(self._requests)
-
-    def is_recovering(self, since: float, *, anywhere: bool = False) -> bool:
-        """Whether a job would wait for a kill or a restart: wherever it went, or else `anywhere`.
-
-        Batches that started after `since` do not count, so that a stream of cancellations holds nobody up for ever.
-        """
-        doomed = [batch for batch in self._overdue if batch.grace < LONG_GRACE and batch.started <= since]
-        held = {batch.worker for batch in doomed}
-        states = [
-            worker.status is Status.RESTARTING or worker.index in held
-            for worker in self.fleet.workers
-            if worker.status is not Status.RETIRED
-        ]
-        is_kill_due = any(batch.grace == EXPIRED_GRACE for batch in doomed)
-        return any(states) and (anywhere or is_kill_due or all(states))
 
     def requests(self) -> list[Request]:
         """Those with jobs that have not ended."""
@@ -70,12 +66,15 @@ class Scheduler:
         span = Span(request, 0, request.count)
         if self._no_workers:
             return [Fail(span, self._no_workers, None)]
-        if request.deadline <= now:
+        if request.deadline <= now or request.time_limit <= 0:
             return [Expire(span)]
         request.spans[span] = None
         self._requests.setdefault(request.group, {})[request] = None
         if request.deadline < math.inf:
             self._deadlines.add(request, request.deadline)
+        if request.time_limit < math.inf:
+            self._limited.setdefault(request.flow, {})[request] = None
+            self._stalls.add(request.flow, now + request.time_limit)
         jobs = self._waiting.add(span).jobs
         # The jobs ahead were just refused a place; the answer changes only as the line doubles.
         if jobs.bit_length() == (jobs - request.count).bit_length():
@@ -94,7 +93,8 @@ class Scheduler:
 
     def batch_done(self, batch: Batch, timing: Timing, now: float) -> list[Command]:
         worker = self.fleet[batch.worker]
-        self._costs[batch.group.kind].record(worker, batch, self._close(batch, timing.ended), timing)
+        batch.seconds = self._close(batch, timing.ended)
+        self._costs[batch.group.kind].record(worker, batch, batch.seconds, timing)
         worker.unexplained_crashes = worker.overdue_kills = 0
         position, broken = 0, []
         for span in batch.spans:
@@ -153,6 +153,8 @@ class Scheduler:
         # Deadlines come first, so that no job starts after its own.
         for request in self._deadlines.pop_due(now):
             self._expire(request, now)
+        for span in self._time_limits.pop_due(now):
+            self._overrun(span, now)
         for batch in self._overdue.pop_due(now):
             self.fleet[batch.worker].overdue_kills += 1
             spans = self._stop(self.fleet[batch.worker], Status.RESTARTING, now)
@@ -160,6 +162,8 @@ class Scheduler:
                 span.interruptions += 1
             self._put_back(spans)
             self._commands.append(Restart(batch.worker))
+        for flow in self._stalls.pop_due(now):
+            self._check_stall(flow, now)
 
         placement = Placement(self.fleet, now)
         while self._to_run_alone and self._start_alone(placement, now):
@@ -236,6 +240,8 @@ class Scheduler:
         batch.open_spans = len(batch.spans)
         for span in batch.spans:
             span.batches += (batch,)
+            if span.request.time_limit < math.inf:
+                self._time_limits.add(span, batch.started + span.request.time_limit)
         self._commands.append(Start(batch))
         return batch
 
@@ -245,6 +251,8 @@ class Scheduler:
         self._overdue.discard(batch)
         for span in batch.spans:
             span.batches = tuple(other for other in span.batches if other is not batch)
+            if not span.batches:
+                self._time_limits.discard(span)
         seconds = self.fleet.end(batch, now)
         for successor in self.fleet[batch.worker].batches[:1]:
             self._watch(successor, now)
@@ -300,6 +308,34 @@ class Scheduler:
             self._end(span, EXPIRED_GRACE, now)
             self._commands.append(Expire(span))
 
+    def _overrun(self, span: Span, now: float) -> None:
+        """The span has reached its time limit. Unless it had a worker to itself, each job gets another try, alone."""
+        request = span.request
+        if any(batch.jobs == 1 and not batch.had_wait for batch in span.batches):
+            self._commands.append(Expire(span))
+        else:
+            span.overran = True
+            self._put_back([span.copy(span.start, span.stop)])
+        self._stalls.discard(request.flow)
+        self._stalls.add(request.flow, now + request.time_limit)
+        self._end(span, EXPIRED_GRACE, now)
+
+    def _check_stall(self, flow: Hashable, now: float) -> None:
+        """A job that never starts never reaches its time limit. So while all workers are stuck, one expires in each."""
+        requests = self._limited[flow]
+        span = next((span for request in requests for span in request.spans if not span.batches), None)
+        limit = (span.request if span else next(iter(requests))).time_limit
+        self._stalls.add(flow, now + max(limit, SHORTEST_STALL))
+        if span and all(self._is_stuck(w, now - limit) for w in blame.usable_workers(self.fleet, self._refused(span))):
+            rest = [span.copy(span.start + 1, span.stop)] if len(span) > 1 else []
+            self._end(span, EXPIRED_GRACE, now)
+            self._put_back(rest)
+            self._commands.append(Expire(Span(span.request, span.start, span.start + 1)))
+
+    def _is_stuck(self, worker: WorkerState, since: float) -> bool:
+        """Whether it has finished nothing since then, and is not about to be killed."""
+        return bool(worker.batches) and worker.progressed <= since and worker.batches[0] not in self._overdue
+
     def _watch(self, batch: Batch, now: float) -> None:
         """Have the batch's worker killed if it outstays its grace. Behind another batch it is probably just waiting."""
         worker = self.fleet[batch.worker]
@@ -325,8 +361,14 @@ class Scheduler:
     def _forget(self, span: Span) -> None:
         request = span.request
         del request.spans[span]
+        self._time_limits.discard(span)
         if not request.spans:
             self._deadlines.discard(request)
+            if request.time_limit < math.inf:
+                del self._limited[request.flow][request]
+                if not self._limited[request.flow]:
+                    del self._limited[request.flow]
+                    self._stalls.discard(request.flow)
             del self._requests[request.group][request]
             if not self._requests[request.group]:
                 del self._requests[request.group]

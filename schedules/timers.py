@@ -18,8 +18,8 @@ class Timers(Generic[T]):
         self._entries: dict[T, tuple[float, int]] = {}
         self._counter = itertools.count()
 
-    def __iter__(self) -> Iterator[T]:
-        return iter(self._entries)
+    def __contains__(self, item: T) -> bool:
+        return item in self._entries
 
     @property
     def next_due(self) -> float:

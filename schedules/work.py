@@ -53,13 +53,17 @@ class Timing(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Request:
-    """`count` jobs that share everything but their data, which `payload` holds for the caller."""
+    """`count` jobs that share everything but their data, which `payload` holds for the caller.
+
+    They expire together at the `deadline`, or each by itself once it has been on a worker for `time_limit` seconds.
+    """
 
     group: Group
     count: int
     flow: Hashable = None
     priority: float = 0
     deadline: float = math.inf
+    time_limit: float = math.inf
     payload: Any = None
     spans: dict[Span, None] = field(default_factory=dict)  # those that have not ended
 
@@ -83,6 +87,7 @@ class Span:
     incidents: tuple[Incident, ...] = ()
     kills: int = 0
     interruptions: int = 0  # times that its worker was killed to stop another job
+    overran: bool = False  # it reached its time limit, but perhaps because of another job
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -99,9 +104,13 @@ class Span:
         else:
             start, stop = self.start, self.start + count
             self.start = stop
-        part = Span(self.request, start, stop, (), self.incidents, self.kills, self.interruptions)
-        self.request.spans[part] = None
-        return part
+        return self.copy(start, stop)
+
+    def copy(self, start: int, stop: int) -> Span:
+        """A new span of the request, with this one's record of faults."""
+        span = Span(self.request, start, stop, (), self.incidents, self.kills, self.interruptions, self.overran)
+        self.request.spans[span] = None
+        return span
 
 
 @dataclass(eq=False, slots=True)
@@ -114,6 +123,8 @@ class Batch:
     predicted: float | None
     started: float
     alone: bool = False  # nothing else may run beside it
+    had_wait: bool = False  # other batches were ahead of it on its worker
+    seconds: float = 0.0  # that it added to its worker's time, once it has ended
     open_spans: int = 0
     grace: float = math.inf  # seconds that it may still take, once one of its jobs has ended without it
 

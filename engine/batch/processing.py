@@ -1,12 +1,10 @@
 """Takes a chunk of files to drafts: read, compute, write. It runs on many threads, here or on a cluster."""
 
-import contextlib
 import functools
 import mmap
 import shutil
 import tempfile
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from clspool.engine.batch import axes, reading
@@ -18,7 +16,7 @@ from clspool.engine.batch.order import Order, Outcome, Outcomes, Task
 from clspool.engine.batch.reading import LabelledArray
 from clspool.engine.batch.recipe import Prepared
 from clspool.engine.batch.writing import Writer
-from clspool.engine.blocking import BlockingEngine, wait_until_recovered
+from clspool.engine.blocking import BlockingEngine, run_as_item
 from clspool.engine.jobs import Input
 from clspool.kernels import Operator
 from clspool.kernels.errors import Error, FormatError, InvalidJobError
@@ -53,7 +51,6 @@ class Processor:
         self._validated = functools.lru_cache(self._validate)
         self._timeout = order.timeout
         self._budget = Budget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
-        self._free_workers = threading.Semaphore(len(engine.statistics().workers))
 
     def __call__(self, tasks: Sequence[Task]) -> Outcomes:
         """Each task with its outcome, as they end."""
@@ -63,7 +60,7 @@ class Processor:
             with self._budget.account(free=_GROUP_BYTES) as account:
                 try:
                     group.append(self._read(task, account))
-                    if group[-1].nbytes > _GROUP_BYTES or self._timeout is not None:
+                    if group[-1].nbytes > _GROUP_BYTES:
                         outcome = self._run_alone(group.pop())
                 except (Exception, SystemExit) as error:  # a user's pipeline may call sys.exit
                     outcome = _plain(error)
@@ -109,7 +106,7 @@ class Processor:
         for job in jobs:
             by_operator.setdefault(job.operator, []).append(job)
         for operator, alike in by_operator.items():
-            for result in self._engine.map(operator, [job.inputs for job in alike]):
+            for result in self._engine.map(operator, [job.inputs for job in alike], timeout=self._timeout):
                 job = alike[result.id]
                 outcome: Outcome
                 try:
@@ -121,8 +118,7 @@ class Processor:
 
     def _run_alone(self, job: _Job) -> Outcome:
         def compute(out: tuple[Array, ...] | None = None) -> list[LabelledArray]:
-            with contextlib.nullcontext() if self._timeout is None else self._turn():
-                outputs = self._engine.run(job.operator, *job.inputs, out=out, timeout=self._timeout)
+            outputs = run_as_item(self._engine, job.operator, job.inputs, out, self._timeout)
             return self._label(job, outputs if isinstance(outputs, tuple) else (outputs,))
 
         if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
@@ -134,13 +130,6 @@ class Processor:
             return [LabelledArray(output) for output in outputs]
         inputs = [TensorInfo(each.shape, each.dtype) for each in job.inputs]
         return axes.label_outputs(job.operator, job.arrays[0], inputs, outputs)
-
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        """The engine's timeout includes waiting, and a file must not fail behind a slow one or a restart."""
-        with self._free_workers:
-            wait_until_recovered(self._engine)
-            yield
 
 
 def _check_unchanged(record: Record) -> None:

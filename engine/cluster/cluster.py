@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import uuid
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import count, islice, takewhile
@@ -57,13 +56,13 @@ class Cluster(Front["RemoteEngine"]):
     ) -> Generator[Result, None, None]:
         """A `Result` for each item, whose `id` is the item's index. Items are read only so far ahead."""
         self._thread.check_open()
-        options, pace, ids, map_id = Options(priority, timeout), Pace(), count(), uuid.uuid4().hex
+        options, pace, ids = Options(priority, timeout), Pace(), count()
         options.check()
         check_operator(op)
 
         async def run(chunk: list[Admitted | Exception], chunk_ids: list[int]) -> list[Result]:
             jobs = [job for job in chunk if isinstance(job, Admitted)]
-            ran = iter(await self._remote.run_mapped(jobs, options, pace, map_id))
+            ran = iter(await self._remote.run_mapped(jobs, options, pace))
             results = [next(ran) if isinstance(job, Admitted) else Result(None, error=job) for job in chunk]
             for result, job_id in zip(results, chunk_ids, strict=True):
                 result.id = job_id

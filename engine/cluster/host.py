@@ -9,7 +9,6 @@ import threading
 import time
 import traceback
 import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
-import trio
 from distributed import Reschedule, Worker, WorkerPlugin, get_worker
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status
@@ -61,7 +59,6 @@ class Station:
         self.devices = devices
         self.thread = EngineThread(open_engine(devices, **options))
         self.engine = BlockingEngine(self.thread)
-        self.turns: weakref.WeakValueDictionary[str, trio.Lock] = weakref.WeakValueDictionary()
         self._id = uuid.uuid4().hex
 
     def snapshot(self) -> Snapshot:
@@ -132,7 +129,6 @@ class RunJobs:
     op: Operator
     priority: float
     timeout: float | None
-    map_id: str | None = None
 
     def __call__(self, station: Station, items: list[Any]) -> list[Any]:
         worker = get_worker()
@@ -152,19 +148,10 @@ class RunJobs:
     async def _run(self, station: Station, items: list[Any]) -> list[Result]:
         results: list[Result] = []
         engine = station.thread.engine
-        async with (
-            self._turn(station),
-            engine.map(self.op, items, priority=self.priority, timeout=self.timeout) as channel,
-        ):
+        async with engine.map(self.op, items, priority=self.priority, timeout=self.timeout) as channel:
             while len(results) < len(items):
                 results += await channel.receive_many()
         return results
-
-    def _turn(self, station: Station) -> contextlib.AbstractAsyncContextManager[None]:
-        """A timed map's chunks take turns, or the jobs of one would run out of time behind another's."""
-        if self.map_id is None or self.timeout is None:
-            return contextlib.nullcontext()
-        return station.turns.setdefault(self.map_id, trio.Lock())
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,11 +69,11 @@ class RemoteEngine:
             result.outputs = destinations
         return result.unwrap()
 
-    async def run_mapped(self, jobs: Sequence[Admitted], options: Options, pace: Pace, map_id: str) -> list[Result]:
+    async def run_mapped(self, jobs: Sequence[Admitted], options: Options, pace: Pace) -> list[Result]:
         """The results, without ids, of a map's valid jobs. The worker times each, as a local map would."""
         if not jobs:
             return []
-        work = RunJobs(jobs[0].operator, options.priority, options.timeout, map_id)
+        work = RunJobs(jobs[0].operator, options.priority, options.timeout)
         results = None
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._cancel_without_workers, nursery.cancel_scope, options.deadline())

@@ -236,13 +236,13 @@ async def test_an_endless_item_costs_a_timed_map_no_other():
 
 
 @pytest.mark.slow
-async def test_a_timed_map_starts_no_clock_behind_a_cancelled_endless_job(clock_starts):
+async def test_a_timed_map_loses_no_item_behind_a_cancelled_endless_job():
     async with clspool.open_engine("cpu", isolate=True) as engine:
         await collect(engine, TREACHEROUS, ITEMS)
         with trio.move_on_after(0.5):
             await engine.run(TREACHEROUS, HANG)
         assert values(await collect(engine, TREACHEROUS, ITEMS[:1], timeout=60)) == [0]
-        assert clock_starts == [(0, engine.statistics().workers[0].restarts, True)]
+        assert engine.statistics().workers[0].restarts == 1
 
 
 async def test_an_operator_that_exits_fails_alone(engine):

@@ -151,7 +151,7 @@ async def test_a_split_job_can_time_out_or_be_cancelled():
 
 
 @pytest.mark.parametrize("memory_limit", [1 << 18, None], ids=["refused", "huge"])
-async def test_a_timed_map_paces_the_items_that_it_cuts(clock_starts, monkeypatch, memory_limit):
+async def test_a_timed_map_cuts_its_items(monkeypatch, memory_limit):
     if memory_limit is None:
         monkeypatch.setattr(splitting, "_HUGE_BYTES", 1 << 18)
     items = [np.full(1 << 18, number, np.int32) for number in range(6)]
@@ -159,9 +159,13 @@ async def test_a_timed_map_paces_the_items_that_it_cuts(clock_starts, monkeypatc
         results = await collect(engine, INCREMENT, items, timeout=60)
     assert [result.id for result in results] == list(range(6))
     assert_same(tuple(result.unwrap() for result in results), tuple(item + 1 for item in items))
-    is_first_item = [number == 0 for number, _, _ in clock_starts]
-    assert sum(is_first_item) > 1
-    assert is_first_item == sorted(is_first_item, reverse=True)  # no other clock runs until it has ended
+
+
+async def test_the_pieces_of_an_item_share_its_timeout():
+    async with clspool.open_engine(DEVICE, memory_limit=1 << 18) as engine:
+        await engine.run(INCREMENT, np.zeros(1 << 20, np.uint8))
+        (result,) = await collect(engine, INCREMENT, [np.broadcast_to(np.uint8(0), 1 << 30)], timeout=0.1)
+    assert isinstance(result.error, clspool.JobTimeoutError)
 
 
 @pytest.mark.slow

@@ -42,6 +42,7 @@ class Jobs:
     """A request's payload. `ends` maps each job to (how, when)."""
 
     serial: int
+    submitted: float
     seconds: float
     poisoned: frozenset  # jobs that crash any device
     endless: frozenset
@@ -66,7 +67,7 @@ class Simulation:
 
     def submit(self, count=1, group="a", seconds=1e-3, *, job_bytes=1000, timeout=math.inf, **options):
         poisoned, endless = (frozenset(options.pop(name, ())) for name in ("poisoned", "endless"))
-        jobs = Jobs(len(self.requests), seconds, poisoned, endless)
+        jobs = Jobs(len(self.requests), self.now, seconds, poisoned, endless)
         request = Request(Group(group, group, job_bytes), count, deadline=self.now + timeout, payload=jobs, **options)
         self.requests.append(request)
         self._obey(self.scheduler.submit(request, self.now))
@@ -121,7 +122,9 @@ class Simulation:
                 case Fail(span):
                     ended += self._end(span, "failed")
                 case Expire(span):
-                    assert self.now >= span.request.deadline
+                    assert self.now >= min(
+                        span.request.deadline, span.request.payload.submitted + span.request.time_limit
+                    )
                     ended += self._end(span, "expired")
                 case Withdraw(batch):
                     assert all(span.ended for span in batch.spans)

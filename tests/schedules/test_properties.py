@@ -29,6 +29,7 @@ SUBMISSIONS = st.fixed_dictionaries(
         "flow": st.integers(0, 2),
         "priority": st.sampled_from([0, 0, 1, -5, 1e9]),
         "timeout": st.sampled_from([math.inf, math.inf, 0, 0.002, 0.5]),
+        "time_limit": st.sampled_from([math.inf, math.inf, math.inf, 0, 0.002, 0.5]),
         "poisoned": st.sampled_from([(), (), (), (0,), (1, 5)]),
     }
 )

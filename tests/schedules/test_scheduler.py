@@ -4,8 +4,7 @@ import sys
 import pytest
 
 from clspool.schedules.fleet import Status
-from clspool.schedules.scheduler import CANCELLED_GRACE
-from tests.schedules.simulation import RESTART_SECONDS, Device, Simulation, stream
+from tests.schedules.simulation import Device, Simulation, stream
 
 
 def warmed(*devices, groups="a", seconds=1e-3):
@@ -126,20 +125,6 @@ def test_an_endless_job_is_killed_and_its_neighbours_run_again(ending):
         simulation.at(simulation.now + 0.5, simulation.cancel, endless)
     simulation.run().assert_settled()
     assert set(simulation.outcomes(others)) == {"done"}
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_cancelled_endless_job_holds_its_own_worker_until_the_restart_ends(workers):
-    simulation = warmed(*[Device(killable=True) for _ in range(workers)])
-    scheduler, start = simulation.scheduler, simulation.now
-    simulation.cancel(simulation.submit(endless=[0]))
-    assert not scheduler.is_recovering(start - 1, anywhere=True)
-    for moment in (start, start + CANCELLED_GRACE + RESTART_SECONDS / 2):
-        simulation.run(moment)
-        assert scheduler.is_recovering(start, anywhere=True)
-        assert scheduler.is_recovering(start) == (workers == 1)
-    simulation.run().assert_settled()
-    assert not scheduler.is_recovering(start, anywhere=True)
 
 
 def test_a_cancelled_endless_job_does_not_take_its_batch_with_it():

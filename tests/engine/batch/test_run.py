@@ -317,7 +317,7 @@ def test_with_adds_a_constant_and_an_npz_holds_a_whole_job(source, out, tmp_path
 
 
 @pytest.mark.slow
-def test_an_endless_kernel_costs_only_its_file(source, out, tmp_path, clock_starts):
+def test_an_endless_kernel_costs_only_its_file(source, out, tmp_path):
     (tmp_path / "op.py").write_text(
         "from clspool import kernels as k\n"
         "SOURCE = 'kernel void f(volatile global const uchar *x, global uchar *y) { while (*x == 1); *y = *x; }'\n"
@@ -331,8 +331,6 @@ def test_an_endless_kernel_costs_only_its_file(source, out, tmp_path, clock_star
     assert counts(summary) == {"done": 2, "up_to_date": 1, "failed": 1}
     assert summary["failures"][0]["file"].endswith("1.npy")
     assert "timeout of 4 s" in summary["failures"][0]["error"]
-    endless = clock_starts.index((1, 0, True))
-    assert all(restarts == 1 and healthy for _, restarts, healthy in clock_starts[endless + 1 :])
 
 
 @pytest.mark.parametrize(
