@@ -9,10 +9,10 @@ import pyopencl as cl
 import clspool
 from benchmarks.measure import median_seconds
 from clspool.kernels import Operator, TensorInfo
-from clspool.kernels.model.recorder import record_plan
-from clspool.workers.launches import Binding, Enqueued, enqueue_launches
-from clspool.workers.programs import ProgramCache
-from clspool.workers.targets import target_of
+from clspool.kernels.authoring.recorder import record_plan
+from clspool.workers.compiling.programs import ProgramCache
+from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.opencl.targets import target_of
 
 
 class Loop:

@@ -11,7 +11,7 @@ import numpy as np
 import clspool
 from benchmarks.measure import Row, median_seconds, peer
 from clspool import kernels as k
-from tests.engine.local_cluster import local_cluster
+from tests.engine.cluster.local_cluster import local_cluster
 
 _SOURCE = """
 kernel void churn(global const uint *seeds, global uint *states) {

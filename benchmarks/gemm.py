@@ -11,9 +11,9 @@ import numpy as np
 import clspool
 from benchmarks.measure import Row, kernel_seconds, median_seconds, peer, wall_seconds
 from clspool.kernels import Operator, Symbol, pipeline
-from clspool.kernels.gemm import GemmLowp, Interleave4x4, MatMulInteger
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.window import round_up
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.window import round_up
+from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger
 
 # M, K and N.
 LARGE = [(4096, 4096, 4096), (8192, 8192, 8192)]

@@ -10,25 +10,25 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.admission import check_operator
-from clspool.engine.crew import open_crew
-from clspool.engine.destinations import check_out, fill
-from clspool.engine.dispatcher import Dispatcher
+from clspool.engine.dispatch.admission import check_operator
+from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
+from clspool.engine.dispatch.destinations import check_out, fill
+from clspool.engine.dispatch.dispatcher import Dispatcher
+from clspool.engine.dispatch.worker_set import open_crew
 from clspool.engine.jobs import Input, Options
+from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
-from clspool.engine.scopes import open_plain_nursery
-from clspool.engine.sources import Feeder, Item, JobChannel, snapshot
-from clspool.engine.splitting import is_huge, run_in_pieces
 from clspool.engine.statistics import Statistics
-from clspool.engine.streams import ResultChannel, Stream
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.dtypes import C_TYPES, Array
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.engine.streams.sources import Feeder, Item, JobChannel, snapshot
+from clspool.engine.streams.stream import ResultChannel, Stream
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.dtypes import C_TYPES, Array
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.schedules.credit import Credit
 from clspool.schedules.placement import MAX_BATCH_JOBS
 from clspool.workers.backend import TooLargeError
-from clspool.workers.device import Device
+from clspool.workers.devices.device import Device
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -38,7 +38,7 @@ DeviceChoice: TypeAlias = "str | Device | cl.Device | Sequence[str | Device | cl
 
 def devices() -> list[Device]:
     """The usable devices, each once, GPUs first. A driver's first use runs a self-test of a second or two."""
-    from clspool.workers import discovery  # loads pyopencl, which `import clspool` must not
+    from clspool.workers.devices import discovery  # loads pyopencl, which `import clspool` must not
 
     return discovery.usable_devices()
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import trio
 
-from clspool.kernels.errors import InvalidJobError, JobTimeoutError
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
+from clspool.errors import InvalidJobError, JobTimeoutError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 
 Input: TypeAlias = Array | Constant
 

@@ -15,9 +15,9 @@ from typing import Any, TypeAlias, TypeVar
 import msgpack
 import numpy as np
 
-from clspool.kernels import errors
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import C_TYPES, Array, native
+from clspool import errors
+from clspool.errors import FormatError
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, native
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview | mmap.mmap
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from clspool.engine import frames
-from clspool.kernels.errors import Error
-from clspool.kernels.model.dtypes import Array
+from clspool.engine import msgpack_format
+from clspool.errors import Error
+from clspool.kernels.authoring.dtypes import Array
 
 
 @dataclass(eq=False, slots=True)
@@ -29,9 +29,9 @@ class Result:
 
     def pack(self) -> bytes:
         """This result as msgpack."""
-        return frames.pack_result(self.id, self.outputs, self.error, self.device)
+        return msgpack_format.pack_result(self.id, self.outputs, self.error, self.device)
 
     @classmethod
-    def unpack(cls, data: frames.BytesLike, *, copy: bool = True) -> Result:
+    def unpack(cls, data: msgpack_format.BytesLike, *, copy: bool = True) -> Result:
         """Read what `pack` wrote, or raise `FormatError`. With `copy=False` the outputs are views of `data`."""
-        return cls(*frames.unpack_result(data, copy=copy))
+        return cls(*msgpack_format.unpack_result(data, copy=copy))

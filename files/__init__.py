@@ -14,10 +14,10 @@ import re
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from clspool.engine.batch.reading.colour import to_grey
-from clspool.engine.batch.reading.contents import Contents, LabelledArray
-from clspool.engine.batch.reading.request import SMALL_BYTES, Request
-from clspool.kernels.errors import Error, FormatError
+from clspool.errors import Error, FormatError
+from clspool.files.colour import to_grey
+from clspool.files.contents import Contents, LabelledArray
+from clspool.files.options import SMALL_BYTES, Request
 
 __all__ = ["Contents", "LabelledArray", "Request", "is_data", "read", "read_contents", "write"]
 

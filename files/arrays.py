@@ -8,13 +8,13 @@ from typing import IO, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
-from clspool.engine import frames
-from clspool.engine.batch.reading.contents import Contents, LabelledArray
-from clspool.engine.batch.reading.request import Request, check_length
+from clspool.engine import msgpack_format
 from clspool.engine.results import Result
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import C_TYPES, Array, DType, native
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.errors import FormatError
+from clspool.files.contents import Contents, LabelledArray
+from clspool.files.options import Request, check_length
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType, native
+from clspool.kernels.authoring.tensor import TensorInfo
 
 _HUGE_BYTES = 256 << 20
 
@@ -58,7 +58,7 @@ def read_npz(file: BinaryIO, request: Request) -> Contents:
 def read_msgpack(file: BinaryIO, request: Request) -> Contents:
     data = _load(file, request)
     is_tensor = data[1:2] == b"\xc4"  # a tensor's keys are binary, and a result's are text
-    result = Result(None, (frames.unpack(data, copy=False),)) if is_tensor else Result.unpack(data, copy=False)
+    result = Result(None, (msgpack_format.unpack(data, copy=False),)) if is_tensor else Result.unpack(data, copy=False)
     arrays = () if result.error else request.choose([LabelledArray(array) for array in result.outputs])
     return Contents(arrays, result.id, result.device, result.error)
 

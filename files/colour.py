@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from clspool.engine.batch.reading.contents import LabelledArray
-from clspool.engine.batch.reading.request import Request
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import Array, native
+from clspool.errors import FormatError
+from clspool.files.contents import LabelledArray
+from clspool.files.options import Request
+from clspool.kernels.authoring.dtypes import Array, native
 
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 65536ths
 _BAND_PIXELS = 1 << 18

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clspool.kernels.model.dtypes import Array
+from clspool.kernels.authoring.dtypes import Array
 
 
 class Metadata(NamedTuple):

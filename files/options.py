@@ -5,8 +5,8 @@ import mmap
 from collections.abc import Callable, Sequence
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from clspool.engine.batch.sizes import format_size
-from clspool.kernels.errors import FormatError
+from clspool.errors import FormatError
+from clspool.files.sizes import format_size
 
 SMALL_BYTES = 16 << 20  # a file up to this size is read in one call
 

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageMode
 
-from clspool.engine.batch.reading.colour import apply_palette, upright
-from clspool.engine.batch.reading.contents import Contents, LabelledArray, Metadata
-from clspool.engine.batch.reading.request import SMALL_BYTES, Request
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import Array
+from clspool.errors import FormatError
+from clspool.files.colour import apply_palette, upright
+from clspool.files.contents import Contents, LabelledArray, Metadata
+from clspool.files.options import SMALL_BYTES, Request
+from clspool.kernels.authoring.dtypes import Array
 
 _JPEG_END = b"\xff\xd9"
 _GIF_END = b"\0;"

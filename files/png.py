@@ -8,11 +8,11 @@ from typing import BinaryIO
 import imagecodecs
 from PIL.PngImagePlugin import PngImageFile, PngStream
 
-from clspool.engine.batch.reading.contents import Contents, LabelledArray
-from clspool.engine.batch.reading.pictures import open_picture, picture_contents, read_frames
-from clspool.engine.batch.reading.request import Request
-from clspool.engine.batch.reading.viewing import picture_of
-from clspool.kernels.errors import FormatError
+from clspool.errors import FormatError
+from clspool.files.contents import Contents, LabelledArray
+from clspool.files.options import Request
+from clspool.files.pictures import open_picture, picture_contents, read_frames
+from clspool.files.viewing import picture_of
 
 # libpng's warnings name no file, and are about metadata. Damage to the pixels is an error.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())

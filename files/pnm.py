@@ -7,10 +7,10 @@ from typing import BinaryIO
 import numpy as np
 from PIL.PpmImagePlugin import PpmImageFile
 
-from clspool.engine.batch.reading.contents import Contents
-from clspool.engine.batch.reading.pictures import open_picture, picture_contents, read_frames
-from clspool.engine.batch.reading.request import Request, check_length
-from clspool.kernels.errors import FormatError
+from clspool.errors import FormatError
+from clspool.files.contents import Contents
+from clspool.files.options import Request, check_length
+from clspool.files.pictures import open_picture, picture_contents, read_frames
 
 
 def read_pnm(file: BinaryIO, request: Request) -> Contents:

@@ -11,12 +11,12 @@ import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
-from clspool.engine.batch.reading.colour import apply_palette, rgb_from_cmyk, upright
-from clspool.engine.batch.reading.contents import Contents, LabelledArray, row_axis
-from clspool.engine.batch.reading.request import Request, check_length
-from clspool.engine.batch.reading.tiff_metadata import is_measured, orientation_of, read_metadata
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import Array
+from clspool.errors import FormatError
+from clspool.files.colour import apply_palette, rgb_from_cmyk, upright
+from clspool.files.contents import Contents, LabelledArray, row_axis
+from clspool.files.options import Request, check_length
+from clspool.files.tiff_metadata import is_measured, orientation_of, read_metadata
+from clspool.kernels.authoring.dtypes import Array
 
 # It logs damage without the file's name, and reads on. The checks here raise instead.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import tifffile
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from clspool.engine.batch.reading.contents import LabelledArray, Metadata, row_axis
+from clspool.files.contents import LabelledArray, Metadata, row_axis
 
 # Pixel scale, tie points, transformation, the projection's keys, numbers and text, and rational polynomials.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)

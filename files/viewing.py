@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from clspool.engine.batch.reading.contents import LabelledArray, row_axis
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.window import ceil_div
+from clspool.errors import FormatError
+from clspool.files.contents import LabelledArray, row_axis
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.window import ceil_div
 
 _BAND_CELLS = 1 << 18
 

@@ -1,19 +1,22 @@
 """Operators, and the model for writing your own. Nothing here touches a driver."""
 
-from clspool.kernels.concatenate import Concatenate
-from clspool.kernels.custom.custom_kernel import CustomKernel
-from clspool.kernels.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
-from clspool.kernels.magnitude_phase import MagnitudePhase
-from clspool.kernels.model.operator import Border, Configuration, Cut, Operator, Trial
-from clspool.kernels.model.pipeline import Pipeline, pipeline
-from clspool.kernels.model.plan import LocalMemory, Program
-from clspool.kernels.model.program import load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.tracing import Symbol
-from clspool.kernels.model.window import Window
-from clspool.kernels.network import (
+from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.graph.pipeline import Pipeline, pipeline
+from clspool.kernels.graph.tracing import Symbol
+from clspool.kernels.operators.concatenate import Concatenate
+from clspool.kernels.operators.custom.custom_kernel import CustomKernel
+from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
+from clspool.kernels.operators.imaging.magnitude_phase import MagnitudePhase
+from clspool.kernels.operators.imaging.pointwise import Activation, Convert, Threshold
+from clspool.kernels.operators.imaging.simple_kernel import SimpleKernel
+from clspool.kernels.operators.imaging.stencil3x3 import Box3x3, Dilate, Erode, Gaussian3x3, Median3x3, Sobel3x3
+from clspool.kernels.operators.imaging.table_lookup import TableLookup
+from clspool.kernels.operators.network import (
     Add,
     Conv2d,
     MatMul,
@@ -23,11 +26,8 @@ from clspool.kernels.network import (
     WinogradInputTransform,
     WinogradOutputTransform,
 )
-from clspool.kernels.quantization import Quantization
-from clspool.kernels.simple.pointwise import Activation, Convert, Threshold
-from clspool.kernels.simple.simple_kernel import SimpleKernel
-from clspool.kernels.simple.stencil3x3 import Box3x3, Dilate, Erode, Gaussian3x3, Median3x3, Sobel3x3
-from clspool.kernels.simple.table_lookup import TableLookup
+from clspool.kernels.operators.quantization import Quantization
+from clspool.kernels.planning.plan import LocalMemory, Program
 
 __all__ = [
     "Activation",

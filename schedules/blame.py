@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable
 
 from clspool.schedules.fleet import Fleet, Status, WorkerState
-from clspool.schedules.work import Span
+from clspool.schedules.records import Span
 
 # A kill comes from outside, unless the job keeps provoking the kernel's out-of-memory killer.
 KILLS_TO_SUSPECT, KILLS_TO_CONVICT = 3, 6

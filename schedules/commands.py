@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeAlias
 
-from clspool.schedules.work import Batch, Span
+from clspool.schedules.records import Batch, Span
 
 
 class Start(NamedTuple):

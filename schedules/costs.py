@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from clspool.schedules.fleet import WorkerState
-from clspool.schedules.work import Batch, Group, Timing
+from clspool.schedules.records import Batch, Group, Timing
 
 KINDS_KEPT = 4096
 MEMORY = 0.7  # the weight that earlier batches keep

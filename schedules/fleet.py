@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice
 
-from clspool.schedules.work import Batch, WorkerSpec
+from clspool.schedules.records import Batch, WorkerSpec
 
 # Placement weighs this many idle and this many busy workers, so its cost does not grow with the fleet.
 SAMPLE = 4

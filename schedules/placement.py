@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from clspool.schedules.costs import Estimate, KindCosts
 from clspool.schedules.fleet import Fleet, Status, WorkerState
+from clspool.schedules.records import Group
 from clspool.schedules.waiting import Line
-from clspool.schedules.work import Group
 
 MAX_BATCH_JOBS = 1024
 # Of kernel time alone. Overheads do not shrink with the batch, so counting them would make it collapse

@@ -10,9 +10,9 @@ from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, 
 from clspool.schedules.costs import Costs
 from clspool.schedules.fleet import SAMPLE, Fleet, Status, WorkerState
 from clspool.schedules.placement import Placement
+from clspool.schedules.records import Batch, Group, Incident, Request, Span, Timing, WorkerSpec
 from clspool.schedules.timers import Timers
 from clspool.schedules.waiting import Line, WaitingRoom
-from clspool.schedules.work import Batch, Group, Incident, Request, Span, Timing, WorkerSpec
 
 # Seconds that a killable worker may go on with a job that has expired, was cancelled, or has ended
 # elsewhere. They double with each kill in a row, so that a slow compile gets through in the end.

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from clspool.schedules.work import Group, Span
+from clspool.schedules.records import Group, Span
 
 # Once lower priorities have been passed over for this many seconds, their oldest line gets every
 # fourth turn. Unlike a priority that grows with age, this bounds the wait whatever the numbers are.

@@ -11,11 +11,11 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.engine.batch.formats import Format
-from clspool.engine.batch.journal import Journal
-from clspool.kernels.model.target import Choice, Target
-from clspool.workers import tuning
-from tests.engine.batch.support import call, contents, counts, load, run
+from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.journal import Journal
+from clspool.kernels.authoring.target import Choice, Target
+from clspool.workers.tuning import tuning_file
+from tests.commands.support import call, contents, counts, load, run
 from tests.kernels.harness import assert_same
 
 STORED = Path(__file__).parent / "stored" / "0.1.0"
@@ -99,9 +99,9 @@ def test_a_resumed_run_redoes_moved_inputs_once_and_takes_up_what_failed(out):
 
 
 def test_a_tuning_file_is_found_and_its_choices_still_apply(monkeypatch):
-    monkeypatch.setattr(tuning, "cache_folder", lambda: STORED)
+    monkeypatch.setattr(tuning_file, "cache_folder", lambda: STORED)
     tuned_on = {"name": "pthread-AMD EPYC", "driver": "Portable Computing Language 3.0-rc2", "compute_units": 2}
-    choices = tuning.load_tuning(dataclasses.replace(clspool.devices()[-1], kind="cpu", **tuned_on))
+    choices = tuning_file.load_tuning(dataclasses.replace(clspool.devices()[-1], kind="cpu", **tuned_on))
     assert list(choices.values()) == [Choice("gemm_vector"), Choice(local_size=(4,))]
 
     target = Target(features=frozenset({"avx2"}), tuning=choices)

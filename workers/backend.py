@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from clspool.kernels.errors import BuildError, DeviceError, Error, InvalidJobError
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.plan import Plan, Program
-from clspool.kernels.model.target import Target
-from clspool.workers.host_memory import Block
+from clspool.errors import BuildError, DeviceError, Error, InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.planning.plan import Plan, Program
+from clspool.workers.memory.pool import Block
 
 
 class TooLargeError(InvalidJobError):

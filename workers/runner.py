@@ -7,19 +7,19 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from clspool.kernels.model.caches import PerOperator, RecentlyUsed, sizes_of
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.plan import Plan
-from clspool.kernels.model.recorder import Recording, record_plan
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, sizes_of
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.recorder import Recording, record_plan
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.planning.plan import Plan
 from clspool.workers.backend import Backend, Report, Task, TooLargeError, shortage
-from clspool.workers.host_memory import Block, HostPool
-from clspool.workers.staging import Column, Stager
+from clspool.workers.compiling.variants import Variants
+from clspool.workers.memory.pool import Block, HostPool
+from clspool.workers.memory.staging import Column, Stager
 from clspool.workers.timeline import Track
-from clspool.workers.variants import Variants
 
 _PLANS_FOR_AN_OPERATOR = 256
 _BYTES_FOR_A_LAUNCH = 1024  # of Python objects, roughly

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from clspool.kernels.errors import DeviceError
+from clspool.errors import DeviceError
 from clspool.workers.backend import Backend
-from clspool.workers.device import Device
-from clspool.workers.executor import Executor
-from clspool.workers.process.remote import RemoteExecutor
-from clspool.workers.selftest import check_worker
-from clspool.workers.targets import driver_identity
+from clspool.workers.compiling.trials import PassedTests
+from clspool.workers.compiling.variants import Variants
+from clspool.workers.devices.device import Device
+from clspool.workers.devices.selftest import check_worker
+from clspool.workers.opencl.executor import Executor
+from clspool.workers.opencl.targets import driver_identity
+from clspool.workers.process.parent import RemoteExecutor
 from clspool.workers.timeline import Track
-from clspool.workers.trials import PassedTests
-from clspool.workers.tuning import load_tuning
-from clspool.workers.variants import Variants
+from clspool.workers.tuning.tuning_file import load_tuning
 from clspool.workers.worker import Worker
 
 

@@ -9,17 +9,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from clspool.kernels.errors import DeviceError, Error
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.workers import exits
+from clspool.errors import DeviceError, Error
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.workers import interpreter_exit
 from clspool.workers.backend import Backend, Report
-from clspool.workers.chores import Chores
-from clspool.workers.host_memory import HostPool
+from clspool.workers.compiling.variants import Variants
+from clspool.workers.lane_queue import Chores
+from clspool.workers.memory.pool import HostPool
+from clspool.workers.memory.staging import SMALLEST_DIRECT_UPLOAD, Column
 from clspool.workers.runner import Runner, WithdrawnError, Work
-from clspool.workers.staging import SMALLEST_DIRECT_UPLOAD, Column
 from clspool.workers.timeline import Track
-from clspool.workers.variants import Variants
 
 
 class Outcome(NamedTuple):
@@ -59,7 +59,7 @@ class Worker:
         self._lanes = lanes
         self._last_lane = threading.Barrier(lanes, action=self._free)
         self._closed = threading.Event()
-        exits.watch(self)
+        interpreter_exit.watch(self)
         for _ in range(lanes):
             threading.Thread(target=self._serve, name="clspool-lane", daemon=True).start()
 
@@ -116,5 +116,5 @@ class Worker:
         self._runner.close()
         with contextlib.suppress(DeviceError):
             self.backend.close()
-        exits.unwatch(self)
+        interpreter_exit.unwatch(self)
         self._closed.set()

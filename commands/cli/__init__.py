@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 import clspool
-from clspool.engine.cli.devices import devices
-from clspool.engine.cli.doctor import doctor
-from clspool.engine.cli.run import run
-from clspool.engine.cli.show import show
-from clspool.engine.cli.stress import stress
-from clspool.engine.cli.tune import tune
-from clspool.kernels.errors import Error
+from clspool.commands.cli.devices import devices
+from clspool.commands.cli.doctor import doctor
+from clspool.commands.cli.run import run
+from clspool.commands.cli.show import show
+from clspool.commands.cli.stress import stress
+from clspool.commands.cli.tune import tune
+from clspool.errors import Error
 
 app = typer.Typer(
     help="Push streams of arrays through OpenCL devices.",

@@ -5,15 +5,15 @@ import json
 from rich.console import Console
 from rich.table import Table
 
-from clspool.engine.cli.options import AsJson
-from clspool.kernels.errors import DeviceError
+from clspool.commands.cli.options import AsJson
+from clspool.errors import DeviceError
 
 _FIELDS = ("id", "name", "kind", "driver", "compute_units", "memory")
 
 
 def devices(as_json: AsJson = False) -> None:
     """List the usable devices."""
-    from clspool.workers import discovery
+    from clspool.workers.devices import discovery
 
     found = discovery.usable_devices()
     if not found:

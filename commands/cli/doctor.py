@@ -11,8 +11,8 @@ def doctor() -> None:
 
     Each is loaded in a subprocess, and runs every family of kernels. Exits 1 if no device gets them all right.
     """
-    from clspool.workers.diagnosis import diagnose
-    from clspool.workers.selftest import INSTALL_A_DRIVER
+    from clspool.workers.devices.diagnosis import diagnose
+    from clspool.workers.devices.selftest import INSTALL_A_DRIVER
 
     working = 0
     for driver, device, fault, broken_variants in diagnose():

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from clspool.engine.batch.errors import UsageError
-from clspool.engine.batch.sizes import parse_size
-from clspool.engine.cli.text import note, plain_lines
-from clspool.kernels.errors import Error
+from clspool.commands.cli.text import note, plain_lines
+from clspool.commands.folder_run.errors import UsageError
+from clspool.errors import Error
+from clspool.files.sizes import parse_size
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
 DECODE_LIMIT = 4 << 30

@@ -10,11 +10,11 @@ from typing import Self
 
 import typer
 
-from clspool.engine.batch.errors import StopError
-from clspool.engine.batch.finding import HIDDEN, ZARR
-from clspool.engine.batch.run import Failure, Skipped, Summary
-from clspool.engine.cli.options import FAILED, INTERRUPTED
-from clspool.engine.cli.text import note, plain, plain_lines, say
+from clspool.commands.cli.options import FAILED, INTERRUPTED
+from clspool.commands.cli.text import note, plain, plain_lines, say
+from clspool.commands.folder_run.errors import StopError
+from clspool.commands.folder_run.finding import HIDDEN, ZARR
+from clspool.commands.folder_run.run import Failure, Skipped, Summary
 
 _TO_CONTINUE = "The same command continues from here."
 _SKIPPED_SHOWN = 5

@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from clspool.engine.batch.formats import Format
-from clspool.engine.cli.options import DECODE_LIMIT, AsJson, DecodeLimit, reporting_errors, size
-from clspool.engine.cli.text import stdout_to_stderr
+from clspool.commands.cli.options import DECODE_LIMIT, AsJson, DecodeLimit, reporting_errors, size
+from clspool.commands.cli.text import stdout_to_stderr
+from clspool.commands.folder_run.formats import Format
 
 
 def _seconds(text: str) -> float:
@@ -89,14 +89,14 @@ def run(
     failed, 2 for a wrong call and 130 after Ctrl-C.
     """
     # Imported here, so that other commands and --help need not load the image libraries.
-    from clspool.engine.batch.finding import check_inputs
-    from clspool.engine.batch.folder import open_folder
-    from clspool.engine.batch.local import open_local
-    from clspool.engine.batch.order import EngineOptions, Order
-    from clspool.engine.batch.recipe import Recipe
-    from clspool.engine.batch.remote import open_remote
-    from clspool.engine.batch.run import Run
-    from clspool.engine.cli.report import Report
+    from clspool.commands.cli.report import Report
+    from clspool.commands.folder_run.finding import check_inputs
+    from clspool.commands.folder_run.on_cluster import open_remote
+    from clspool.commands.folder_run.on_threads import open_local
+    from clspool.commands.folder_run.output_folder import open_folder
+    from clspool.commands.folder_run.recipe import Recipe
+    from clspool.commands.folder_run.run import Run
+    from clspool.commands.folder_run.tasks import EngineOptions, Order
 
     atexit.register(gc.freeze)  # spares the last collection, which takes as long as hundreds of small files
     with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from clspool.engine.batch import reading
-from clspool.engine.batch.errors import UsageError, cause_of
-from clspool.engine.cli.options import DECODE_LIMIT, FAILED, AsJson, DecodeLimit, reporting_errors
-from clspool.engine.cli.text import note, plain, plain_lines, say
-from clspool.kernels.errors import Error, FormatError
+from clspool import files
+from clspool.commands.cli.options import DECODE_LIMIT, FAILED, AsJson, DecodeLimit, reporting_errors
+from clspool.commands.cli.text import note, plain, plain_lines, say
+from clspool.commands.folder_run.errors import UsageError, cause_of
+from clspool.errors import Error, FormatError
 
 
 def show(
@@ -36,19 +36,19 @@ def show(
             _save(contents.arrays, picture, file)
 
 
-def _load(file: Path, limit: int) -> reading.Contents:
+def _load(file: Path, limit: int) -> files.Contents:
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
     try:
-        request = reading.Request(limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ))
-        return reading.read_contents(str(file), request)
+        request = files.Request(limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ))
+        return files.read_contents(str(file), request)
     except (Error, OSError) as error:
         raise FormatError(f"{file}: {cause_of(error)}") from None
 
 
-def _facts(contents: reading.Contents) -> dict[str, Any]:
+def _facts(contents: files.Contents) -> dict[str, Any]:
     # Imported here, so that other commands and --help need not load Pillow.
-    from clspool.engine.batch.reading.viewing import finite_range
+    from clspool.files.viewing import finite_range
 
     tensors = []
     for array, axes, _ in contents.arrays:
@@ -65,7 +65,7 @@ def _facts(contents: reading.Contents) -> dict[str, Any]:
     }
 
 
-def _text(facts: dict[str, Any], contents: reading.Contents) -> str:
+def _text(facts: dict[str, Any], contents: files.Contents) -> str:
     lines = [f"{key}: {plain_lines(str(facts[key]))}" for key in ("id", "device", "error") if facts[key] is not None]
     for index, (tensor, labelled) in enumerate(zip(facts["tensors"], contents.arrays, strict=True)):
         values = "" if tensor["min"] is None else f", from {tensor['min']} to {tensor['max']}"
@@ -75,8 +75,8 @@ def _text(facts: dict[str, Any], contents: reading.Contents) -> str:
     return "\n".join(lines)
 
 
-def _save(arrays: Sequence[reading.LabelledArray], path: Path, source: Path) -> None:
-    from clspool.engine.batch.reading.viewing import side_by_side
+def _save(arrays: Sequence[files.LabelledArray], path: Path, source: Path) -> None:
+    from clspool.files.viewing import side_by_side
 
     if path.exists() and path.samefile(source):
         raise UsageError(f"the picture would overwrite {source}; give it another name")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import trio
 import typer
 
-from clspool.engine.cli.options import FAILED, INTERRUPTED
+from clspool.commands.cli.options import FAILED, INTERRUPTED
 
 
 def stress(
@@ -24,7 +24,7 @@ def stress(
     It mixes operators, sizes, priorities and cancellations. Exits 1 if any result is wrong, lost or repeated, or any
     job fails. Ctrl-C gives the report so far.
     """
-    from clspool.engine.stress.report import run_stress
+    from clspool.commands.stress.run import run_stress
 
     options: dict[str, Any] = {"seconds": seconds, "jobs": jobs, "seed": seed, "faults": faults, "isolate": isolate}
     report = trio.run(functools.partial(run_stress, devices.split(","), **options))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
-from clspool.kernels.errors import Error
+from clspool.errors import Error
 
 
 def say(text: str) -> None:

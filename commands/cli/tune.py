@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clspool import kernels as k
+from clspool.errors import Error, InvalidJobError
 from clspool.kernels import TensorInfo
-from clspool.kernels.errors import Error, InvalidJobError
-from clspool.kernels.model.target import Choice
+from clspool.kernels.authoring.target import Choice
 
 if TYPE_CHECKING:
-    from clspool.workers.device import Device
-    from clspool.workers.tuner import Problem
+    from clspool.workers.devices.device import Device
+    from clspool.workers.tuning.tuner import Problem
 
 
 def tune(
@@ -26,7 +26,7 @@ def tune(
 
     They are stored, and engines opened later use them.
     """
-    from clspool.workers import discovery
+    from clspool.workers.devices import discovery
 
     known = sorted({problem.operator.label for problem in _problems(on_cpu=True)})
     if unknown := set(only or ()) - set(known):
@@ -37,8 +37,8 @@ def tune(
 
 
 def _tune_device(device: Device, operators: list[str]) -> None:
-    from clspool.workers.tuner import Tuner
-    from clspool.workers.tuning import load_tuning, save_tuning
+    from clspool.workers.tuning.tuner import Tuner
+    from clspool.workers.tuning.tuning_file import load_tuning, save_tuning
 
     print(f"{device.id} {device.name}")
     with contextlib.closing(Tuner(device)) as tuner:
@@ -59,7 +59,7 @@ def _tune_device(device: Device, operators: list[str]) -> None:
 
 def _problems(*, on_cpu: bool) -> Iterator[Problem]:
     """A typical job for each size class that streams are likely to meet."""
-    from clspool.workers.tuner import Problem
+    from clspool.workers.tuning.tuner import Problem
 
     for shape in [(480, 640), (1080, 1920), *([] if on_cpu else [(4096, 4096)])]:
         image, gradient = TensorInfo(shape, "uint8"), TensorInfo(shape, "int16")

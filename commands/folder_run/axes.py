@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from clspool.engine.batch.reading.contents import LabelledArray, Metadata, looks_like_colour, row_axis
+from clspool.files.contents import LabelledArray, Metadata, looks_like_colour, row_axis
 from clspool.kernels import Operator, Pipeline, Symbol, TensorInfo
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.tracing import adapt_step
-from clspool.kernels.simple.stencil import Stencil
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.graph.tracing import adapt_step
+from clspool.kernels.operators.imaging.stencil import Stencil
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file

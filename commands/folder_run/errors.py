@@ -2,7 +2,7 @@
 
 import errno
 
-from clspool.kernels.errors import Error
+from clspool.errors import Error
 
 # NumPy reports a short write with no number.
 _AFFECTS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, None)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from clspool.engine.batch.errors import UsageError, cause_of
+from clspool.commands.folder_run.errors import UsageError, cause_of
 
 HIDDEN = "it is hidden"
 ZARR = "it is a Zarr store, which clspool does not read"

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from clspool.engine.batch.errors import StopError, UsageError
-from clspool.engine.batch.formats import Format
+from clspool.commands.folder_run.errors import StopError, UsageError
+from clspool.commands.folder_run.formats import Format
 
 VERSION = 1
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from clspool.engine.batch.finding import Found
-from clspool.engine.batch.formats import name_behind
-from clspool.engine.batch.journal import Journal, Record, Stamp
+from clspool.commands.folder_run.finding import Found
+from clspool.commands.folder_run.formats import name_behind
+from clspool.commands.folder_run.journal import Journal, Record, Stamp
 
 _LONGEST_NAME = 255 - len(".9999.tiff")  # in bytes
 

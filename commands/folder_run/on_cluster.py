@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from clspool.engine.batch.errors import StopError, UsageError, cause_of
-from clspool.engine.batch.order import EngineOptions, Order, Outcome, Outcomes, Process, Task
-from clspool.engine.batch.processing import Processor
-from clspool.engine.batch.user_code import add_reads, watch_reads
-from clspool.engine.blocking import BlockingEngine
-from clspool.kernels.errors import Error
+from clspool.commands.folder_run.errors import StopError, UsageError, cause_of
+from clspool.commands.folder_run.processing import Processor
+from clspool.commands.folder_run.tasks import EngineOptions, Order, Outcome, Outcomes, Process, Task
+from clspool.commands.folder_run.user_code import add_reads, watch_reads
+from clspool.engine.blocking.engine import BlockingEngine
+from clspool.errors import Error
 
 _CHUNK_FILES = 16
 _CONNECT_SECONDS = 10

@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from clspool.engine.batch.errors import StopError, UsageError, cause_of
-from clspool.engine.batch.order import EngineOptions, Outcome, Outcomes, Process, Task
-from clspool.engine.batch.processing import Processor
-from clspool.engine.batch.recipe import Prepared
-from clspool.engine.blocking import open_blocking
-from clspool.kernels.errors import DeviceError
-from clspool.workers.caches import lack_of_room
-from clspool.workers.staging import usable_cores
+from clspool.commands.folder_run.errors import StopError, UsageError, cause_of
+from clspool.commands.folder_run.processing import Processor
+from clspool.commands.folder_run.recipe import Prepared
+from clspool.commands.folder_run.tasks import EngineOptions, Outcome, Outcomes, Process, Task
+from clspool.engine.blocking.engine import open_blocking
+from clspool.errors import DeviceError
+from clspool.workers.memory.staging import usable_cores
+from clspool.workers.quirks.pocl_cache import lack_of_room
 
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20

@@ -12,10 +12,10 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from clspool.engine.batch.errors import StopError, UsageError, cause_of, write_error
-from clspool.engine.batch.formats import Format
-from clspool.engine.batch.journal import Journal, Record
-from clspool.engine.batch.writing import Draft
+from clspool.commands.folder_run.errors import StopError, UsageError, cause_of, write_error
+from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.journal import Journal, Record
+from clspool.commands.folder_run.writing import Draft
 
 _STATE = ".clspool"
 _SLOW_TO_DELETE = 256 << 20

@@ -7,22 +7,23 @@ import tempfile
 from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
-from clspool.engine.batch import axes, reading
-from clspool.engine.batch.budget import Account, Budget
-from clspool.engine.batch.errors import StopError, cause_of
-from clspool.engine.batch.formats import Format
-from clspool.engine.batch.journal import Record, Stamp
-from clspool.engine.batch.order import Order, Outcome, Outcomes, Task
-from clspool.engine.batch.reading import LabelledArray
-from clspool.engine.batch.recipe import Prepared
-from clspool.engine.batch.writing import Writer
-from clspool.engine.blocking import BlockingEngine, run_as_item
+from clspool import files
+from clspool.commands.folder_run import axes
+from clspool.commands.folder_run.budget import Account, Budget
+from clspool.commands.folder_run.errors import StopError, cause_of
+from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.journal import Record, Stamp
+from clspool.commands.folder_run.recipe import Prepared
+from clspool.commands.folder_run.tasks import Order, Outcome, Outcomes, Task
+from clspool.commands.folder_run.writing import Writer
+from clspool.engine.blocking.engine import BlockingEngine, run_as_item
 from clspool.engine.jobs import Input
+from clspool.errors import Error, FormatError, InvalidJobError
+from clspool.files import LabelledArray
 from clspool.kernels import Operator
-from clspool.kernels.errors import Error, FormatError, InvalidJobError
-from clspool.kernels.model.dtypes import Array, DType
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.workers.staging import usable_cores
+from clspool.kernels.authoring.dtypes import Array, DType
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.workers.memory.staging import usable_cores
 
 # Small files reach the engine together, up to this many bytes. A larger one draws on the budget.
 _GROUP_BYTES = 4 << 20
@@ -73,7 +74,7 @@ class Processor:
 
     def _read(self, task: Task, account: Account) -> _Job:
         try:
-            arrays = reading.read(task.record.input, self._request._replace(reserve=account.grow_to))
+            arrays = files.read(task.record.input, self._request._replace(reserve=account.grow_to))
         except FormatError:
             _check_unchanged(task.record)  # the likelier cause
             raise

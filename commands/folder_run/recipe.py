@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import clspool
+from clspool import files
 from clspool import kernels as k
-from clspool.engine.batch import reading
-from clspool.engine.batch.errors import UsageError, cause_of
-from clspool.engine.batch.settings import parse_settings
-from clspool.engine.batch.user_code import import_source
-from clspool.kernels.errors import Error
-from clspool.kernels.model.constant import Constant, constant
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.simple.stencil import BorderMode
+from clspool.commands.folder_run.errors import UsageError, cause_of
+from clspool.commands.folder_run.settings import parse_settings
+from clspool.commands.folder_run.user_code import import_source
+from clspool.errors import Error
+from clspool.kernels.authoring.constant import Constant, constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.operators.imaging.stencil import BorderMode
 
 
 def edges(
@@ -57,7 +57,7 @@ def _built_in_named(name: str) -> object:
 class Prepared(NamedTuple):
     operator: k.Operator
     constants: tuple[Constant, ...]
-    request: reading.Request
+    request: files.Request
     fingerprint: str
 
 
@@ -81,9 +81,7 @@ class Recipe:
         def read(path: Path) -> list[Array]:
             array_files.append(self.folder / path)
             try:
-                return [
-                    each.array for each in reading.read(str(self.folder / path), reading.Request(self.decode_limit))
-                ]
+                return [each.array for each in files.read(str(self.folder / path), files.Request(self.decode_limit))]
             except (Error, OSError) as error:
                 raise UsageError(f"{path}: {cause_of(error)}") from None
 
@@ -101,9 +99,7 @@ class Recipe:
         except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load {self.operator}: {cause_of(error)}{_place_of(error)}") from error
         constants = tuple(constant(array) for path in self.constant_files for array in read(path))
-        request = reading.Request(
-            self.decode_limit, self.grey or target is edges, not self.grey, self.axes, self.series
-        )
+        request = files.Request(self.decode_limit, self.grey or target is edges, not self.grey, self.axes, self.series)
         facts = [
             clspool.__version__,
             Path(self.operator).name,

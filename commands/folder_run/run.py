@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from clspool.engine.batch.errors import StopError, cause_of, write_error
-from clspool.engine.batch.finding import Found, find
-from clspool.engine.batch.folder import OutputFolder
-from clspool.engine.batch.formats import Format
-from clspool.engine.batch.journal import Record, Stamp
-from clspool.engine.batch.names import choose_name, names_in_the_way
-from clspool.engine.batch.order import Outcome, Task
-from clspool.engine.batch.reading import is_data
-from clspool.engine.batch.user_code import digest, watch_reads
+from clspool.commands.folder_run.errors import StopError, cause_of, write_error
+from clspool.commands.folder_run.finding import Found, find
+from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.journal import Record, Stamp
+from clspool.commands.folder_run.names import choose_name, names_in_the_way
+from clspool.commands.folder_run.output_folder import OutputFolder
+from clspool.commands.folder_run.tasks import Outcome, Task
+from clspool.commands.folder_run.user_code import digest, watch_reads
+from clspool.files import is_data
 
 
 class Failure(NamedTuple):

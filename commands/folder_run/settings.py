@@ -7,9 +7,9 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from clspool.engine.batch.errors import UsageError
+from clspool.commands.folder_run.errors import UsageError
 from clspool.kernels import Quantization
-from clspool.kernels.model.dtypes import Array
+from clspool.kernels.authoring.dtypes import Array
 
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf"), "-inf": float("-inf")}
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from clspool.engine.batch.formats import Format
-from clspool.engine.batch.journal import Record
-from clspool.engine.batch.recipe import Recipe
-from clspool.engine.batch.writing import Draft
+from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.journal import Record
+from clspool.commands.folder_run.recipe import Recipe
+from clspool.commands.folder_run.writing import Draft
 
 
 class EngineOptions(NamedTuple):

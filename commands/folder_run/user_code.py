@@ -15,8 +15,8 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import clspool
-from clspool.engine.batch.errors import UsageError
-from clspool.kernels.model import headers
+from clspool.commands.folder_run.errors import UsageError
+from clspool.kernels.authoring import headers
 
 _LIBRARY_FOLDERS = tuple(
     folder + os.sep for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -163,7 +163,7 @@ def _user_is_asking(*, to_import: bool = False) -> bool:
     frame: FrameType | None = sys._getframe(2)  # past the hook
     while frame is not None and (to_import or not frame.f_code.co_filename.startswith("<frozen importlib")):
         module_name = frame.f_globals.get("__name__", "")
-        if module_name.startswith("clspool.engine."):
+        if module_name.startswith(("clspool.commands.", "clspool.files", "clspool.engine.")):
             return False
         if module_name == headers.__name__ or (_is_users if is_loading else _is_operators)(module_name):
             return True

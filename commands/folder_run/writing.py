@@ -14,16 +14,16 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from clspool.engine import frames
-from clspool.engine.batch import reading
-from clspool.engine.batch.errors import write_error
-from clspool.engine.batch.formats import Format
-from clspool.engine.batch.reading import LabelledArray
-from clspool.engine.batch.reading.arrays import write_npy_header
-from clspool.engine.batch.sizes import format_size
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.tensor import TensorInfo
+from clspool import files
+from clspool.commands.folder_run.errors import write_error
+from clspool.commands.folder_run.formats import Format
+from clspool.engine import msgpack_format
+from clspool.errors import FormatError
+from clspool.files import LabelledArray
+from clspool.files.arrays import write_npy_header
+from clspool.files.sizes import format_size
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.tensor import TensorInfo
 
 
 class Draft(NamedTuple):
@@ -42,7 +42,7 @@ class Writer:
     def check(self, outputs: Sequence[TensorInfo]) -> None:
         """Refuse what the format cannot hold, before it is computed."""
         for info in outputs:
-            if self._format is Format.MSGPACK and info.nbytes > frames.MAX_TENSOR_BYTES:
+            if self._format is Format.MSGPACK and info.nbytes > msgpack_format.MAX_TENSOR_BYTES:
                 raise FormatError(f"an output of {format_size(info.nbytes)} exceeds msgpack's 4 GiB; use --format npy")
             if self._format in (Format.TIFF, Format.PNG) and not info.size:
                 raise FormatError(f"an output is {info}, and a picture cannot be empty; use --format npy")
@@ -54,12 +54,12 @@ class Writer:
             if self._format is Format.MSGPACK:
                 # With no device named, a file's bytes do not depend on which worker took the job.
                 arrays = [each.array for each in outputs]
-                frame = frames.pack_result(os.fsencode(name).decode(errors="replace"), arrays, None, None)
+                frame = msgpack_format.pack_result(os.fsencode(name).decode(errors="replace"), arrays, None, None)
                 _write_bytes(self._name(paths), frame)
                 return [Draft(paths[0], len(frame))]
             for labelled in outputs:
                 with self._create(paths) as file:
-                    reading.write(file, self._format, labelled)
+                    files.write(file, self._format, labelled)
             return _drafts(paths)
 
     def stream(

@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
+from clspool.commands.stress.cases import Case, is_right
 from clspool.engine.results import Result
-from clspool.engine.stress.cases import Case, is_right
-from clspool.kernels.errors import JobTimeoutError
+from clspool.errors import JobTimeoutError
 
 FAULTS = ("wrong", "lost", "repeated", "failed")
 ENDINGS = ("verified", "cancelled", "timed_out", *FAULTS)

@@ -7,8 +7,8 @@ import numpy as np
 
 from clspool import kernels as k
 from clspool.engine.jobs import Input
-from clspool.kernels.model.constant import constant
-from clspool.kernels.model.dtypes import Array
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.authoring.dtypes import Array
 
 _CASES_FOR_A_SIZE = 16
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import trio
 
+from clspool.commands.stress.accounts import FAULTS, Ledger
+from clspool.commands.stress.cases import workloads
+from clspool.commands.stress.traffic import Traffic
 from clspool.engine.engine import open_engine
-from clspool.engine.stress.cases import workloads
-from clspool.engine.stress.ledger import FAULTS, Ledger
-from clspool.engine.stress.traffic import Traffic
 
 _MEMORY_SAMPLES = 16
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import trio
 
+from clspool.commands.stress.accounts import Ledger
+from clspool.commands.stress.cases import Case, Workload
 from clspool.engine.engine import Engine
 from clspool.engine.jobs import Input, Job
 from clspool.engine.results import Result
-from clspool.engine.stress.cases import Case, Workload
-from clspool.engine.stress.ledger import Ledger
-from clspool.kernels.errors import Error
+from clspool.errors import Error
 
 _SILENCE = 120  # seconds without any result, after which the open jobs count as lost
 

@@ -9,10 +9,10 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from clspool.engine.engine_thread import EngineThread
+from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.jobs import Input, Options
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 
 E = TypeVar("E")
 T = TypeVar("T")

@@ -11,17 +11,17 @@ from typing import Any
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.admission import check_operator
+from clspool.engine.blocking.base import Front, Out, iterate, wait_for
+from clspool.engine.blocking.thread import EngineThread
+from clspool.engine.dispatch.admission import check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
-from clspool.engine.engine_thread import EngineThread
-from clspool.engine.front import Front, Out, iterate, wait_for
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
-from clspool.engine.sources import Feeder, Item
 from clspool.engine.statistics import Statistics
-from clspool.engine.streams import ResultChannel, Stream
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
+from clspool.engine.streams.sources import Feeder, Item
+from clspool.engine.streams.stream import ResultChannel, Stream
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 
 _TURN_SECONDS = 0.001  # the longest that items already read wait while more are read
 # Before a slow source is asked again, results are waited for: for at most this share of the time that it last took,

@@ -12,9 +12,9 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from clspool.engine.dispatcher import ABANDONED, CLOSED, FORKED
-from clspool.engine.scopes import open_plain_nursery
-from clspool.kernels.errors import DeviceError, Error
+from clspool.engine.dispatch.dispatcher import ABANDONED, CLOSED, FORKED
+from clspool.engine.nurseries import open_plain_nursery
+from clspool.errors import DeviceError, Error
 
 E = TypeVar("E")
 T = TypeVar("T")

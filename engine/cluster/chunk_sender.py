@@ -13,11 +13,11 @@ import trio
 from distributed import Client, KilledWorker
 
 from clspool.engine.cluster.chunks import Pace
-from clspool.engine.cluster.host import Host, Work, as_parcel, run_chunk, take_snapshot
-from clspool.engine.cluster.ledger import Ledger
-from clspool.engine.cluster.shelf import Shelf, Sweeper, sweep
-from clspool.engine.scopes import open_plain_nursery
-from clspool.kernels.errors import DeviceError, Error, InvalidJobError
+from clspool.engine.cluster.sent_objects import Shelf, Sweeper, sweep
+from clspool.engine.cluster.statistics import Ledger
+from clspool.engine.cluster.worker_plugin import Host, Work, as_parcel, run_chunk, take_snapshot
+from clspool.engine.nurseries import open_plain_nursery
+from clspool.errors import DeviceError, Error, InvalidJobError
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from clspool.engine.admission import Admission, Admitted, ConstantInfo, Refused
-from clspool.engine.sources import Item
-from clspool.kernels.model.operator import Operator
+from clspool.engine.dispatch.admission import Admission, Admitted, ConstantInfo, Refused
+from clspool.engine.streams.sources import Item
+from clspool.kernels.authoring.operator import Operator
 
 T = TypeVar("T")
 

@@ -9,17 +9,17 @@ from typing import Any
 import trio
 from distributed import Client
 
-from clspool.engine.admission import Admission, Admitted
+from clspool.engine.cluster.chunk_sender import POLL_SECONDS, Courier
 from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace
-from clspool.engine.cluster.courier import POLL_SECONDS, Courier
-from clspool.engine.cluster.host import Host, RunJobs
-from clspool.engine.destinations import check_out, fill
+from clspool.engine.cluster.worker_plugin import Host, RunJobs
+from clspool.engine.dispatch.admission import Admission, Admitted
+from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.jobs import Input, Options
+from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
-from clspool.engine.scopes import open_plain_nursery
-from clspool.kernels.model.caches import PerOperator
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
+from clspool.kernels.authoring.caches import PerOperator
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 
 
 @dataclass(eq=False)

@@ -12,23 +12,23 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.admission import Admitted, check_operator
-from clspool.engine.blocking import BlockingEngine
+from clspool.engine.blocking.base import Front, Out, iterate, wait_for
+from clspool.engine.blocking.engine import BlockingEngine
+from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.cluster.chunks import Pace, admitted_chunks, counted_chunks
-from clspool.engine.engine_thread import EngineThread
-from clspool.engine.front import Front, Out, iterate, wait_for
+from clspool.engine.dispatch.admission import Admitted, check_operator
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
-from clspool.engine.sources import Item
 from clspool.engine.statistics import Statistics
-from clspool.kernels.errors import Error
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
+from clspool.engine.streams.sources import Item
+from clspool.errors import Error
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from clspool.engine.cluster.remote import RemoteEngine
+    from clspool.engine.cluster.client_engine import RemoteEngine
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -86,7 +86,7 @@ class Cluster(Front["RemoteEngine"]):
         `function` gets its worker's engine and a list of items, such as paths, and returns a value for
         each. It may see an item twice: after a worker dies, and, one at a time, after it has raised.
         """
-        from clspool.engine.cluster.host import CallFunction
+        from clspool.engine.cluster.worker_plugin import CallFunction
 
         self._thread.check_may_wait()
         if not callable(function):
@@ -163,8 +163,8 @@ def open_cluster(
         from distributed import Client
     except ImportError as error:
         raise Error("open_cluster needs Dask; install it with: pip install distributed") from error
-    from clspool.engine.cluster.host import Host
-    from clspool.engine.cluster.remote import open_remote_engine
+    from clspool.engine.cluster.client_engine import open_remote_engine
+    from clspool.engine.cluster.worker_plugin import Host
 
     if not isinstance(client, Client):
         raise TypeError(f"client is a {type(client).__name__}; pass a dask.distributed.Client(address)")

@@ -16,11 +16,11 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 from distributed import Client, SchedulerPlugin, WorkerPlugin, get_worker
 
-from clspool.engine.cluster.host import CallFunction, host_of
-from clspool.kernels.errors import DeviceError, Error, InvalidJobError
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.pipeline import Pipeline
+from clspool.engine.cluster.worker_plugin import CallFunction, host_of
+from clspool.errors import DeviceError, Error, InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.graph.pipeline import Pipeline
 
 _BROADCAST_ATTEMPTS = 3
 

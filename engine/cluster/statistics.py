@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from clspool.engine.statistics import Statistics
 
 if TYPE_CHECKING:
-    from clspool.engine.cluster.host import Snapshot
+    from clspool.engine.cluster.worker_plugin import Snapshot
 
 _TOTALS = ("launches", "uploads", "downloads", "bytes_uploaded", "bytes_downloaded")
 

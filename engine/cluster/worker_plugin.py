@@ -20,16 +20,16 @@ from distributed import Reschedule, Worker, WorkerPlugin, get_worker
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 
-from clspool.engine.blocking import BlockingEngine
+from clspool.engine.blocking.engine import BlockingEngine
+from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.engine import open_engine
-from clspool.engine.engine_thread import EngineThread
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
-from clspool.kernels.errors import Error
-from clspool.kernels.model.caches import RecentlyUsed
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
-from clspool.workers.device import Device
+from clspool.errors import Error
+from clspool.kernels.authoring.caches import RecentlyUsed
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
+from clspool.workers.devices.device import Device
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class Host(WorkerPlugin):
         self._options = options
 
     async def setup(self, worker: Worker) -> None:
-        from clspool.workers import discovery  # only workers need a driver
+        from clspool.workers.devices import discovery  # only workers need a driver
 
         self._lock = threading.Lock()
         self._operators: RecentlyUsed[bytes, Operator] = RecentlyUsed(_OPERATORS_KEPT)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from clspool.engine.jobs import Input
-from clspool.kernels.errors import Error, InvalidJobError
-from clspool.kernels.model.caches import PerOperator, RecentlyUsed, arguments_of
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import C_TYPES, Array, as_array
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.pipeline import Pipeline
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.schedules.work import Group
+from clspool.errors import Error, InvalidJobError
+from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, arguments_of
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, as_array
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.graph.pipeline import Pipeline
+from clspool.schedules.records import Group
 from clspool.workers.runner import Signature
 
 _SIGNATURES_FOR_AN_OPERATOR = 1024

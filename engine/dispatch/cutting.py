@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import trio
 
-from clspool.engine.admission import Admitted
-from clspool.engine.dispatcher import Dispatcher
+from clspool.engine.dispatch.admission import Admitted
+from clspool.engine.dispatch.dispatcher import Dispatcher
+from clspool.engine.dispatch.pieces import Piece
 from clspool.engine.jobs import Input, Options
-from clspool.engine.pieces import Piece
+from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
-from clspool.engine.scopes import open_plain_nursery
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import Constant, constant
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Cut
-from clspool.kernels.model.pipeline import Pipeline
-from clspool.kernels.model.window import ceil_div
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import Constant, constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Cut
+from clspool.kernels.authoring.window import ceil_div
+from clspool.kernels.graph.pipeline import Pipeline
 from clspool.workers.backend import TooLargeError
 
 # A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import trio
 
-from clspool.engine.admission import Admitted
-from clspool.kernels.model.dtypes import Array, native
+from clspool.engine.dispatch.admission import Admitted
+from clspool.kernels.authoring.dtypes import Array, native
 
 _FILLED_IN_PLACE = 256 << 10  # a larger array is filled on a thread
 

@@ -13,20 +13,20 @@ from typing import Any, Protocol
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from clspool.engine.admission import Admission, Admitted
-from clspool.engine.crew import Member
+from clspool.engine.dispatch.admission import Admission, Admitted
+from clspool.engine.dispatch.worker_set import Member
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
-from clspool.kernels.errors import DeviceError, Error
-from clspool.kernels.model.dtypes import Array
+from clspool.errors import DeviceError, Error
+from clspool.kernels.authoring.dtypes import Array
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
 from clspool.schedules.fleet import Status
+from clspool.schedules.records import Batch, Request, Span, Timing
 from clspool.schedules.scheduler import Scheduler
-from clspool.schedules.work import Batch, Request, Span, Timing
 from clspool.workers.backend import Report, WorkerKilledError
+from clspool.workers.memory.staging import Column
 from clspool.workers.runner import Work
-from clspool.workers.staging import Column
 from clspool.workers.worker import Outcome
 
 CLOSED = "the engine is closed; use it inside its `with` block"

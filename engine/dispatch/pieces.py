@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from clspool.engine.jobs import Input
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Cut, Operator
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Cut, Operator
+from clspool.kernels.authoring.tensor import TensorInfo
 
 # A stencil that a user's operator records would take a narrower piece for a colour image.
 _NARROWEST_LAST_AXIS = 5

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from clspool.engine.scopes import open_plain_nursery
-from clspool.kernels.errors import DeviceError, Error
-from clspool.schedules.work import WorkerSpec
+from clspool.engine.nurseries import open_plain_nursery
+from clspool.errors import DeviceError, Error
+from clspool.schedules.records import WorkerSpec
 from clspool.workers.backend import WorkerKilledError
-from clspool.workers.device import Device
+from clspool.workers.devices.device import Device
 from clspool.workers.timeline import Timeline, Track
 from clspool.workers.worker import Worker
 
@@ -102,7 +102,8 @@ async def open_crew(
 
 def _select(choice: object) -> list[Device]:
     # Imported here and on this thread: loading pyopencl takes a while, and `import clspool` must not.
-    from clspool.workers import discovery, starting  # noqa: F401
+    from clspool.workers import starting  # noqa: F401
+    from clspool.workers.devices import discovery
 
     return discovery.select(choice)
 

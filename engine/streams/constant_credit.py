@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from clspool.engine.admission import ConstantInfo
-from clspool.kernels.model.caches import RecentlyUsed
-from clspool.kernels.model.constant import next_serial
+from clspool.engine.dispatch.admission import ConstantInfo
+from clspool.kernels.authoring.caches import RecentlyUsed
+from clspool.kernels.authoring.constant import next_serial
 from clspool.schedules.credit import Credit
 
 _CONSTANTS_REMEMBERED = 4096

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import trio
 
-from clspool.engine import frames
-from clspool.engine.admission import Admitted, Refused
+from clspool.engine import msgpack_format
+from clspool.engine.dispatch.admission import Admitted, Refused
 from clspool.engine.jobs import Input, Job, Options
-from clspool.engine.streams import Stream
-from clspool.kernels.errors import FormatError, InvalidJobError
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
+from clspool.engine.streams.stream import Stream
+from clspool.errors import FormatError, InvalidJobError
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 
 Item: TypeAlias = Input | tuple[Input, ...]
 
@@ -69,7 +69,7 @@ class JobChannel(trio.abc.SendChannel[Job]):
         job_id = value.id
         try:
             try:
-                job_id = frames.copy_id(job_id) if stream.packed else job_id
+                job_id = msgpack_format.copy_id(job_id) if stream.packed else job_id
             except FormatError as error:
                 job_id = _as_text(job_id)
                 raise InvalidJobError(str(error)) from None

@@ -7,14 +7,14 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from clspool.engine.admission import Admitted, Refused
-from clspool.engine.constant_credit import ConstantCredit
-from clspool.engine.dispatcher import Dispatcher, Submission
+from clspool.engine.dispatch.admission import Admitted, Refused
+from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
+from clspool.engine.dispatch.dispatcher import Dispatcher, Submission
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
-from clspool.engine.splitting import is_huge, run_in_pieces
-from clspool.kernels.errors import FormatError
-from clspool.kernels.model.dtypes import Array
+from clspool.engine.streams.constant_credit import ConstantCredit
+from clspool.errors import FormatError
+from clspool.kernels.authoring.dtypes import Array
 from clspool.schedules.credit import Credit
 from clspool.workers.backend import TooLargeError
 

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.operator import Operator
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.operator import Operator
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

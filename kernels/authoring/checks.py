@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import DType
-from clspool.kernels.model.operator import Cut, Operator
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.operator import Cut, Operator
+from clspool.kernels.authoring.tensor import TensorInfo
 
 
 def either(choices: Iterable[object]) -> str:

@@ -5,8 +5,8 @@ import itertools
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import Array, DType, as_array, native
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.authoring.dtypes import Array, DType, as_array, native
+from clspool.kernels.authoring.tensor import TensorInfo
 
 next_serial = itertools.count().__next__
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from clspool.kernels.model.dtypes import DType
-from clspool.kernels.model.target import Target
+from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.target import Target
 
 _CPU_STEP = 4096
 

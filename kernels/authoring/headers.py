@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from clspool.kernels.model.macros import Macro, expand, parse_definition
+from clspool.kernels.authoring.macros import Macro, expand, parse_definition
 
 MAIN = "<main>"  # the source's name in #line directives
 

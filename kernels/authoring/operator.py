@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.plan import Program
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.tracing import Operand, add_step
-from clspool.kernels.model.window import Window
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.graph.tracing import Operand, add_step
+from clspool.kernels.planning.plan import Program
 
 if TYPE_CHECKING:
-    from clspool.kernels.model.recorder import Recorder
+    from clspool.kernels.authoring.recorder import Recorder
 
 
 class Border(NamedTuple):

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
-from clspool.kernels.model.headers import inline_headers
-from clspool.kernels.model.plan import Program
-from clspool.kernels.model.target import Target
+from clspool.kernels.authoring.headers import inline_headers
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.planning.plan import Program
 
 Defines: TypeAlias = dict[str, str | int | None]
 

@@ -11,11 +11,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.constant import Constant, table
-from clspool.kernels.model.dtypes import C_TYPES, Array
-from clspool.kernels.model.linker import Linker
-from clspool.kernels.model.operator import Configuration, Operator
-from clspool.kernels.model.plan import (
+from clspool.kernels.authoring.constant import Constant, table
+from clspool.kernels.authoring.dtypes import C_TYPES, Array
+from clspool.kernels.authoring.operator import Configuration, Operator
+from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.target import Choice, Target
+from clspool.kernels.authoring.tensor import Storage, Tensor, TensorInfo
+from clspool.kernels.authoring.window import Dimension, Window, round_up
+from clspool.kernels.planning.linker import Linker
+from clspool.kernels.planning.plan import (
     Argument,
     Derived,
     Launch,
@@ -28,10 +32,6 @@ from clspool.kernels.model.plan import (
     TensorArgument,
     Uploaded,
 )
-from clspool.kernels.model.program import load_program
-from clspool.kernels.model.target import Choice, Target
-from clspool.kernels.model.tensor import Storage, Tensor, TensorInfo
-from clspool.kernels.model.window import Dimension, Window, round_up
 
 Scalar: TypeAlias = np.generic | Array | LocalMemory
 Splitter: TypeAlias = Callable[[Window], Iterable[Window]]

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.dtypes import DType, native
-from clspool.kernels.model.plan import Resident, Space
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.dtypes import DType, native
+from clspool.kernels.planning.plan import Resident, Space
 
 
 @dataclass(frozen=True, slots=True, init=False)

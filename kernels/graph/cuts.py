@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from clspool.kernels.model.operator import Cut
-from clspool.kernels.model.tracing import Symbol, Trace
+from clspool.kernels.authoring.operator import Cut
+from clspool.kernels.graph.tracing import Symbol, Trace
 
 
 class _Need(NamedTuple):

@@ -8,16 +8,16 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from clspool.kernels.model.caches import RecentlyUsed, sizes_of
-from clspool.kernels.model.constant import Constant, next_serial, table
-from clspool.kernels.model.cuts import cuts_through
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Cut, Operator
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.tracing import Operand, Symbol, Trace, adapt_step, symbols_for, trace
-from clspool.kernels.model.window import Window
+from clspool.kernels.authoring.caches import RecentlyUsed, sizes_of
+from clspool.kernels.authoring.constant import Constant, next_serial, table
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.graph.cuts import cuts_through
+from clspool.kernels.graph.tracing import Operand, Symbol, Trace, adapt_step, symbols_for, trace
 
 _TRACES_KEPT = 1024
 

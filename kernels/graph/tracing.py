@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.dtypes import Array, DType, as_array
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array, DType, as_array
+from clspool.kernels.authoring.tensor import TensorInfo
 
 if TYPE_CHECKING:
-    from clspool.kernels.model.operator import Operator
+    from clspool.kernels.authoring.operator import Operator
 
 _NO_BRANCHES = "a pipeline's tensors have no values yet; branch on shape or dtype only"
 _NOT_FOR_NUMPY = "a pipeline's tensors have no values yet; pass them to operators, not to NumPy"

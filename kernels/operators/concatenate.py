@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.checks import check_dtype, check_integer, size_class
-from clspool.kernels.model.dtypes import REAL_DTYPES, Array, DType, bits_type
-from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window, round_up
-from clspool.kernels.quantization import Quantization, check_quantization
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.checks import check_dtype, check_integer, size_class
+from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType, bits_type
+from clspool.kernels.authoring.grain import grain_for
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window, round_up
+from clspool.kernels.operators.quantization import Quantization, check_quantization
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _PARTS_PER_LAUNCH = 4

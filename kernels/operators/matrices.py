@@ -1,7 +1,7 @@
 """The shapes of matrix products, integer and float alike."""
 
-from clspool.kernels.model.operator import Cut, Operator
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.authoring.operator import Cut, Operator
+from clspool.kernels.authoring.tensor import TensorInfo
 
 
 def product_shape(op: Operator, a: TensorInfo, b: TensorInfo) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from clspool.kernels.model.arguments import plain_value
-from clspool.kernels.model.checks import check_integer
-from clspool.kernels.model.dtypes import Array, DType
-from clspool.kernels.model.operator import Operator
+from clspool.kernels.authoring.arguments import plain_value
+from clspool.kernels.authoring.checks import check_integer
+from clspool.kernels.authoring.dtypes import Array, DType
+from clspool.kernels.authoring.operator import Operator
 
 
 @dataclass(frozen=True, init=False)

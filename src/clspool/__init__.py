@@ -1,18 +1,18 @@
 """Push streams of arrays through OpenCL devices as fast as the hardware allows."""
 
 from clspool import kernels
-from clspool.engine.blocking import BlockingEngine, open_blocking
+from clspool.engine.blocking.engine import BlockingEngine, open_blocking
 from clspool.engine.cluster import Cluster, open_cluster
 from clspool.engine.engine import Engine, devices, open_engine
-from clspool.engine.frames import pack, unpack
 from clspool.engine.jobs import Job
+from clspool.engine.msgpack_format import pack, unpack
 from clspool.engine.results import Result
-from clspool.engine.sources import JobChannel
 from clspool.engine.statistics import Statistics, WorkerStatistics
-from clspool.engine.streams import ResultChannel
-from clspool.kernels.errors import BuildError, DeviceError, Error, FormatError, InvalidJobError, JobTimeoutError
-from clspool.kernels.model.constant import Constant, constant
-from clspool.workers.device import Device
+from clspool.engine.streams.sources import JobChannel
+from clspool.engine.streams.stream import ResultChannel
+from clspool.errors import BuildError, DeviceError, Error, FormatError, InvalidJobError, JobTimeoutError
+from clspool.kernels.authoring.constant import Constant, constant
+from clspool.workers.devices.device import Device
 
 __version__ = "0.2.0.dev0"
 

@@ -1,3 +1,3 @@
-from clspool.engine.cli import main
+from clspool.commands.cli import main
 
 main()

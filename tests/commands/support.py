@@ -10,7 +10,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import clspool
-from clspool.engine.cli import app
+from clspool.commands.cli import app
 
 
 def call(*arguments):

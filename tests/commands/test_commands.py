@@ -4,10 +4,10 @@ import pytest
 from typer.testing import CliRunner
 
 import clspool
-from clspool.engine.cli import app
-from clspool.engine.stress.cases import Case
-from clspool.engine.stress.ledger import Ledger
-from clspool.workers.staging import Stager
+from clspool.commands.cli import app
+from clspool.commands.stress.accounts import Ledger
+from clspool.commands.stress.cases import Case
+from clspool.workers.memory.staging import Stager
 
 
 def call(*arguments):

@@ -6,9 +6,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import clspool
-from clspool.engine.batch.reading import LabelledArray
-from clspool.engine.batch.reading.viewing import picture_of
-from tests.engine.batch.support import call, noise
+from clspool.files import LabelledArray
+from clspool.files.viewing import picture_of
+from tests.commands.support import call, noise
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 import clspool
-from clspool.engine.batch import reading
-from tests.engine.batch.support import noise
+from clspool import files
+from tests.commands.support import noise
 
 GREY, RGB, RGBA = noise(37, 53), noise(37, 53, 3), noise(37, 53, 4)
 
@@ -29,7 +29,7 @@ def path(tmp_path):
 
 
 def read_all(path, grey=False, limit=1 << 30):
-    return [each.array for each in reading.read(str(path), reading.Request(limit, grey))]
+    return [each.array for each in files.read(str(path), files.Request(limit, grey))]
 
 
 def check(path, expected, grey=False):
@@ -253,7 +253,7 @@ def test_bands_that_are_not_colours_are_not_made_grey(path):
 
 @pytest.mark.parametrize("small_bytes", [0, 1 << 20], ids=["large", "small"])
 def test_arrays_in_any_order_and_container(path, monkeypatch, small_bytes):
-    monkeypatch.setattr(reading, "SMALL_BYTES", small_bytes)
+    monkeypatch.setattr(files, "SMALL_BYTES", small_bytes)
     array = noise(4, 5, dtype=np.uint16)
     for stored in [array, np.asfortranarray(array), array.astype(">u2"), array[:0], np.array(7, np.uint16)]:
         with path.open("wb") as file:
@@ -469,9 +469,9 @@ def test_corrupt_lzw_is_named(path):
 
 def test_false_headers_are_refused_before_anything_is_reserved(path):
     def refused():
-        request = reading.Request(4 << 30, reserve=lambda nbytes: pytest.fail("reserved"))
+        request = files.Request(4 << 30, reserve=lambda nbytes: pytest.fail("reserved"))
         with pytest.raises(clspool.FormatError) as caught:
-            reading.read(str(path), request)
+            files.read(str(path), request)
         return str(caught.value)
 
     path.write_bytes(png(1 << 20, 1 << 20, 8, 0, GREY))
@@ -508,9 +508,9 @@ def test_pillows_own_limit_neither_applies_nor_is_lifted(path, monkeypatch, kind
 def test_a_library_is_loaded_only_for_a_file_that_needs_it(path):
     Image.fromarray(RGB).save(path, "JPEG")
     script = (
-        "import sys; from clspool.engine.batch import local, reading\n"
+        "import sys; from clspool.commands.folder_run import local, reading\n"
         "def show(): print(sorted({'PIL', 'tifffile', 'imagecodecs'} & {*sys.modules}))\n"
-        f"show(); reading.read({str(path)!r}, reading.Request(1 << 20)); show()"
+        f"show(); files.read({str(path)!r}, files.Request(1 << 20)); show()"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n['PIL']\n"
 
@@ -578,4 +578,4 @@ def test_what_counts_as_data(tmp_path):
         ("model.pkl", pickle.dumps(GREY), False),
     ]:
         (tmp_path / name).write_bytes(data)
-        assert reading.is_data(str(tmp_path / name)) == expected, name
+        assert files.is_data(str(tmp_path / name)) == expected, name

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 import clspool
-from clspool.engine.batch import reading
-from tests.engine.batch.support import GEO_TAGS, nodata_tag, noise
+from clspool import files
+from tests.commands.support import GEO_TAGS, nodata_tag, noise
 
 GREY, RGB = noise(48, 64), noise(48, 64, 3)
 TABLE = noise(3, 256, dtype=np.uint16)
@@ -20,7 +20,7 @@ def path(tmp_path):
 
 
 def read(path, **options):
-    return reading.read(str(path), reading.Request(1 << 30, **options))
+    return files.read(str(path), files.Request(1 << 30, **options))
 
 
 def check(path, expected, axes, **options):

@@ -16,14 +16,14 @@ import clspool.workers  # noqa: F401  (must precede pyopencl)
 import pyopencl as cl
 
 from clspool.kernels import TensorInfo
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.plan import Uploaded
-from clspool.kernels.model.recorder import record_plan
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.planning.plan import Uploaded
 from clspool.workers.backend import WorkGroupError
-from clspool.workers.discovery import listed_devices
-from clspool.workers.launches import Binding, Enqueued, enqueue_launches
-from clspool.workers.programs import ProgramCache
-from clspool.workers.targets import is_pocl, kind_of, target_of
+from clspool.workers.compiling.programs import ProgramCache
+from clspool.workers.devices.discovery import listed_devices
+from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.opencl.targets import is_pocl, kind_of, target_of
 
 POISON = 0xFD  # as float32 about -4e37, and unlike any likely integer
 

@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
-from clspool.kernels.gemm import Interleave4x4, Transpose1xW
-from tests.kernels.gemm import references
-from tests.kernels.gemm.cases import CASES, lowp_case, operands
+from clspool.kernels.operators.gemm import Interleave4x4, Transpose1xW
 from tests.kernels.harness import assert_same, run
+from tests.kernels.operators.gemm import references
+from tests.kernels.operators.gemm.cases import CASES, lowp_case, operands
 
 
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])

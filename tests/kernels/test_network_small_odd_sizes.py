@@ -5,7 +5,15 @@ import pytest
 
 from clspool.kernels import Add, Conv2d, MatMul, Pool2d, WinogradInfo, WinogradInputTransform, WinogradOutputTransform
 from tests.kernels.harness import assert_same, run
-from tests.kernels.network.references import FORMS, LAYOUTS, assert_close, convolve, in_layout, normal, windows
+from tests.kernels.operators.network.references import (
+    FORMS,
+    LAYOUTS,
+    assert_close,
+    convolve,
+    in_layout,
+    normal,
+    windows,
+)
 
 for_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 for_each_layout = pytest.mark.parametrize("layout", LAYOUTS)

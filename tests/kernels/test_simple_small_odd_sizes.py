@@ -5,9 +5,9 @@ import pytest
 
 from clspool import kernels as k
 from tests.kernels.harness import assert_same, random_array, run, run_batch
-from tests.kernels.neighbourhoods import BORDERS, neighbourhoods
-from tests.kernels.test_magnitude_phase import assert_magnitude, assert_phase
-from tests.kernels.test_stencil3x3 import assert_matches_reference
+from tests.kernels.operators.imaging.neighbourhoods import BORDERS, neighbourhoods
+from tests.kernels.operators.imaging.test_magnitude_phase import assert_magnitude, assert_phase
+from tests.kernels.operators.imaging.test_stencil3x3 import assert_matches_reference
 
 pytestmark = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 

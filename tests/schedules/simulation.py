@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from clspool.schedules.commands import Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
 from clspool.schedules.fleet import Status
+from clspool.schedules.records import Group, Request, Timing, WorkerSpec
 from clspool.schedules.scheduler import Scheduler
-from clspool.schedules.work import Group, Request, Timing, WorkerSpec
 
 RESTART_SECONDS = 0.3
 

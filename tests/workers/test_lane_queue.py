@@ -2,7 +2,7 @@ import threading
 import time
 from queue import SimpleQueue
 
-from clspool.workers.chores import Chores
+from clspool.workers.lane_queue import Chores
 
 
 def serve(chores, count):

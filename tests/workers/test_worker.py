@@ -10,13 +10,14 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.engine.admission import Admission
-from clspool.workers import discovery, executor
+from clspool.engine.dispatch.admission import Admission
 from clspool.workers.backend import TooLargeError
-from clspool.workers.queues import Queues
+from clspool.workers.devices import discovery
+from clspool.workers.opencl import executor
+from clspool.workers.opencl.queues import Queues
+from clspool.workers.opencl.targets import target_of
 from clspool.workers.runner import Work
 from clspool.workers.starting import Starter
-from clspool.workers.targets import target_of
 from tests.engine.helpers import DEVICE, INCREMENT, edges
 from tests.kernels.harness import assert_same, random_array, run
 

@@ -3,9 +3,9 @@
 import re
 from importlib.resources import files
 
-from clspool.kernels.model.headers import MAIN, Origin, origins
-from clspool.kernels.model.plan import Program
-from clspool.kernels.simple.cells import WRITTEN_AS_EXPRESSION
+from clspool.kernels.authoring.headers import MAIN, Origin, origins
+from clspool.kernels.operators.imaging.cells import WRITTEN_AS_EXPRESSION
+from clspool.kernels.planning.plan import Program
 
 _ERRORS_SHOWN = 10
 _LOG = re.compile(r"Build on <.*?>:\n(.*?)(\(options: |\Z)", re.DOTALL)
@@ -46,7 +46,7 @@ def explain_failure(program: Program, message: str) -> str:
 
 def _lines_before_the_authors(source: str) -> int:
     """Those of the defines and the prelude, if `load_program` made the source."""
-    prelude = files("clspool.kernels.model").joinpath("prelude.cl").read_text(encoding="utf-8")
+    prelude = files("clspool.kernels.authoring").joinpath("prelude.cl").read_text(encoding="utf-8")
     defines, found, _ = source.partition(prelude + "\n")
     return (defines + found).count("\n") if found else 0
 

@@ -14,10 +14,10 @@ from typing import BinaryIO
 
 import pyopencl as cl
 
-from clspool.workers.binaries import binary_of, binary_path, load_binary, save_binary
-from clspool.workers.caches import build_lock
-from clspool.workers.invokers import create_kernel
-from clspool.workers.targets import is_pocl
+from clspool.workers.compiling.binaries import binary_of, binary_path, load_binary, save_binary
+from clspool.workers.compiling.invokers import create_kernel
+from clspool.workers.opencl.targets import is_pocl
+from clspool.workers.quirks.pocl_cache import build_lock
 
 # A process that is stopped in mid-build keeps its lock, and must not stop the others for good.
 _PATIENCE = 10.0

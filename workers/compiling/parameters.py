@@ -7,10 +7,10 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels.model.dtypes import DType
-from clspool.kernels.model.plan import Program
-from clspool.workers.building import build
-from clspool.workers.invokers import create_kernel
+from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.planning.plan import Program
+from clspool.workers.compiling.building import build
+from clspool.workers.compiling.invokers import create_kernel
 
 _DESCRIBE = Path(__file__).with_suffix(".cl")
 _BASES = {

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels.custom.source import kernel_names
-from clspool.kernels.errors import BuildError
-from clspool.kernels.model.caches import RecentlyUsed
-from clspool.kernels.model.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
+from clspool.errors import BuildError
+from clspool.kernels.authoring.caches import RecentlyUsed
+from clspool.kernels.operators.custom.source import kernel_names
+from clspool.kernels.planning.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
 from clspool.workers.backend import CompileError
-from clspool.workers.binaries import binary_of
-from clspool.workers.build_logs import explain_failure
-from clspool.workers.building import build, build_binary
-from clspool.workers.invokers import create_kernel, set_scalar_dtypes
-from clspool.workers.signatures import Converter, Signature
+from clspool.workers.compiling.binaries import binary_of
+from clspool.workers.compiling.build_logs import explain_failure
+from clspool.workers.compiling.building import build, build_binary
+from clspool.workers.compiling.invokers import create_kernel, set_scalar_dtypes
+from clspool.workers.compiling.signatures import Converter, Signature
 
 _PROGRAMS_KEPT = 512
 _LAYOUT = np.dtype("V64")

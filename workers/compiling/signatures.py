@@ -8,12 +8,12 @@ from typing import TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels.custom.values import untyped_numbers
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.dtypes import C_TYPES, DType
-from clspool.kernels.model.plan import Argument, Launch, LocalMemory, PointerArgument, ScalarArgument, TensorArgument
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.dtypes import C_TYPES, DType
+from clspool.kernels.operators.custom.values import untyped_numbers
+from clspool.kernels.planning.plan import Argument, Launch, LocalMemory, PointerArgument, ScalarArgument, TensorArgument
 from clspool.workers.backend import WorkGroupError
-from clspool.workers.parameters import CType, Parameter, read_parameters, resolve_typedefs
+from clspool.workers.compiling.parameters import CType, Parameter, read_parameters, resolve_typedefs
 
 Converter: TypeAlias = Callable[[bytes], bytes]
 

@@ -10,14 +10,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Trial
-from clspool.kernels.model.plan import Plan
-from clspool.kernels.model.recorder import Recording, record_plan
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import round_up
-from clspool.workers.caches import cache_folder
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Trial
+from clspool.kernels.authoring.recorder import Recording, record_plan
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import round_up
+from clspool.kernels.planning.plan import Plan
+from clspool.workers.cache_folder import cache_folder
 
 # Runs a plan on its inputs, with the last array as the memory for its outputs.
 RunTrial: TypeAlias = Callable[[Recording, Sequence[Array], Array], None]

@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from clspool.kernels.errors import BuildError, InvalidJobError
-from clspool.kernels.model.caches import RecentlyUsed
-from clspool.kernels.model.operator import Configuration, Trial
-from clspool.kernels.model.plan import Plan, Program
-from clspool.kernels.model.recorder import Recording
-from clspool.kernels.model.target import Choice, Target
+from clspool.errors import BuildError, InvalidJobError
+from clspool.kernels.authoring.caches import RecentlyUsed
+from clspool.kernels.authoring.operator import Configuration, Trial
+from clspool.kernels.authoring.recorder import Recording
+from clspool.kernels.authoring.target import Choice, Target
+from clspool.kernels.planning.plan import Plan, Program
 from clspool.workers.backend import CompileError, TooLargeError, WorkerKilledError, WorkGroupError
-from clspool.workers.trials import PassedTests, RunTrial, passes
+from clspool.workers.compiling.trials import PassedTests, RunTrial, passes
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from clspool.workers.process.remote import python_command
+from clspool.workers.process.parent import python_command
 
 _SECONDS = 600  # each device compiles a score of programs
 _REINSTALL = "Reinstall this driver, or remove its entry."
@@ -45,7 +45,7 @@ def _drivers() -> Iterator[tuple[str, str]]:
 
 
 def _test(entry: str, library: str) -> list[Finding]:
-    command, environment = python_command("clspool.workers.diagnosis")
+    command, environment = python_command("clspool.workers.devices.diagnosis")
     environment.pop("OCL_ICD_FILENAMES", None)
     environment["OCL_ICD_VENDORS"] = library
     try:
@@ -61,8 +61,8 @@ def _test(entry: str, library: str) -> list[Finding]:
 
 
 def _main() -> None:
-    from clspool.workers.discovery import listed_devices
-    from clspool.workers.selftest import check_families, fault_of, remedy
+    from clspool.workers.devices.discovery import listed_devices
+    from clspool.workers.devices.selftest import check_families, fault_of, remedy
 
     devices = {(device.name.strip(), ordinal): (device, position) for position, device, ordinal in listed_devices()}
     findings: list[tuple[object, ...]] = []

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from clspool.kernels.errors import DeviceError
-from clspool.workers.caches import prepare_pocl_cache
-from clspool.workers.device import Device
-from clspool.workers.selftest import INSTALL_A_DRIVER, fault_of
-from clspool.workers.targets import kind_of, pci_address
+from clspool.errors import DeviceError
+from clspool.workers.devices.device import Device
+from clspool.workers.devices.selftest import INSTALL_A_DRIVER, fault_of
+from clspool.workers.opencl.targets import kind_of, pci_address
+from clspool.workers.quirks.pocl_cache import prepare_pocl_cache
 
 _KINDS = ("gpu", "accelerator", "cpu")
 _EMBEDDED_POCL = "PoCL 3.0-rc2"

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from clspool.errors import DeviceError, Error
 from clspool.kernels import Operator, SimpleKernel, TensorInfo
-from clspool.kernels.errors import DeviceError, Error
-from clspool.kernels.families import SAMPLE_JOBS
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.recorder import record_plan
-from clspool.workers.caches import lack_of_room
-from clspool.workers.process.remote import RemoteExecutor
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.operators.families import SAMPLE_JOBS
+from clspool.workers.compiling.trials import PassedTests
+from clspool.workers.compiling.variants import Variants
+from clspool.workers.opencl.targets import driver_identity, is_pocl, target_of
+from clspool.workers.process.parent import RemoteExecutor
+from clspool.workers.quirks.pocl_cache import lack_of_room
 from clspool.workers.runner import Signature, Work
-from clspool.workers.targets import driver_identity, is_pocl, target_of
-from clspool.workers.trials import PassedTests
-from clspool.workers.variants import Variants
 from clspool.workers.worker import Outcome, Worker
 
 _SECONDS = 60

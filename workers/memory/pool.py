@@ -15,9 +15,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.window import round_up
-from clspool.workers import shared_memory
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.window import round_up
 
 # A shared block holds a file descriptor until the worker process has it.
 _MAX_IDLE_BLOCKS = 64
@@ -67,9 +66,9 @@ class Block:
             with contextlib.suppress(AttributeError, OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE)
             return cls(memory)
-        fd = shared_memory.create(nbytes)
+        fd = shared.create(nbytes)
         try:
-            return cls(shared_memory.map_whole(fd), fd)
+            return cls(shared.map_whole(fd), fd)
         except OSError:
             os.close(fd)
             raise

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.plan import Plan, Slot
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.planning.plan import Plan, Slot
 from clspool.workers.backend import Upload
-from clspool.workers.host_memory import Block, HostPool
+from clspool.workers.memory.pool import Block, HostPool
 
 Column: TypeAlias = Sequence[Array]  # one input or output of every job in a batch
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import pyopencl as cl
 
 from clspool.workers.backend import Capacity, TooLargeError
-from clspool.workers.host_memory import size_class
+from clspool.workers.memory.pool import size_class
 
 _MAX_IDLE_BUFFERS = 32
 _MAX_IDLE_BYTES = 2 << 30

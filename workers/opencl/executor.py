@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-from clspool.kernels.errors import DeviceError, InvalidJobError
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.plan import Derived, Plan, Resident, Space, Uploaded
+from clspool.errors import DeviceError, InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.planning.plan import Derived, Plan, Resident, Space, Uploaded
 from clspool.workers.backend import Capacity, Report, Task, TooLargeError, Upload
-from clspool.workers.device_memory import Claim, DeviceMemory
-from clspool.workers.launches import Binding, Enqueued, enqueue_launches
-from clspool.workers.pinning import PinnedBlocks
-from clspool.workers.programs import ProgramCache
-from clspool.workers.queues import Queues
-from clspool.workers.targets import target_of
-from clspool.workers.widening import TURNS, miscounts_launches
+from clspool.workers.compiling.programs import ProgramCache
+from clspool.workers.opencl.device_memory import Claim, DeviceMemory
+from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.opencl.pinning import PinnedBlocks
+from clspool.workers.opencl.queues import Queues
+from clspool.workers.opencl.targets import target_of
+from clspool.workers.quirks.pocl_launch_order import TURNS, miscounts_launches
 
 _STATUS = cl.status_code
 _OUT_OF_MEMORY = {_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from clspool.kernels.model.plan import Launch, Plan, PointerArgument, ScalarArgument, TensorArgument
+from clspool.kernels.planning.plan import Launch, Plan, PointerArgument, ScalarArgument, TensorArgument
 
 _pack_layout = struct.Struct("6q16x").pack
 

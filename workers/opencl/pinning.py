@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from clspool.workers.host_memory import Block
+from clspool.workers.memory.pool import Block
 
 # A block holds its first input already, and its user may be writing the next. With any other flag, a driver that
 # keeps a copy of the buffer would write that copy over it. One that discarded the input would fail its self-test.

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clspool.kernels.errors import DeviceError
+from clspool.errors import DeviceError
 from clspool.workers.backend import Interval
 
 _SPIN_SECONDS = 40e-6

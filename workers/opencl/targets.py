@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from clspool.kernels.model.target import Target
+from clspool.kernels.authoring.target import Target
 
 _VENDORS = {"nvidia": "nvidia", "amd": "amd", "advanced micro": "amd", "intel": "intel", "apple": "apple", "arm": "arm"}
 _CPU_FLAGS = {"avx2": "avx2", "avx512_vnni": "avx512vnni"}

@@ -14,12 +14,12 @@ from typing import Any, NoReturn
 import numpy as np
 import pyopencl as cl
 
-from clspool.kernels.errors import DeviceError, Error
-from clspool.kernels.model.constant import Constant
-from clspool.workers import shared_memory
+from clspool.errors import DeviceError, Error
+from clspool.kernels.authoring.constant import Constant
 from clspool.workers.backend import Task, Upload
-from clspool.workers.executor import Compiled, Executor
-from clspool.workers.host_memory import Block
+from clspool.workers.memory import shared
+from clspool.workers.memory.pool import Block
+from clspool.workers.opencl.executor import Compiled, Executor
 from clspool.workers.process.link import Link, decode
 
 _THREADS = 8
@@ -114,7 +114,7 @@ def main() -> NoReturn:
 
 def _map(fd: int) -> mmap.mmap:
     try:
-        return shared_memory.map_whole(fd)
+        return shared.map_whole(fd)
     finally:
         os.close(fd)
 

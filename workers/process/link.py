@@ -9,9 +9,9 @@ from typing import Any
 
 import msgpack
 
-from clspool.kernels.errors import BuildError, DeviceError, InvalidJobError
-from clspool.kernels.model import plan
-from clspool.kernels.model.target import Target
+from clspool.errors import BuildError, DeviceError, InvalidJobError
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.planning import plan
 from clspool.workers.backend import Capacity, CompileError, Interval, Report, TooLargeError, WorkGroupError
 
 _HEADER = struct.Struct("<Q")

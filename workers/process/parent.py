@@ -14,12 +14,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from clspool.kernels.errors import DeviceError
-from clspool.kernels.model.constant import Constant
-from clspool.kernels.model.plan import Plan
-from clspool.kernels.model.target import Target
+from clspool.errors import DeviceError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.planning.plan import Plan
 from clspool.workers.backend import Capacity, Report, Task, WorkerKilledError, shortage
-from clspool.workers.host_memory import Block
+from clspool.workers.memory.pool import Block
 from clspool.workers.process.link import Link, encode
 
 _KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)

@@ -12,14 +12,10 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
+from clspool.workers.cache_folder import cache_folder
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 _COMPILER_MEBIBYTES = 2  # PoCL writes about 1 MiB for each program, even a cached one
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("clspool")
 
 
 def _pocl_folder() -> Path:

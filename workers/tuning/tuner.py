@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clspool.kernels.errors import BuildError, InvalidJobError
-from clspool.kernels.model.constant import constant
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.recorder import Recording, record_plan
-from clspool.kernels.model.target import Choice
-from clspool.kernels.model.tensor import TensorInfo
+from clspool.errors import BuildError, InvalidJobError
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.recorder import Recording, record_plan
+from clspool.kernels.authoring.target import Choice
+from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.workers.backend import Report
-from clspool.workers.device import Device
-from clspool.workers.executor import Executor
-from clspool.workers.host_memory import HostPool
+from clspool.workers.compiling.trials import PassedTests, random_input, same_result
+from clspool.workers.compiling.variants import Variants
+from clspool.workers.devices.device import Device
+from clspool.workers.memory.pool import HostPool
+from clspool.workers.opencl.executor import Executor
+from clspool.workers.opencl.targets import driver_identity
 from clspool.workers.runner import Runner, Signature, Work
-from clspool.workers.targets import driver_identity
-from clspool.workers.trials import PassedTests, random_input, same_result
-from clspool.workers.tuning import local_sizes
-from clspool.workers.variants import Variants
+from clspool.workers.tuning.tuning_file import local_sizes
 
 _REPEATS = 7
 _WORTHWHILE = 0.95  # a smaller gain is as likely noise

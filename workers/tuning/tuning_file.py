@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from clspool.kernels.model.target import Choice
-from clspool.workers.caches import cache_folder
-from clspool.workers.device import Device
+from clspool.kernels.authoring.target import Choice
+from clspool.workers.cache_folder import cache_folder
+from clspool.workers.devices.device import Device
 
 VERSION = 1
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.program import load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.window import Window, round_up
+from clspool.kernels.authoring.grain import grain_for
+from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window, round_up
 
 _CLEAR = Path(__file__).with_name("clear.cl")
 

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import C_TYPES, native
-from clspool.kernels.model.plan import LocalMemory, ScalarArgument
-from clspool.kernels.model.recorder import Scalar
+from clspool.kernels.authoring.dtypes import C_TYPES, native
+from clspool.kernels.authoring.recorder import Scalar
+from clspool.kernels.planning.plan import LocalMemory, ScalarArgument
 
 _VECTOR_LANES = (1, 2, 3, 4, 8, 16)
 

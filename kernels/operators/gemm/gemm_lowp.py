@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
-from clspool.kernels.gemm.reshape import Interleave4x4, Restore, Transpose1xW
-from clspool.kernels.gemm.variants import Variant
-from clspool.kernels.matrices import product_shape
-from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, check_integer
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Cut, Trial
-from clspool.kernels.model.program import Defines
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, check_integer
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Cut, Trial
+from clspool.kernels.authoring.program import Defines
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.operators.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
+from clspool.kernels.operators.gemm.reshape import Interleave4x4, Restore, Transpose1xW
+from clspool.kernels.operators.gemm.variants import Variant
+from clspool.kernels.operators.matrices import product_shape
 
 
 @dataclass(frozen=True)

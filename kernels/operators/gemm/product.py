@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clspool.kernels.gemm.packing import PackColumns, PackRows, flip_of
-from clspool.kernels.gemm.variants import Sizes, Variant, variants_for
-from clspool.kernels.matrices import product_cuts, product_shape
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.checks import check_dtype, check_inputs, check_integer
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.program import Defines
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.window import Window
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.checks import check_dtype, check_inputs, check_integer
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Defines
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.gemm.packing import PackColumns, PackRows, flip_of
+from clspool.kernels.operators.gemm.variants import Sizes, Variant, variants_for
+from clspool.kernels.operators.matrices import product_cuts, product_shape
 
 BYTES = ("uint8", "int8")
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1

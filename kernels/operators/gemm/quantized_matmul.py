@@ -4,18 +4,18 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from clspool.kernels.gemm.packing import COLUMN_GROUP
-from clspool.kernels.gemm.product import BYTES, Product, Stage
-from clspool.kernels.gemm.variants import Variant
-from clspool.kernels.matrices import product_shape
-from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Cut, Trial
-from clspool.kernels.model.program import Defines
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import round_up
-from clspool.kernels.quantization import Quantization, check_quantization
+from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Cut, Trial
+from clspool.kernels.authoring.program import Defines
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import round_up
+from clspool.kernels.operators.gemm.packing import COLUMN_GROUP
+from clspool.kernels.operators.gemm.product import BYTES, Product, Stage
+from clspool.kernels.operators.gemm.variants import Variant
+from clspool.kernels.operators.matrices import product_shape
+from clspool.kernels.operators.quantization import Quantization, check_quantization
 
 # Further left, every sum but zero saturates all the same. Further right, every sum rounds to zero.
 _SHIFT_RANGE = (-10, 34)

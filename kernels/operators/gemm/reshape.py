@@ -8,14 +8,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_dtype, check_inputs, elementwise_cuts, size_class
-from clspool.kernels.model.dtypes import REAL_DTYPES, Array, bits_type
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.window import Window, ceil_div
+from clspool.kernels.authoring.checks import check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, bits_type
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

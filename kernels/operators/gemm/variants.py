@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from clspool.kernels.gemm.packing import Layout, flip_of
-from clspool.kernels.model.dtypes import DType
-from clspool.kernels.model.plan import Program
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.window import ceil_div
+from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.window import ceil_div
+from clspool.kernels.operators.gemm.packing import Layout, flip_of
+from clspool.kernels.planning.plan import Program
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {

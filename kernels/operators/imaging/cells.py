@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import C_TYPES, DType, bits_type
-from clspool.kernels.model.program import Defines
+from clspool.kernels.authoring.dtypes import C_TYPES, DType, bits_type
+from clspool.kernels.authoring.program import Defines
 
 CELLS_SOURCE = Path(__file__).with_suffix(".cl")
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.model.checks import size_class
-from clspool.kernels.model.dtypes import DType
-from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder, Scalar
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import CELLS_SOURCE, cell_defines
+from clspool.kernels.authoring.checks import size_class
+from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.grain import grain_for
+from clspool.kernels.authoring.operator import Configuration
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder, Scalar
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.imaging.cells import CELLS_SOURCE, cell_defines
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import DType
+from clspool.kernels.authoring.dtypes import DType
 
 _INTEGERS = ("int", "uint", "long", "ulong")  # C promotes the smaller ones
 _TYPES = (*_INTEGERS, "float", "double")

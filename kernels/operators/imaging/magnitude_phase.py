@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.grain import grain_for
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _TYPES: dict[str, dict[str, str | int]] = {

@@ -9,17 +9,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clspool.kernels.model.arguments import normalise_arguments, normalise_dtype
-from clspool.kernels.model.checks import check_choice, check_dtype, check_fits, check_inputs, elementwise_cuts
-from clspool.kernels.model.dtypes import C_TYPES, REAL_DTYPES, Array, DType
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.program import Defines
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import value_dtype
-from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
+from clspool.kernels.authoring.arguments import normalise_arguments, normalise_dtype
+from clspool.kernels.authoring.checks import check_choice, check_dtype, check_fits, check_inputs, elementwise_cuts
+from clspool.kernels.authoring.dtypes import C_TYPES, REAL_DTYPES, Array, DType
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Defines
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.imaging.cells import value_dtype
+from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _FLOATS = ("float16", "float32", "float64")

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clspool.kernels.custom.source import COMMENT
-from clspool.kernels.model.arguments import normalise_dtype
-from clspool.kernels.model.checks import (
+from clspool.kernels.authoring.arguments import normalise_dtype
+from clspool.kernels.authoring.checks import (
     check_choice,
     check_dtype,
     check_inputs,
@@ -19,18 +18,19 @@ from clspool.kernels.model.checks import (
     elementwise_cuts,
     size_class,
 )
-from clspool.kernels.model.dtypes import REAL_DTYPES, Array
-from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Border, Configuration, Cut, Trial
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.simple.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, cell_defines
-from clspool.kernels.simple.elementwise import configure_elementwise, launch_elementwise
-from clspool.kernels.simple.functions import adapt
-from clspool.kernels.simple.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
+from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array
+from clspool.kernels.authoring.grain import grain_for
+from clspool.kernels.authoring.operator import Border, Configuration, Cut, Trial
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.custom.source import COMMENT
+from clspool.kernels.operators.imaging.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, cell_defines
+from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
+from clspool.kernels.operators.imaging.functions import adapt
+from clspool.kernels.operators.imaging.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
 
 _NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")
 _LITERAL_AT = re.compile(r"\bat\s*\(\s*([-+]?\d+)\s*,\s*([-+]?\d+)\s*\)")

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.checks import check_choice, check_fits
-from clspool.kernels.model.operator import Cut, Operator
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.checks import check_choice, check_fits
+from clspool.kernels.authoring.operator import Cut, Operator
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
 
 BorderMode: TypeAlias = Literal["replicate", "reflect", "constant", "undefined"]
 

@@ -6,16 +6,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_dtype, check_inputs, size_class
-from clspool.kernels.model.dtypes import C_TYPES, Array, DType
-from clspool.kernels.model.grain import grain_for
-from clspool.kernels.model.operator import Border, Configuration, Trial
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.simple.stencil import BORDER_SOURCE, Stencil
+from clspool.kernels.authoring.checks import check_dtype, check_inputs, size_class
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType
+from clspool.kernels.authoring.grain import grain_for
+from clspool.kernels.authoring.operator import Border, Configuration, Trial
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.imaging.stencil import BORDER_SOURCE, Stencil
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _ROWS = 4

@@ -1,10 +1,10 @@
 """The float32 operators of neural networks."""
 
-from clspool.kernels.network.add import Add
-from clspool.kernels.network.conv2d import Conv2d
-from clspool.kernels.network.matmul import MatMul
-from clspool.kernels.network.pool2d import Pool2d
-from clspool.kernels.network.winograd import (
+from clspool.kernels.operators.network.add import Add
+from clspool.kernels.operators.network.conv2d import Conv2d
+from clspool.kernels.operators.network.matmul import MatMul
+from clspool.kernels.operators.network.pool2d import Pool2d
+from clspool.kernels.operators.network.winograd import (
     WinogradFilterTransform,
     WinogradInfo,
     WinogradInputTransform,

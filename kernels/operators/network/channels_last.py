@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Operator, Trial
-from clspool.kernels.model.program import load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.network.images import IMAGES_SOURCE, Images, Layout, in_layout, windows
-from clspool.kernels.network.sizes import Size, pair
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Operator, Trial
+from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.network.images import IMAGES_SOURCE, Images, Layout, in_layout, windows
+from clspool.kernels.operators.network.sizes import Size, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 

@@ -5,18 +5,18 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_choice, check_flag, check_inputs
-from clspool.kernels.model.operator import Configuration, Cut, Operator
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.network.channels_last import ChannelsLast
-from clspool.kernels.network.images import Images, Layout, check_images, check_window_fits
-from clspool.kernels.network.product import LARGEST_DEPTH, Axis, Product
-from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
-from clspool.kernels.network.weights import check_bias, check_weights
-from clspool.kernels.network.winograd import (
+from clspool.kernels.authoring.checks import check_choice, check_flag, check_inputs
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.network.channels_last import ChannelsLast
+from clspool.kernels.operators.network.images import Images, Layout, check_images, check_window_fits
+from clspool.kernels.operators.network.product import LARGEST_DEPTH, Axis, Product
+from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
+from clspool.kernels.operators.network.weights import check_bias, check_weights
+from clspool.kernels.operators.network.winograd import (
     FORMS,
     WinogradFilterTransform,
     WinogradInfo,

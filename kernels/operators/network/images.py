@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_choice, check_dtype
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.network.sizes import LARGEST_SIZE, Size, pair
+from clspool.kernels.authoring.checks import check_choice, check_dtype
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.operators.network.sizes import LARGEST_SIZE, Size, pair
 
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 

@@ -3,16 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from clspool.kernels.matrices import product_cuts, product_shape
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs
-from clspool.kernels.model.operator import Configuration, Cut, Operator
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window
-from clspool.kernels.network.product import LARGEST_DEPTH, matrix_product
-from clspool.kernels.network.weights import check_bias
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window
+from clspool.kernels.operators.matrices import product_cuts, product_shape
+from clspool.kernels.operators.network.product import LARGEST_DEPTH, matrix_product
+from clspool.kernels.operators.network.weights import check_bias
 
 
 @dataclass(frozen=True, kw_only=True)

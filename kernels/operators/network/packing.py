@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clspool.kernels.model.operator import Configuration, Operator
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window, ceil_div, round_up
-from clspool.kernels.network.product_variants import VARIANTS, square_local_size
+from clspool.kernels.authoring.operator import Configuration, Operator
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window, ceil_div, round_up
+from clspool.kernels.operators.network.product_variants import VARIANTS, square_local_size
 
 
 @dataclass(frozen=True)

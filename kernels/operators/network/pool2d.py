@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_choice, check_flag, check_inputs, size_class
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.program import load_program
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.images import (
+from clspool.kernels.authoring.checks import check_choice, check_flag, check_inputs, size_class
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window, ceil_div
+from clspool.kernels.operators.network.images import (
     IMAGES_SOURCE,
     Images,
     Layout,
@@ -23,7 +23,7 @@ from clspool.kernels.network.images import (
     in_layout,
     windows,
 )
-from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
+from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _MOST_CELLS_IN_ONE_PASS = 1024

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clspool.kernels.model.checks import size_class
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Operator, Trial
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import TensorInfo
-from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.packing import Pack
-from clspool.kernels.network.product_variants import VARIANTS, variants_for
-from clspool.kernels.network.weights import bias_or_zeros, lowest_output
+from clspool.kernels.authoring.checks import size_class
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Operator, Trial
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.window import Window, ceil_div
+from clspool.kernels.operators.network.packing import Pack
+from clspool.kernels.operators.network.product_variants import VARIANTS, variants_for
+from clspool.kernels.operators.network.weights import bias_or_zeros, lowest_output
 
 LARGEST_DEPTH = 2**30  # kernels count the depth in 32 bits
 

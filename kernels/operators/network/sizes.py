@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.operator import Operator
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.operator import Operator
 
 Size: TypeAlias = int | tuple[int, int]
 """One value for both the height and the width, or one for each."""

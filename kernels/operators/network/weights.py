@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from clspool.kernels.model.checks import check_dtype
-from clspool.kernels.model.operator import Operator
-from clspool.kernels.model.recorder import Recorder
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.network.sizes import LARGEST_SIZE
+from clspool.kernels.authoring.checks import check_dtype
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.operators.network.sizes import LARGEST_SIZE
 
 
 def check_weights(op: Operator, weights: TensorInfo) -> None:

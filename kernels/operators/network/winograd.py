@@ -5,17 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.model.arguments import normalise_arguments
-from clspool.kernels.model.checks import check_dtype, check_flag, check_inputs, either, size_class
-from clspool.kernels.model.dtypes import Array
-from clspool.kernels.model.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.model.plan import Program
-from clspool.kernels.model.program import Defines, load_program
-from clspool.kernels.model.recorder import Recorder, Scalar
-from clspool.kernels.model.target import Target
-from clspool.kernels.model.tensor import Tensor, TensorInfo
-from clspool.kernels.model.window import Window, ceil_div
-from clspool.kernels.network.images import (
+from clspool.kernels.authoring.arguments import normalise_arguments
+from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs, either, size_class
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.recorder import Recorder, Scalar
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.window import Window, ceil_div
+from clspool.kernels.operators.network.images import (
     IMAGES_SOURCE,
     Images,
     Layout,
@@ -25,10 +24,11 @@ from clspool.kernels.network.images import (
     in_layout,
     windows,
 )
-from clspool.kernels.network.product_variants import has_work_groups, square_local_size
-from clspool.kernels.network.sizes import Size, check_size, normalise_sizes, pair
-from clspool.kernels.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
-from clspool.kernels.network.winograd_matrices import MATRICES, Matrices, matrix_defines
+from clspool.kernels.operators.network.product_variants import has_work_groups, square_local_size
+from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
+from clspool.kernels.operators.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
+from clspool.kernels.operators.network.winograd_matrices import MATRICES, Matrices, matrix_defines
+from clspool.kernels.planning.plan import Program
 
 FORMS = tuple(MATRICES)
 """The output tiles and kernel sizes that have matrices."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clspool.kernels.model.dtypes import Array
+from clspool.kernels.authoring.dtypes import Array
 
 
 class Matrices(NamedTuple):

@@ -6,7 +6,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from tests.engine.batch.support import GEO_TAGS, blurred, call, load, nodata_tag, noise, run
+from tests.commands.support import GEO_TAGS, blurred, call, load, nodata_tag, noise, run
 
 COPY = ["SimpleKernel", "--set", "expression=x"]
 PIPELINES = """

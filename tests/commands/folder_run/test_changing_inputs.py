@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from clspool.engine.batch import reading
-from tests.engine.batch.support import counts, load, noise, outputs, run
+from clspool import files
+from tests.commands.support import counts, load, noise, outputs, run
 
 COPY = ["SimpleKernel", "--set", "expression=x"]
 # Its function runs between the reading of a file and its upload. Here 1 KiB counts as huge.
 PIPELINE = """
 import os
 from clspool import kernels as k
-from clspool.engine.batch import reading
-from clspool.engine.batch.reading import arrays
-reading.SMALL_BYTES = arrays._HUGE_BYTES = 1024
+from clspool import files
+from clspool.files import arrays
+files.SMALL_BYTES = arrays._HUGE_BYTES = 1024
 
 @k.pipeline
 def op(x):
@@ -61,8 +61,8 @@ def test_an_input_that_changes_as_it_is_read_fails_alone(source, out, monkeypatc
 
     for name in "abc":
         np.save(source / f"{name}.npy", noise(9, 9))
-    read = reading.read
-    monkeypatch.setattr(reading, "read", read_changed)
+    read = files.read
+    monkeypatch.setattr(files, "read", read_changed)
     (failure,) = run(*COPY, source, "-o", out, status=1)["failures"]
     assert "changed while the run was under way" in failure["error"]
     assert outputs(out) == ["a.npy.msgpack", "c.npy.msgpack"]

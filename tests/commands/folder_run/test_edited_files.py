@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clspool.engine.batch import processing, user_code
-from tests.engine.batch.support import counts, load, run
+from clspool.commands.folder_run import processing, user_code
+from tests.commands.support import counts, load, run
 
 OPERATORS = """
 from dataclasses import dataclass

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_array_equal
 
-from clspool.engine.batch.finding import find
-from tests.engine.batch.support import blurred, call, counts, load, outputs, picture, run
+from clspool.commands.folder_run.finding import find
+from tests.commands.support import blurred, call, counts, load, outputs, picture, run
 
 
 @pytest.fixture(autouse=True)

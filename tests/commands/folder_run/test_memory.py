@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clspool.engine.batch import local, processing
-from clspool.engine.batch.budget import Budget
-from tests.engine.batch.support import counts, run
+from clspool.commands.folder_run import on_threads, processing
+from clspool.commands.folder_run.budget import Budget
+from tests.commands.support import counts, run
 
 
 @pytest.mark.slow
 def test_small_files_that_decode_to_much_are_not_held_together(source, out, monkeypatch):
-    monkeypatch.setattr(local, "usable_cores", lambda: 15)
-    monkeypatch.setattr(local, "_CHUNK_FILES", 1)
+    monkeypatch.setattr(on_threads, "usable_cores", lambda: 15)
+    monkeypatch.setattr(on_threads, "_CHUNK_FILES", 1)
     monkeypatch.setattr(processing, "_BUDGET_FOR_A_CORE", 1)
     side = 2100
     Image.fromarray(np.zeros((side, side), np.uint8)).save(source / "0.png")

@@ -7,9 +7,9 @@ import signal
 import pytest
 import tifffile
 
-from clspool.engine.batch.run import Run
-from tests.engine.batch.support import GEO_TAGS, call, contents, counts, noise, outputs, picture, run
-from tests.engine.local_cluster import local_cluster
+from clspool.commands.folder_run.run import Run
+from tests.commands.support import GEO_TAGS, call, contents, counts, noise, outputs, picture, run
+from tests.engine.cluster.local_cluster import local_cluster
 
 distributed = pytest.importorskip("distributed")
 

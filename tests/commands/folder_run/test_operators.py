@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
-from clspool.engine.batch.errors import UsageError
-from clspool.engine.batch.recipe import Recipe
+from clspool.commands.folder_run.errors import UsageError
+from clspool.commands.folder_run.recipe import Recipe
 
 MODULE = """
 from pathlib import Path

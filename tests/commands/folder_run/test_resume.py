@@ -18,8 +18,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clspool
-from clspool.engine.batch import local, processing, writing
-from tests.engine.batch.support import blurred, call, contents, counts, load, outputs, picture, run, start
+from clspool.commands.folder_run import on_threads, processing, writing
+from tests.commands.support import blurred, call, contents, counts, load, outputs, picture, run, start
 
 FILES = 500
 
@@ -124,10 +124,10 @@ def one_engine(monkeypatch):
 
     def open_local(recipe, options):
         return contextlib.nullcontext(
-            lambda order, tasks: local._on_threads(processing.Processor(engine, recipe, order), tasks)
+            lambda order, tasks: on_threads._on_threads(processing.Processor(engine, recipe, order), tasks)
         )
 
-    monkeypatch.setattr(local, "open_local", open_local)
+    monkeypatch.setattr(on_threads, "open_local", open_local)
     with clspool.open_blocking() as engine:
         yield
 
@@ -219,7 +219,7 @@ def test_a_slow_file_is_in_place_before_the_next_ones_end(source, out, monkeypat
 
     picture(source / "a.png")
     picture(source / "b.png")
-    monkeypatch.setattr(local, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(on_threads, "_REPORT_SECONDS", 0)
     monkeypatch.setattr(processing, "_GROUP_BYTES", 0)
     monkeypatch.setattr(processing.Processor, "_read", read_after_the_first_is_in_place)
     assert counts(run("Gaussian3x3", source, "-o", out)) == {"done": 2}

@@ -14,9 +14,9 @@ import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from clspool.engine.batch import folder, processing
-from clspool.engine.batch.sizes import parse_size
-from tests.engine.batch.support import blurred, call, contents, counts, load, noise, outputs, picture, run, start
+from clspool.commands.folder_run import output_folder, processing
+from clspool.files.sizes import parse_size
+from tests.commands.support import blurred, call, contents, counts, load, noise, outputs, picture, run, start
 
 
 def test_edges_of_a_colour_photograph_equal_opencvs(source, out):
@@ -146,7 +146,7 @@ def test_a_file_given_twice_is_done_once(source, out, monkeypatch):
 
 
 def test_names_that_differ_in_case_stay_apart_where_case_is_ignored(source, out, monkeypatch):
-    monkeypatch.setattr(folder, "ignores_case", lambda state: True)
+    monkeypatch.setattr(output_folder, "ignores_case", lambda state: True)
     for name in ["a.png", "A.png", "\u00e9.png", "e\u0301.png"]:
         picture(source / name)
     assert run("Gaussian3x3", source, "-o", out)["renamed"] == 2
@@ -341,7 +341,7 @@ def test_sizes(text, size):
 
 
 def test_help_loads_no_driver_and_no_image_library():
-    script = "import sys, clspool.engine.cli; print({'PIL', 'tifffile', 'pyopencl', 'distributed'} & {*sys.modules})"
+    script = "import sys, clspool.commands.cli; print({'PIL', 'tifffile', 'pyopencl', 'distributed'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

@@ -17,7 +17,7 @@ import trio
 
 import clspool
 from clspool import kernels as k
-from tests.engine.front_kernels import Drain, add, ints, scale, spin
+from tests.engine.blocking_kernels import Drain, add, ints, scale, spin
 
 double = scale(2)
 SLOW = ints(2000)
@@ -25,7 +25,7 @@ SLOW = ints(2000)
 PRELUDE = """
 import itertools, os, sys, time
 import clspool
-from tests.engine.front_kernels import ints, scale, spin
+from tests.engine.blocking_kernels import ints, scale, spin
 ENDLESS = ints(2**31 - 1)
 """
 
@@ -41,7 +41,7 @@ def engine():
 def start_script(body):
     return subprocess.Popen(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(body)],
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -354,7 +354,7 @@ def test_a_compile_that_ends_while_the_interpreter_exits_is_clean():
 
         engine, building = clspool.open_blocking("cpu"), threading.Event()
         pyopencl.Program.build, sys.modules["slow"] = build, SlowToFree()
-        clspool.workers.exits._PATIENCE = 0
+        clspool.workers.interpreter_exit._PATIENCE = 0
         engine.submit(k.SimpleKernel(f"x + {os.getpid()}"), ints(1))
         building.wait()
         sys.exit(3)
@@ -411,7 +411,7 @@ def test_use_after_fork_is_an_error_that_names_spawn():
 
 
 def test_a_slow_source_is_not_asked_again_while_a_quick_result_is_due(monkeypatch):
-    monkeypatch.setattr("clspool.engine.blocking._WAIT_SHARE", 1e4)  # so that a busy machine changes nothing
+    monkeypatch.setattr("clspool.engine.blocking.engine._WAIT_SHARE", 1e4)  # so that a busy machine changes nothing
     read = []
 
     def camera():

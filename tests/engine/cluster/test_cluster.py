@@ -14,12 +14,12 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from tests.engine.front_kernels import Drain, add, ints, poke, scale, spin
-from tests.engine.local_cluster import local_cluster
+from tests.engine.blocking_kernels import Drain, add, ints, poke, scale, spin
+from tests.engine.cluster.local_cluster import local_cluster
 
 distributed = pytest.importorskip("distributed")
 
-from clspool.engine.cluster.host import share_of  # noqa: E402
+from clspool.engine.cluster.worker_plugin import share_of  # noqa: E402
 
 double = scale(2)
 ENDLESS = ints(2**31 - 1)

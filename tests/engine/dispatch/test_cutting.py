@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 import clspool
 from clspool import kernels as k
-from clspool.engine import splitting
-from clspool.engine.pieces import Piece
+from clspool.engine.dispatch import cutting
+from clspool.engine.dispatch.pieces import Piece
 from tests.engine.helpers import DEVICE, INCREMENT, SPIN, collect, edges, settled
 from tests.kernels.harness import assert_same, random_array, run
-from tests.kernels.neighbourhoods import BORDERS
+from tests.kernels.operators.imaging.neighbourhoods import BORDERS
 
 RNG = np.random.default_rng(0)
 
@@ -153,7 +153,7 @@ async def test_a_split_job_can_time_out_or_be_cancelled():
 @pytest.mark.parametrize("memory_limit", [1 << 18, None], ids=["refused", "huge"])
 async def test_a_timed_map_cuts_its_items(monkeypatch, memory_limit):
     if memory_limit is None:
-        monkeypatch.setattr(splitting, "_HUGE_BYTES", 1 << 18)
+        monkeypatch.setattr(cutting, "_HUGE_BYTES", 1 << 18)
     items = [np.full(1 << 18, number, np.int32) for number in range(6)]
     async with clspool.open_engine(DEVICE, memory_limit=memory_limit) as engine:
         results = await collect(engine, INCREMENT, items, timeout=60)
@@ -172,7 +172,7 @@ async def test_the_pieces_of_an_item_share_its_timeout():
 @pytest.mark.parametrize("cut", [True, False])
 async def test_beyond_two_gibibytes(engine, cut, monkeypatch):
     if not cut:
-        monkeypatch.setattr("clspool.engine.splitting._HUGE_BYTES", 1 << 40)
+        monkeypatch.setattr("clspool.engine.dispatch.cutting._HUGE_BYTES", 1 << 40)
     x = np.zeros(2**31 + 17, np.uint8)
     places = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**31 + 16]
     x[places] = [10, 20, 30, 40, 50]

@@ -14,7 +14,7 @@ import clspool
 from clspool import Job
 from clspool import kernels as k
 from clspool.workers.backend import TooLargeError
-from clspool.workers.executor import Executor
+from clspool.workers.opencl.executor import Executor
 from tests.engine.helpers import (
     CRASH,
     DEVICE,

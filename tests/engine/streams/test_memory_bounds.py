@@ -11,9 +11,9 @@ import trio
 import clspool
 from clspool import Job
 from clspool import kernels as k
-from clspool.engine.admission import Admission
 from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace, admitted_chunks
-from clspool.kernels.model import caches
+from clspool.engine.dispatch.admission import Admission
+from clspool.kernels.authoring import caches
 from tests.engine.helpers import DEVICE, INCREMENT, collect, settled
 
 KIB = 1 << 10

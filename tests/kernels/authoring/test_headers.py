@@ -8,9 +8,9 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.errors import BuildError
-from clspool.kernels.model.headers import inline_headers
-from clspool.kernels.model.plan import Launch
+from clspool.errors import BuildError
+from clspool.kernels.authoring.headers import inline_headers
+from clspool.kernels.planning.plan import Launch
 from tests.kernels.harness import bench, run
 
 KERNEL = "\nkernel void f(global int *out) { *out = VALUE; }\n"

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
-from clspool.kernels.model.recorder import record_plan
-from clspool.workers.launches import Binding, Enqueued, enqueue_launches
+from clspool.kernels.authoring.recorder import record_plan
+from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from tests.kernels.harness import assert_same, bench, cl
 
 SIZE = 2**31 + 17

@@ -4,7 +4,7 @@ import pyopencl as cl
 import pytest
 
 import clspool
-from clspool.workers import binaries, building
+from clspool.workers.compiling import binaries, building
 
 SOURCE = "kernel void one(global int *x) { x[0] = 1; }"
 

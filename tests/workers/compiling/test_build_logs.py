@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
-from clspool.kernels.errors import BuildError
-from clspool.kernels.model.plan import Launch
-from clspool.workers.build_logs import explain_failure
+from clspool.errors import BuildError
+from clspool.kernels.planning.plan import Launch
+from clspool.workers.compiling.build_logs import explain_failure
 from tests.kernels.harness import bench, run
 
 

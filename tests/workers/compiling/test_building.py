@@ -10,8 +10,8 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.workers import building
-from clspool.workers.caches import build_lock
+from clspool.workers.compiling import building
+from clspool.workers.quirks.pocl_cache import build_lock
 
 # The typedef needs a second build, of a kernel that describes it.
 SOURCE = "typedef int whole; kernel void twice(global const whole *x, global whole *y) { y[0] = 2 * x[0]; }"

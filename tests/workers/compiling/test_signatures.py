@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
-from clspool.kernels.errors import BuildError, InvalidJobError
-from clspool.workers.programs import ProgramCache
+from clspool.errors import BuildError, InvalidJobError
+from clspool.workers.compiling.programs import ProgramCache
 from tests.kernels.harness import assert_same, bench, record, run
 
 SOURCE = """

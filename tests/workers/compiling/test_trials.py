@@ -10,14 +10,17 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels import families
-from clspool.kernels.model.recorder import record_plan
-from clspool.kernels.network.winograd import FORMS
-from clspool.workers import discovery, executor, programs, runner, selftest, trials
-from clspool.workers.targets import target_of
+from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.operators import families
+from clspool.kernels.operators.network.winograd import FORMS
+from clspool.workers import runner
+from clspool.workers.compiling import programs, trials
+from clspool.workers.devices import discovery, selftest
+from clspool.workers.opencl import executor
+from clspool.workers.opencl.targets import target_of
 from tests.engine.helpers import DEVICE
 from tests.kernels.harness import assert_same, bench, random_array, run
-from tests.kernels.network.references import assert_close, convolve, normal
+from tests.kernels.operators.network.references import assert_close, convolve, normal
 
 IMAGE = np.full((9, 40), 10, np.uint8)
 MATRIX = random_array(np.random.default_rng(0), (40, 40), "uint8")
@@ -119,7 +122,7 @@ def test_a_trial_runs_once_on_the_jobs_own_program(trials_run):
 
 def test_a_changed_source_is_tested_again(trials_run, monkeypatch):
     run_once(k.Gaussian3x3(), IMAGE)
-    monkeypatch.setattr("clspool.kernels.model.program._read", lambda path: path.read_text("utf-8") + "// newer\n")
+    monkeypatch.setattr("clspool.kernels.authoring.program._read", lambda path: path.read_text("utf-8") + "// newer\n")
     run_once(k.Gaussian3x3(), IMAGE)
     assert len(trials_run) == 2
 
@@ -137,7 +140,7 @@ def test_the_doctor_names_the_families_that_fail(pocl, monkeypatch, tmp_path):
     assert selftest.check_families(device.opencl, device.position).failures == {}
     # The next release's source, as it were, which the driver gets wrong.
     monkeypatch.setattr(
-        "clspool.kernels.model.program._read",
+        "clspool.kernels.authoring.program._read",
         lambda path: path.read_text("utf-8").replace("to[i] = part.each[i]", "to[i] = part.each[0]"),
     )
     failures = selftest.check_families(device.opencl, device.position).failures

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import clspool
-from clspool.workers import discovery
+from clspool.workers.devices import discovery
 from tests.engine.helpers import output_of, start_script
 
 ONE_JOB = """

@@ -1,6 +1,6 @@
 import numpy as np
 
-from clspool.workers.host_memory import HostPool
+from clspool.workers.memory.pool import HostPool
 
 
 def test_a_block_returns_only_when_its_last_view_has_gone():

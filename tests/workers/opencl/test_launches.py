@@ -2,8 +2,8 @@ import numpy as np
 import pyopencl as cl
 
 from clspool import kernels as k
-from clspool.kernels.model.plan import Launch, Plan, PointerArgument
-from clspool.workers.launches import Binding, Enqueued, enqueue_launches
+from clspool.kernels.planning.plan import Launch, Plan, PointerArgument
+from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from tests.kernels.harness import bench
 
 PROGRAM = k.Program("kernel void mark(global int *a, global int *b) { a[0] = 1; b[1] = 2; }")

@@ -10,8 +10,9 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.model.plan import Launch, Plan, Program
-from clspool.workers import executor, widening
+from clspool.kernels.planning.plan import Launch, Plan, Program
+from clspool.workers.opencl import executor
+from clspool.workers.quirks import pocl_launch_order
 from tests.engine.helpers import output_of, start_script
 
 SLOW = """
@@ -37,12 +38,12 @@ def widens(turns, plan):
     [("pocl", "1.8", True), ("PoCL", "5.0+debian", True), ("PoCL", "6.0", False), ("PoCL", "10.1", False)],
 )
 def test_only_old_versions_take_turns(version, driver, expected):
-    assert widening.miscounts_launches(SimpleNamespace(version=version, driver_version=driver)) is expected
-    assert not widening.miscounts_launches(SimpleNamespace(version="OpenCL 3.0 CUDA", driver_version=driver))
+    assert pocl_launch_order.miscounts_launches(SimpleNamespace(version=version, driver_version=driver)) is expected
+    assert not pocl_launch_order.miscounts_launches(SimpleNamespace(version="OpenCL 3.0 CUDA", driver_version=driver))
 
 
 def test_only_a_grid_that_the_driver_may_not_have_loaded_widens():
-    turns = widening.Turns()
+    turns = pocl_launch_order.Turns()
     assert [widens(turns, plan(width)) for width in (8, 8, 4, 9, 8)] == [True, False, False, True, False]
     assert not widens(turns, plan(8, jobs=1000))
     assert widens(turns, plan(8, local_size=(2, 1, 1)))
@@ -50,14 +51,14 @@ def test_only_a_grid_that_the_driver_may_not_have_loaded_widens():
 
 
 def test_a_width_is_new_again_once_the_driver_may_have_unloaded_it():
-    turns = widening.Turns()
+    turns = pocl_launch_order.Turns()
     assert widens(turns, plan(8))
     assert all(widens(turns, plan(width, "other")) for width in range(1, 128))
     assert widens(turns, plan(8))
 
 
 def test_a_width_is_new_again_if_its_batch_failed():
-    turns = widening.Turns()
+    turns = pocl_launch_order.Turns()
     with ThreadPoolExecutor(1) as pool, pytest.raises(MemoryError), turns.take(plan(8)):
         behind = pool.submit(widens, turns, plan(8))
         time.sleep(0.1)
@@ -70,7 +71,7 @@ def test_a_width_is_new_again_if_its_batch_failed():
     [(plan(8), plan(4), False), (plan(8), plan(9), True), (plan(9), plan(4), True), (plan(9), plan(9, "other"), False)],
 )
 def test_a_batch_waits_only_if_it_or_one_ahead_widens_a_kernel_of_both(running, next_plan, waits):
-    turns, passed = widening.Turns(), threading.Event()
+    turns, passed = pocl_launch_order.Turns(), threading.Event()
     widens(turns, plan(8))
     with ThreadPoolExecutor(1) as pool, turns.take(running):
         pool.submit(widens, turns, next_plan).add_done_callback(lambda future: passed.set())
@@ -79,14 +80,14 @@ def test_a_batch_waits_only_if_it_or_one_ahead_widens_a_kernel_of_both(running, 
 
 
 def test_a_batch_that_never_ends_only_delays_the_next(monkeypatch):
-    monkeypatch.setattr(widening, "_PATIENCE", 0.05)
-    turns = widening.Turns()
+    monkeypatch.setattr(pocl_launch_order, "_PATIENCE", 0.05)
+    turns = pocl_launch_order.Turns()
     with turns.take(plan(8)):
         assert widens(turns, plan(9))
 
 
 def test_patience_with_a_batch_counts_from_its_start(monkeypatch):
-    turns, has_arrived, second_is_running = widening.Turns(), threading.Event(), threading.Event()
+    turns, has_arrived, second_is_running = pocl_launch_order.Turns(), threading.Event(), threading.Event()
 
     def second():
         has_arrived.set()
@@ -100,13 +101,13 @@ def test_patience_with_a_batch_counts_from_its_start(monkeypatch):
             return second_is_running.wait(0.1)
 
     with ThreadPoolExecutor(2) as pool, turns.take(plan(8)):
-        monkeypatch.setattr(widening, "_PATIENCE", 0)  # as if it ran out while they wait
+        monkeypatch.setattr(pocl_launch_order, "_PATIENCE", 0)  # as if it ran out while they wait
         pool.submit(second)
         has_arrived.wait()
         time.sleep(0.1)
         overlapped = pool.submit(third)
         time.sleep(0.1)
-        monkeypatch.setattr(widening, "_PATIENCE", 20)
+        monkeypatch.setattr(pocl_launch_order, "_PATIENCE", 20)
     assert not overlapped.result()
 
 
@@ -124,9 +125,9 @@ def test_ever_wider_jobs_on_several_workers_do_not_abort_the_driver(tmp_path):
 
 
 def test_the_launches_of_a_batch_that_widens_do_not_overlap(tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "TURNS", widening.Turns())
+    monkeypatch.setattr(executor, "TURNS", pocl_launch_order.Turns())
     device = clspool.devices()[-1]
-    if not widening.miscounts_launches(device.opencl):
+    if not pocl_launch_order.miscounts_launches(device.opencl):
         pytest.skip("the CPU's driver needs no turns")
     slow = k.CustomKernel(SLOW, "slow", outputs=lambda x: x, local_size=(1,))
     with clspool.open_blocking(device, trace=tmp_path / "trace.json") as engine:

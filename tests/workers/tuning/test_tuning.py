@@ -8,16 +8,16 @@ from typer.testing import CliRunner
 
 import clspool
 from clspool import kernels as k
-from clspool.engine.cli import app
-from clspool.kernels.model.target import Choice
-from clspool.workers import tuning
-from clspool.workers.tuner import Problem, Tuner
-from clspool.workers.tuning import load_tuning, save_tuning, tuning_path
+from clspool.commands.cli import app
+from clspool.kernels.authoring.target import Choice
+from clspool.workers.tuning import tuning_file
+from clspool.workers.tuning.tuner import Problem, Tuner
+from clspool.workers.tuning.tuning_file import load_tuning, save_tuning, tuning_path
 
 
 @pytest.fixture
 def device(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(tuning_file, "cache_folder", lambda: tmp_path)
     return clspool.devices()[0]
 
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.custom.source import read_only_parameters
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import constant
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.operators.custom.source import read_only_parameters
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, record, run, run_batch
 
 SOURCE = """

@@ -6,7 +6,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from tests.kernels.harness import assert_same
-from tests.kernels.test_custom import integers, kernel
+from tests.kernels.operators.custom.test_custom import integers, kernel
 
 
 @pytest.mark.parametrize("isolate", [False, True])

@@ -6,10 +6,10 @@ import os
 import numpy as np
 import pytest
 
-from clspool.kernels.gemm import GemmLowp, MatMulInteger, QuantizedMatMul
-from clspool.kernels.quantization import Quantization
-from tests.kernels.gemm import references
+from clspool.kernels.operators.gemm import GemmLowp, MatMulInteger, QuantizedMatMul
+from clspool.kernels.operators.quantization import Quantization
 from tests.kernels.harness import random_array, record
+from tests.kernels.operators.gemm import references
 
 
 def operands(rows, depth, columns, dtypes=("uint8", "uint8"), a_leading=(), b_leading=(), seed=0):

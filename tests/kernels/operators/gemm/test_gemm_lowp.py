@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.gemm import GemmLowp, Interleave4x4, Transpose1xW
-from clspool.kernels.model.constant import constant
-from tests.kernels.gemm import references
-from tests.kernels.gemm.cases import forced_variants, lowp_case, operands
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, Transpose1xW
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
+from tests.kernels.operators.gemm import references
+from tests.kernels.operators.gemm.cases import forced_variants, lowp_case, operands
 
 INT32 = st.integers(-(2**31), 2**31 - 1)
 

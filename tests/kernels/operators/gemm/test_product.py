@@ -7,13 +7,13 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.gemm import MatMulInteger
-from clspool.kernels.model.constant import constant
-from clspool.kernels.model.plan import Derived
-from tests.kernels.gemm import references
-from tests.kernels.gemm.cases import CASES, integer_case, lowp_case, onnx_peer, operands, quantized_case
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.operators.gemm import MatMulInteger
+from clspool.kernels.planning.plan import Derived
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run, run_batch
+from tests.kernels.operators.gemm import references
+from tests.kernels.operators.gemm.cases import CASES, integer_case, lowp_case, onnx_peer, operands, quantized_case
 
 
 def test_zero_points_are_subtracted():

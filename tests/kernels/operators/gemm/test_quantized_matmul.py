@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.gemm import QuantizedMatMul
-from clspool.kernels.quantization import Quantization
-from tests.kernels.gemm import references
-from tests.kernels.gemm.cases import onnx_peer, operands, quantized_case
+from clspool.errors import InvalidJobError
+from clspool.kernels.operators.gemm import QuantizedMatMul
+from clspool.kernels.operators.quantization import Quantization
 from tests.kernels.harness import assert_same, random_array, run
+from tests.kernels.operators.gemm import references
+from tests.kernels.operators.gemm.cases import onnx_peer, operands, quantized_case
 
 UNIT = Quantization(1.0, 0)
 DTYPES = st.sampled_from(["uint8", "int8"])

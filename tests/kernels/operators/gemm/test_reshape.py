@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.gemm import Interleave4x4, Transpose1xW
-from tests.kernels.gemm import references
+from clspool.errors import InvalidJobError
+from clspool.kernels.operators.gemm import Interleave4x4, Transpose1xW
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run
+from tests.kernels.operators.gemm import references
 
 OPERATORS = [Interleave4x4(), Transpose1xW()]
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.gemm import GemmLowp, MatMulInteger
-from clspool.kernels.model.constant import constant
-from tests.kernels.gemm import references
-from tests.kernels.gemm.cases import CASES, forced_variants, integer_case, lowp_case, operands
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.operators.gemm import GemmLowp, MatMulInteger
 from tests.kernels.harness import assert_same, bench, halves, run, run_batch
+from tests.kernels.operators.gemm import references
+from tests.kernels.operators.gemm.cases import CASES, forced_variants, integer_case, lowp_case, operands
 
 MIXES = [(a, b) for a in ("uint8", "int8") for b in ("uint8", "int8")]
 # M, K and N on both sides of each tile and slab, with rows of A and of the output aligned and not.

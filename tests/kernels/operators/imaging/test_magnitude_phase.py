@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
+from clspool.errors import InvalidJobError
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, halves, random_array, run
 
 DTYPES = ["int16", "int32", "float32"]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import constant
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import constant
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, run, run_batch
 
 SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)

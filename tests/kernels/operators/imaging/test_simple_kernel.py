@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import BuildError, InvalidJobError
+from clspool.errors import BuildError, InvalidJobError
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run
-from tests.kernels.neighbourhoods import BORDERS, neighbourhoods
+from tests.kernels.operators.imaging.neighbourhoods import BORDERS, neighbourhoods
 
 SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
 LOPSIDED = k.SimpleKernel("at(-2, 1) - 2 * at(1, -2) + at(2, 2) * x", dtype="int32", border_size=2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
-from clspool.kernels.model.dtypes import REAL_DTYPES
+from clspool.kernels.authoring.dtypes import REAL_DTYPES
 from tests.kernels.harness import assert_same, bench, run
 
 needs_float64 = pytest.mark.skipif("fp64" not in bench().target.features, reason="the device has no float64")

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clspool import kernels as k
-from clspool.kernels.errors import InvalidJobError
+from clspool.errors import InvalidJobError
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, halves, random_array, run
-from tests.kernels.neighbourhoods import BORDERS, neighbourhoods
+from tests.kernels.operators.imaging.neighbourhoods import BORDERS, neighbourhoods
 
 DTYPES = ["uint8", "uint16", "float32"]
 SMOOTH = np.outer([1, 2, 1], [1, 2, 1])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from clspool.kernels.network.product_variants import variants_for
+from clspool.kernels.operators.network.product_variants import variants_for
 from tests.kernels.harness import bench
 
 _MATRICES = {

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
+from clspool.errors import InvalidJobError
 from clspool.kernels import Add, TensorInfo
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import constant
+from clspool.kernels.authoring.constant import constant
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run
-from tests.kernels.network.references import normal
+from tests.kernels.operators.network.references import normal
 
 
 @pytest.mark.parametrize(

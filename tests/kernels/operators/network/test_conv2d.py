@@ -5,12 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clspool.errors import InvalidJobError
 from clspool.kernels import Conv2d, TensorInfo
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import constant
-from clspool.kernels.model.plan import Derived
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.planning.plan import Derived
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
-from tests.kernels.network.references import LAYOUTS, assert_close, convolve, for_each_product, in_layout, normal
+from tests.kernels.operators.network.references import (
+    LAYOUTS,
+    assert_close,
+    convolve,
+    for_each_product,
+    in_layout,
+    normal,
+)
 
 ALGORITHMS = [("winograd2", 3), ("winograd4", 3), ("winograd4", 5), ("direct", 3)]
 for_each_algorithm = pytest.mark.parametrize(("algorithm", "size"), ALGORITHMS)

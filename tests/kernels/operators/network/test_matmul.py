@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clspool.errors import InvalidJobError
 from clspool.kernels import MatMul, Target, TensorInfo
-from clspool.kernels.errors import InvalidJobError
-from clspool.kernels.model.constant import constant
-from clspool.kernels.model.recorder import record_plan
+from clspool.kernels.authoring.constant import constant
+from clspool.kernels.authoring.recorder import record_plan
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
-from tests.kernels.network.references import assert_close, for_each_product, normal
+from tests.kernels.operators.network.references import assert_close, for_each_product, normal
 
 sizes = st.integers(0, 9) | st.sampled_from([15, 16, 17, 31, 32, 33, 47, 48, 49, 64, 65, 127, 128, 129, 260])
 

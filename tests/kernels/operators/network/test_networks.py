@@ -20,7 +20,7 @@ from clspool.kernels import (
     pipeline,
 )
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, run
-from tests.kernels.network.references import LAYOUTS, assert_close, in_layout, normal
+from tests.kernels.operators.network.references import LAYOUTS, assert_close, in_layout, normal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clspool.errors import InvalidJobError
 from clspool.kernels import Pool2d, TensorInfo
-from clspool.kernels.errors import InvalidJobError
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, run
-from tests.kernels.network.references import LAYOUTS, assert_close, in_layout, normal, windows
+from tests.kernels.operators.network.references import LAYOUTS, assert_close, in_layout, normal, windows
 
 for_each_mode = pytest.mark.parametrize("mode", ["max", "average"])
 for_each_layout = pytest.mark.parametrize("layout", LAYOUTS)

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clspool.errors import InvalidJobError
 from clspool.kernels import (
     MatMul,
     TensorInfo,
@@ -12,9 +13,8 @@ from clspool.kernels import (
     WinogradOutputTransform,
     pipeline,
 )
-from clspool.kernels.errors import InvalidJobError
 from tests.kernels.harness import assert_gathers_and_splits, run
-from tests.kernels.network.references import (
+from tests.kernels.operators.network.references import (
     FORMS,
     LAYOUTS,
     assert_close,

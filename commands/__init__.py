@@ -1,0 +1,1 @@
+"""The `clspool` command, and the work behind its subcommands."""

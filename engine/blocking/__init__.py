@@ -1,0 +1,1 @@
+"""The engine for code without trio, on a thread that runs trio for it."""

@@ -1,0 +1,1 @@
+"""Pipelines: a function's steps, found by tracing it."""

@@ -1,0 +1,1 @@
+"""The built-in operators, each beside its `.cl` files."""

@@ -1,0 +1,1 @@
+"""Plans: all that a device does for one batch, as plain data."""

@@ -1,0 +1,1 @@
+"""Turns a plan's programs into kernels, and checks them before a job relies on them."""

@@ -1,0 +1,1 @@
+"""Host memory for transfers. Nothing here needs a driver, so results can outlive one."""

@@ -1,0 +1,1 @@
+"""The backend that calls the driver: queues, launches, device memory and pinning."""

@@ -1,0 +1,1 @@
+"""Each driver's known faults, and their workarounds."""

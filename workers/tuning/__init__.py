@@ -1,0 +1,1 @@
+"""The tuner, and the file that keeps its choices."""
