@@ -9,7 +9,7 @@ import pyopencl as cl
 import clspool
 from benchmarks.measure import median_seconds
 from clspool.kernels import Operator, TensorInfo
-from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.opencl.targets import target_of

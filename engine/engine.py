@@ -14,7 +14,7 @@ from clspool.engine.dispatch.admission import check_operator
 from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
 from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.dispatch.dispatcher import Dispatcher
-from clspool.engine.dispatch.worker_set import open_crew
+from clspool.engine.dispatch.worker_set import open_worker_set
 from clspool.engine.jobs import Input, Options
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
@@ -148,7 +148,7 @@ class Engine:
         info = TensorInfo(shape, dtype)
         if info.dtype not in C_TYPES:
             raise InvalidJobError(f"dtype is {info.dtype}; devices take booleans and numbers")
-        return self._dispatcher.members[0].worker.empty(info)
+        return self._dispatcher.slots[0].worker.empty(info)
 
     def statistics(self) -> Statistics:
         """A snapshot of what the engine has done."""
@@ -157,11 +157,11 @@ class Engine:
     @contextlib.asynccontextmanager
     async def _open_stream(self, *, ordered: bool = False, packed: bool = False) -> AsyncIterator[Stream]:
         self._dispatcher.check_open()
-        members = self._dispatcher.members
+        slots = self._dispatcher.slots
         credit = Credit(
-            max_jobs=self._max_pending_jobs or MAX_BATCH_JOBS * (len(members) + 3),
-            max_bytes=self._max_pending_bytes or sum(member.pending_bytes for member in members),
-            min_jobs=1 if self._max_pending_bytes else len(members) + 1,
+            max_jobs=self._max_pending_jobs or MAX_BATCH_JOBS * (len(slots) + 3),
+            max_bytes=self._max_pending_bytes or sum(slot.pending_bytes for slot in slots),
+            min_jobs=1 if self._max_pending_bytes else len(slots) + 1,
         )
         async with open_plain_nursery() as nursery:
             stream = Stream(self._dispatcher, nursery, credit, ordered=ordered, packed=packed)
@@ -202,8 +202,8 @@ async def open_engine(
         if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int | np.integer) or limit < 1):
             raise ValueError(f"{name} is {limit!r}; it must be None or a positive integer")
     memory_limit = memory_limit and int(memory_limit)
-    async with open_crew(devices, memory_limit, isolate, trace) as members, open_plain_nursery() as nursery:
-        dispatcher = Dispatcher(members, nursery)
+    async with open_worker_set(devices, memory_limit, isolate, trace) as slots, open_plain_nursery() as nursery:
+        dispatcher = Dispatcher(slots, nursery)
         try:
             yield Engine(dispatcher, max_pending_jobs, max_pending_bytes)
             await dispatcher.drain()

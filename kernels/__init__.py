@@ -1,8 +1,8 @@
 """Operators, and the model for writing your own. Nothing here touches a driver."""
 
-from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Trial
+from clspool.kernels.authoring.program import LocalMemory, Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
@@ -27,7 +27,6 @@ from clspool.kernels.operators.network import (
     WinogradOutputTransform,
 )
 from clspool.kernels.operators.quantization import Quantization
-from clspool.kernels.planning.plan import LocalMemory, Program
 
 __all__ = [
     "Activation",

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 from clspool.errors import BuildError, DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.planning.plan import Plan, Program
+from clspool.kernels.planning.plan import Plan
 from clspool.workers.memory.pool import Block
 
 
@@ -60,7 +61,7 @@ class Upload(NamedTuple):
     offset: int
 
 
-class Task(NamedTuple):
+class DeviceBatch(NamedTuple):
     """One batch for a backend. `staging` is the host block that mirrors the batch's input.
 
     With `uploads_output`, the bytes of `output` that no kernel writes stay as they are.
@@ -84,7 +85,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(slots=True)
-class Report:
+class BatchReport:
     """What a batch cost. `warm_up` says that its time included a compile or an allocation."""
 
     launches: int = 0
@@ -96,7 +97,7 @@ class Report:
     warm_up: bool = False
     intervals: list[Interval] = field(default_factory=list)
 
-    def add(self, other: "Report") -> None:
+    def add(self, other: "BatchReport") -> None:
         """Take in the counts of another report."""
         self.launches += other.launches
         self.uploads += other.uploads
@@ -115,9 +116,9 @@ class Backend(Protocol):
     pid: int
 
     def compile(self, plan: Plan) -> Any:
-        """Build the plan's programs. The result goes in a `Task`."""
+        """Build the plan's programs. The result goes in a `DeviceBatch`."""
 
-    def execute(self, task: Task) -> Report:
+    def execute(self, task: DeviceBatch) -> BatchReport:
         """Upload, launch and download. Returns when the device has finished with the task's memory."""
 
     def forget_block(self, key: int) -> None: ...

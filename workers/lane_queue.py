@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Chores(Generic[T]):
+class LaneQueue(Generic[T]):
     """First in, first out, but wakes the thread that has waited least.
 
     Its caches are warm, which makes a lone job much faster than on threads that take turns, as they would on a

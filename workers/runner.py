@@ -11,11 +11,11 @@ from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, sizes_of
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.recorder import Recording, record_plan
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.planning.plan import Plan
-from clspool.workers.backend import Backend, Report, Task, TooLargeError, shortage
+from clspool.kernels.planning.recorder import Recording, record_plan
+from clspool.workers.backend import Backend, BatchReport, DeviceBatch, TooLargeError, shortage
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.memory.pool import Block, HostPool
 from clspool.workers.memory.staging import Column, Stager
@@ -25,7 +25,7 @@ _PLANS_FOR_AN_OPERATOR = 256
 _BYTES_FOR_A_LAUNCH = 1024  # of Python objects, roughly
 
 
-class Signature(NamedTuple):
+class JobSignature(NamedTuple):
     """A job without its data. `constants` are positions in `inputs`."""
 
     inputs: tuple[TensorInfo, ...]
@@ -34,11 +34,11 @@ class Signature(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Work:
+class HostBatch:
     """A batch, with a column for each input that is not constant. Set `withdrawn` to skip it if it is not too late."""
 
     operator: Operator
-    signature: Signature
+    signature: JobSignature
     constants: tuple[Constant, ...]
     columns: Sequence[Column]
     jobs: int
@@ -81,7 +81,7 @@ class Runner:
             weakref.WeakKeyDictionary()
         )
 
-    def run(self, work: Work, report: Report) -> list[Column]:
+    def run(self, work: HostBatch, report: BatchReport) -> list[Column]:
         """The output columns. A batch that does not fit runs in halves."""
         return self._run(work, 0, work.jobs, report)
 
@@ -90,7 +90,7 @@ class Runner:
         for finalizer in list(self._watched.values()):
             finalizer.detach()
 
-    def _run(self, work: Work, start: int, stop: int, report: Report, *, retry: bool = True) -> list[Column]:
+    def _run(self, work: HostBatch, start: int, stop: int, report: BatchReport, *, retry: bool = True) -> list[Column]:
         try:
             prepared = self._prepare(work, stop - start)
             return self._execute(work, prepared, start, stop, report)
@@ -104,7 +104,7 @@ class Runner:
         halves = self._run(work, start, middle, report), self._run(work, middle, stop, report)
         return [[*first, *second] for first, second in zip(*halves, strict=True)]
 
-    def _prepare(self, work: Work, jobs: int) -> _Prepared:
+    def _prepare(self, work: HostBatch, jobs: int) -> _Prepared:
         key = work.signature, jobs
         with self._lock:
             prepared = self._plans[work.operator].get(key)
@@ -121,7 +121,7 @@ class Runner:
                 self._plans.note_size(work.operator, plans.nbytes)
         return prepared
 
-    def _record(self, work: Work, jobs: int, target: Target) -> Recording:
+    def _record(self, work: HostBatch, jobs: int, target: Target) -> Recording:
         signature = work.signature
         recording = record_plan(work.operator, target, signature.inputs, constants=signature.constants, jobs=jobs)
         plan, capacity = recording.plan, self._backend.capacity
@@ -142,7 +142,9 @@ class Runner:
             infos = [TensorInfo(array.shape, array.dtype) for array in inputs]
             uploads = self._stager.stage(plan, infos, [[array] for array in inputs], staging)
             output.array[: memory.size] = memory
-            self._backend.execute(Task(compiled, recording.captured, staging, uploads, output, uploads_output=True))
+            self._backend.execute(
+                DeviceBatch(compiled, recording.captured, staging, uploads, output, uploads_output=True)
+            )
             memory[:] = output.array[: memory.size]
         finally:
             self._pool.give_back(output)
@@ -154,7 +156,9 @@ class Runner:
         except (OSError, MemoryError) as error:
             raise shortage(error) from None
 
-    def _execute(self, work: Work, prepared: _Prepared, start: int, stop: int, report: Report) -> list[Column]:
+    def _execute(
+        self, work: HostBatch, prepared: _Prepared, start: int, stop: int, report: BatchReport
+    ) -> list[Column]:
         plan = prepared.plan
         constants = (*work.constants, *prepared.captured)
         self._watch(constants)
@@ -165,7 +169,7 @@ class Runner:
                 uploads = self._stager.stage(plan, prepared.staged_inputs, columns, staging)
                 if work.withdrawn:
                     raise WithdrawnError
-                done = self._backend.execute(Task(prepared.compiled, constants, staging, uploads, output))
+                done = self._backend.execute(DeviceBatch(prepared.compiled, constants, staging, uploads, output))
                 report.add(done)
                 if self._track:
                     self._track.write(done.intervals, work.operator.label, stop - start)

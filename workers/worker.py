@@ -13,22 +13,22 @@ from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.workers import interpreter_exit
-from clspool.workers.backend import Backend, Report
+from clspool.workers.backend import Backend, BatchReport
 from clspool.workers.compiling.variants import Variants
-from clspool.workers.lane_queue import Chores
+from clspool.workers.lane_queue import LaneQueue
 from clspool.workers.memory.pool import HostPool
 from clspool.workers.memory.staging import SMALLEST_DIRECT_UPLOAD, Column
-from clspool.workers.runner import Runner, WithdrawnError, Work
+from clspool.workers.runner import HostBatch, Runner, WithdrawnError
 from clspool.workers.timeline import Track
 
 
-class Outcome(NamedTuple):
+class BatchOutcome(NamedTuple):
     """How a batch ended: with `outputs`, or an `error`, or neither if it was withdrawn in time.
 
     After a `DeviceError` the worker must be replaced. Any other error concerns the batch alone.
     """
 
-    report: Report
+    report: BatchReport
     outputs: list[Column] | None = None
     error: Exception | None = None
     ended: float = 0.0  # by `time.monotonic`, for outputs only
@@ -52,7 +52,7 @@ class Worker:
     ) -> None:
         self.backend = backend
         self._shared = shared
-        self._chores: Chores[_Chore | None] = Chores()
+        self._chores: LaneQueue[_Chore | None] = LaneQueue()
         self._pool = HostPool(host_budget, shared=shared, on_drop=self._later(backend.forget_block))
         variants.attach(backend.target)
         self._runner = Runner(backend, self._pool, variants, track, self._later(backend.forget_constant))
@@ -63,7 +63,7 @@ class Worker:
         for _ in range(lanes):
             threading.Thread(target=self._serve, name="clspool-lane", daemon=True).start()
 
-    def submit(self, work: Work, on_end: Callable[[Outcome], None]) -> None:
+    def submit(self, work: HostBatch, on_end: Callable[[BatchOutcome], None]) -> None:
         """`on_end` is called once, on another thread."""
         self._chores.put(lambda: on_end(self._run(work)))
 
@@ -95,21 +95,21 @@ class Worker:
             del chore  # an idle lane must not keep its last batch's arrays
         self._last_lane.wait()
 
-    def _run(self, work: Work) -> Outcome:
-        report = Report()
+    def _run(self, work: HostBatch) -> BatchOutcome:
+        report = BatchReport()
         try:
             outputs = None if work.withdrawn else self._runner.run(work, report)
-            return Outcome(report, outputs, ended=time.monotonic())
+            return BatchOutcome(report, outputs, ended=time.monotonic())
         except WithdrawnError:
-            return Outcome(report)
+            return BatchOutcome(report)
         except Error as error:
             # Its frames would keep the batch's memory for as long as the user keeps the result.
             error.__context__ = None
-            return Outcome(report, error=error.with_traceback(None))
+            return BatchOutcome(report, error=error.with_traceback(None))
         except Exception as error:  # from a user's operator, who needs the traceback
-            return Outcome(report, error=error)
+            return BatchOutcome(report, error=error)
         except BaseException as error:  # such as its `sys.exit`, which would only end this lane
-            return Outcome(report, error=work.operator.refusal(f"planning it raised {error!r}"))
+            return BatchOutcome(report, error=work.operator.refusal(f"planning it raised {error!r}"))
 
     def _free(self) -> None:
         self._pool.close()

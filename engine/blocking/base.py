@@ -20,7 +20,7 @@ T = TypeVar("T")
 Out: TypeAlias = Array | tuple[Array, ...] | None
 
 
-class Front(ABC, Generic[E]):
+class BlockingBase(ABC, Generic[E]):
     def __init__(self, thread: EngineThread[E]) -> None:
         self._thread = thread
         weakref.finalize(self, thread.abandon)

@@ -11,7 +11,7 @@ from typing import Any
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.blocking.base import Front, Out, iterate, wait_for
+from clspool.engine.blocking.base import BlockingBase, Out, iterate, wait_for
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.dispatch.admission import check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
@@ -29,7 +29,7 @@ _TURN_SECONDS = 0.001  # the longest that items already read wait while more are
 _WAIT_SHARE, _WAITS_SKIPPED = 1 / 8, 4
 
 
-class BlockingEngine(Front[Engine]):
+class BlockingEngine(BlockingBase[Engine]):
     """An engine on a thread of its own. Any number of threads may share it, and their jobs gather."""
 
     def map(

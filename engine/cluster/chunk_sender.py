@@ -12,10 +12,10 @@ import dask.config
 import trio
 from distributed import Client, KilledWorker
 
-from clspool.engine.cluster.chunks import Pace
-from clspool.engine.cluster.sent_objects import Shelf, Sweeper, sweep
-from clspool.engine.cluster.statistics import Ledger
-from clspool.engine.cluster.worker_plugin import Host, Work, as_parcel, run_chunk, take_snapshot
+from clspool.engine.cluster.chunks import ChunkSizer
+from clspool.engine.cluster.sent_objects import SentObjects, Sweeper, sweep
+from clspool.engine.cluster.statistics import ClusterStatistics
+from clspool.engine.cluster.worker_plugin import EnginePlugin, Work, as_parcel, run_chunk, take_snapshot
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.errors import DeviceError, Error, InvalidJobError
 
@@ -26,20 +26,20 @@ _CLOSING_SECONDS = 10
 _SPARE_CHUNKS = 2  # for each worker, beyond one for each thread: they hide the round trip
 
 
-class Courier:
+class ChunkSender:
     """`capacity` is how many chunks each sender may have in flight. It follows the number of workers."""
 
     def __init__(self, client: Client) -> None:
-        self.shelf = Shelf(client, f"clspool-{uuid.uuid4().hex}")
-        self.ledger = Ledger()
+        self.sent = SentObjects(client, f"clspool-{uuid.uuid4().hex}")
+        self.totals = ClusterStatistics()
         self.capacity = 1
         self._client: Any = client
         self._quarantine = trio.Lock()
 
-    async def send(self, work: Work, items: list[Any], priority: float, pace: Pace | None = None) -> list[Any]:
+    async def send(self, work: Work, items: list[Any], priority: float, sizer: ChunkSizer | None = None) -> list[Any]:
         """A value or an exception for each item. Raises `DeviceError` only if the cluster itself is lost."""
         with contextlib.suppress(KilledWorker, InvalidJobError):
-            return await self._attempt(work, items, priority, pace)
+            return await self._attempt(work, items, priority, sizer)
         # A dying worker takes innocent chunks with it, so suspects run one at a time.
         async with self._quarantine:
             if len(items) == 1:
@@ -60,9 +60,9 @@ class Courier:
         half = len(items) // 2
         return await self._sift(work, items[:half], priority) + await self._sift(work, items[half:], priority)
 
-    async def _attempt(self, work: Work, items: list[Any], priority: float, pace: Pace | None) -> list[Any]:
+    async def _attempt(self, work: Work, items: list[Any], priority: float, sizer: ChunkSizer | None) -> list[Any]:
         self._check_client()
-        pickled, receipts = await trio.to_thread.run_sync(self.shelf.pack, (work, items))
+        pickled, receipts = await trio.to_thread.run_sync(self.sent.pack, (work, items))
         reply = await self._ask(lambda: self._run_task(pickled, priority))
         del receipts  # only now may the workers drop what the chunk refers to
         if isinstance(reply, Exception):
@@ -71,9 +71,9 @@ class Courier:
             values, seconds, snapshot = await trio.to_thread.run_sync(pickle.loads, reply)
         except Exception as error:
             return [Error(f"the client cannot unpickle the chunk's values: {error!r}")] * len(items)
-        self.ledger.note(snapshot)
-        if pace is not None:
-            pace.note(len(items), seconds)
+        self.totals.note(snapshot)
+        if sizer is not None:
+            sizer.note(len(items), seconds)
         return list(values)
 
     async def _run_task(self, pickled: bytes, priority: float) -> Any:
@@ -81,7 +81,7 @@ class Courier:
         # The remedy that Dask's warning offers, scattering, would lose the inputs with their worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             key = f"clspool-{uuid.uuid4().hex}"
-            task = self._client.submit(run_chunk, self.shelf.name, as_parcel(pickled), key=key, priority=priority)
+            task = self._client.submit(run_chunk, self.sent.name, as_parcel(pickled), key=key, priority=priority)
         # Dask fetches many results in one call. Cancelling that fails them all, and can fail every later one too.
         reply = asyncio.ensure_future(_reply_of(task))
         try:
@@ -120,19 +120,19 @@ class Courier:
         if self._client.status in ("closing", "closed"):
             raise DeviceError("the Dask client is closed; keep it open for as long as the cluster")
 
-    async def _install(self, host: Host) -> None:
-        client, name = self._client, self.shelf.name
+    async def _install(self, host: EnginePlugin) -> None:
+        client, name = self._client, self.sent.name
         await self._ask(lambda: client.register_plugin(Sweeper(name, client.id), name=name))
-        await trio.to_thread.run_sync(self.shelf.register, host, name)
+        await trio.to_thread.run_sync(self.sent.register, host, name)
         snapshots = await self._ask(lambda: client.run(take_snapshot, name, on_error="ignore"))
         for snapshot in snapshots.values():
-            self.ledger.note(snapshot)
+            self.totals.note(snapshot)
         await self._count_workers()
 
     async def _count_workers(self) -> None:
         threads = await self._ask(self._client.nthreads)
         self.capacity = max(sum(threads.values()) + _SPARE_CHUNKS * len(threads), 1)
-        self.ledger.alive = set(threads)
+        self.totals.alive = set(threads)
 
     async def _keep_house(self) -> None:
         while True:
@@ -140,15 +140,15 @@ class Courier:
             # The chunks report a lost cluster. The scheduler or a worker may never have got a plugin.
             with contextlib.suppress(DeviceError, ValueError, KeyError):
                 await self._count_workers()
-                while self.shelf.unused:
-                    await self._ask(lambda: self._client.unregister_worker_plugin(self.shelf.unused.popleft()))
+                while self.sent.unused:
+                    await self._ask(lambda: self._client.unregister_worker_plugin(self.sent.unused.popleft()))
 
     async def _uninstall(self) -> None:
         with trio.move_on_after(_CLOSING_SECONDS, shield=True), contextlib.suppress(DeviceError):
-            await self._ask(lambda: self._client.run_on_scheduler(sweep, self.shelf.name))
+            await self._ask(lambda: self._client.run_on_scheduler(sweep, self.sent.name))
 
     @contextlib.asynccontextmanager
-    async def serving(self, host: Host) -> AsyncIterator[None]:
+    async def serving(self, host: EnginePlugin) -> AsyncIterator[None]:
         """While this is open, every worker has an engine."""
         try:
             await self._install(host)

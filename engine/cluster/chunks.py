@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from clspool.engine.dispatch.admission import Admission, Admitted, ConstantInfo, Refused
+from clspool.engine.dispatch.admission import Admission, ConstantInfo, InvalidJob, ValidJob
 from clspool.engine.streams.sources import Item
 from clspool.kernels.authoring.operator import Operator
 
@@ -17,7 +17,7 @@ _MOST_JOBS = 4096
 _READING_SECONDS = 0.05  # the longest that items already read wait while more are read
 
 
-class Pace:
+class ChunkSizer:
     """`jobs` is the most for the next chunk. It starts at one, since a job may take minutes."""
 
     def __init__(self) -> None:
@@ -27,24 +27,24 @@ class Pace:
         self.jobs = max(1, min(_MOST_JOBS, int(jobs * _CHUNK_SECONDS / max(seconds, 1e-6))))
 
 
-def admitted_chunks(op: Operator, items: Iterator[Item], pace: Pace) -> Iterator[list[Admitted | Exception]]:
+def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> Iterator[list[ValidJob | Exception]]:
     """Validating here keeps invalid jobs at home, and tells the size of the outputs."""
     admit = Admission().admit
     shared: tuple[ConstantInfo, ...] = ()  # the last job's constants, which cost the next one nothing
 
-    def within_limits() -> Iterator[Admitted | Exception]:
+    def within_limits() -> Iterator[ValidJob | Exception]:
         nonlocal shared
         nbytes, turn_ends = 0, time.perf_counter() + _READING_SECONDS
-        for item in islice(items, pace.jobs):
-            job: Admitted | Exception
+        for item in islice(items, sizer.jobs):
+            job: ValidJob | Exception
             inputs = item if isinstance(item, tuple) else (item,)
             try:
                 job = admit(op, inputs)
             except Exception as error:
-                job, job_bytes = Refused.because(error, inputs)
+                job, job_bytes = InvalidJob.because(error, inputs)
             else:
-                job_bytes = job.shape.group.job_bytes + sum(c.nbytes for c in job.shape.constants if c not in shared)
-                shared = job.shape.constants
+                job_bytes = job.type.group.job_bytes + sum(c.nbytes for c in job.type.constants if c not in shared)
+                shared = job.type.constants
             nbytes += job_bytes
             yield job
             if nbytes >= CHUNK_BYTES or time.perf_counter() > turn_ends:

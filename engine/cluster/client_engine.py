@@ -9,10 +9,10 @@ from typing import Any
 import trio
 from distributed import Client
 
-from clspool.engine.cluster.chunk_sender import POLL_SECONDS, Courier
-from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace
-from clspool.engine.cluster.worker_plugin import Host, RunJobs
-from clspool.engine.dispatch.admission import Admission, Admitted
+from clspool.engine.cluster.chunk_sender import POLL_SECONDS, ChunkSender
+from clspool.engine.cluster.chunks import CHUNK_BYTES, ChunkSizer
+from clspool.engine.cluster.worker_plugin import EnginePlugin, RunJobs
+from clspool.engine.dispatch.admission import Admission, ValidJob
 from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.jobs import Input, Options
 from clspool.engine.nurseries import open_plain_nursery
@@ -26,7 +26,7 @@ from clspool.kernels.authoring.operator import Operator
 class _Ticket:
     """A single job. Once it is sent, `chunk` holds its chunk's jobs that are still wanted."""
 
-    job: Admitted
+    job: ValidJob
     deadline: float
     ended: trio.Event = field(default_factory=trio.Event)
     result: Result | None = None
@@ -39,12 +39,12 @@ class _Chunk:
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
-class RemoteEngine:
-    def __init__(self, courier: Courier, nursery: trio.Nursery) -> None:
-        self.courier = courier
+class ClientEngine:
+    def __init__(self, sender: ChunkSender, nursery: trio.Nursery) -> None:
+        self.sender = sender
         self._nursery = nursery
         self._admit = Admission().admit
-        self._paces = PerOperator(Pace)
+        self._sizers = PerOperator(ChunkSizer)
         self._waiting: dict[tuple[Operator, Options], deque[_Ticket]] = {}
         self._in_flight = 0
         self._changed = trio.Event()
@@ -61,15 +61,15 @@ class RemoteEngine:
             result = await self._run_alone(job, options)
             result.unwrap()
         except Exception:
-            self.courier.ledger.count(1, failed=1)
+            self.sender.totals.count(1, failed=1)
             raise
-        self.courier.ledger.count(1, failed=0)
+        self.sender.totals.count(1, failed=0)
         if destinations:
             await fill(destinations, result.outputs)
             result.outputs = destinations
         return result.unwrap()
 
-    async def run_mapped(self, jobs: Sequence[Admitted], options: Options, pace: Pace) -> list[Result]:
+    async def run_mapped(self, jobs: Sequence[ValidJob], options: Options, sizer: ChunkSizer) -> list[Result]:
         """The results, without ids, of a map's valid jobs. The worker times each, as a local map would."""
         if not jobs:
             return []
@@ -77,24 +77,24 @@ class RemoteEngine:
         results = None
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._cancel_without_workers, nursery.cancel_scope, options.deadline())
-            results = await self._run_chunk(work, jobs, pace)
+            results = await self._run_chunk(work, jobs, sizer)
             nursery.cancel_scope.cancel()
         return results or [_timed_out(job, options) for job in jobs]
 
     async def _cancel_without_workers(self, scope: trio.CancelScope, deadline: float) -> None:
         await trio.sleep_until(deadline)
-        while self.courier.ledger.alive:  # noqa: ASYNC110  (the workers are counted by polling too)
+        while self.sender.totals.alive:  # noqa: ASYNC110  (the workers are counted by polling too)
             await trio.sleep(POLL_SECONDS)
         scope.cancel()
 
-    async def _run_chunk(self, work: RunJobs, jobs: Sequence[Admitted], pace: Pace) -> list[Result]:
+    async def _run_chunk(self, work: RunJobs, jobs: Sequence[ValidJob], sizer: ChunkSizer) -> list[Result]:
         items = [tuple(job.inputs()) if job.constants else tuple(job.arrays) for job in jobs]
         return [
             Result(None, error=value) if isinstance(value, Exception) else Result(None, *value)
-            for value in await self.courier.send(work, items, work.priority, pace)
+            for value in await self.sender.send(work, items, work.priority, sizer)
         ]
 
-    async def _run_alone(self, job: Admitted, options: Options) -> Result:
+    async def _run_alone(self, job: ValidJob, options: Options) -> Result:
         ticket = _Ticket(job, options.deadline())
         self._waiting.setdefault((job.operator, options), deque()).append(ticket)
         self._changed.set()
@@ -114,18 +114,18 @@ class RemoteEngine:
         while True:
             await self._changed.wait()
             self._changed = trio.Event()
-            while self._waiting and self._in_flight < self.courier.capacity:
+            while self._waiting and self._in_flight < self.sender.capacity:
                 self._start_chunk()
 
     def _start_chunk(self) -> None:
         key = op, options = max(self._waiting, key=lambda key: key[1].priority)
-        waiting, pace = self._waiting.pop(key), self._paces[op]
+        waiting, sizer = self._waiting.pop(key), self._sizers[op]
         tickets: list[_Ticket] = []
         nbytes = 0
-        while waiting and len(tickets) < pace.jobs and nbytes < CHUNK_BYTES:
+        while waiting and len(tickets) < sizer.jobs and nbytes < CHUNK_BYTES:
             if not (ticket := waiting.popleft()).ended.is_set():
                 tickets.append(ticket)
-                nbytes += ticket.job.shape.group.job_bytes
+                nbytes += ticket.job.type.group.job_bytes
         if waiting:
             self._waiting[key] = waiting  # now last, so that equal priorities take turns
         if tickets:
@@ -133,15 +133,15 @@ class RemoteEngine:
             for ticket in tickets:
                 ticket.chunk = chunk
             self._in_flight += 1
-            self._nursery.start_soon(self._send, chunk, tickets, options, pace)
+            self._nursery.start_soon(self._send, chunk, tickets, options, sizer)
 
-    async def _send(self, chunk: _Chunk, tickets: list[_Ticket], options: Options, pace: Pace) -> None:
+    async def _send(self, chunk: _Chunk, tickets: list[_Ticket], options: Options, sizer: ChunkSizer) -> None:
         # The time left travels, not the deadline, so that the clocks need not agree.
         left = None if options.timeout is None else max(round(tickets[-1].deadline - trio.current_time(), 3), 0)
         work = RunJobs(tickets[0].job.operator, options.priority, left)
         with chunk.scope:
             try:
-                results = await self._run_chunk(work, [each.job for each in tickets], pace)
+                results = await self._run_chunk(work, [each.job for each in tickets], sizer)
             except Exception as error:
                 results = [Result(None, error=error)] * len(tickets)
             for ticket, result in zip(tickets, results, strict=True):
@@ -152,12 +152,12 @@ class RemoteEngine:
 
 
 @contextlib.asynccontextmanager
-async def open_remote_engine(client: Client, host: Host) -> AsyncIterator[RemoteEngine]:
-    courier = Courier(client)
-    async with courier.serving(host), open_plain_nursery() as nursery:
-        yield RemoteEngine(courier, nursery)
+async def open_client_engine(client: Client, host: EnginePlugin) -> AsyncIterator[ClientEngine]:
+    sender = ChunkSender(client)
+    async with sender.serving(host), open_plain_nursery() as nursery:
+        yield ClientEngine(sender, nursery)
         nursery.cancel_scope.cancel()
 
 
-def _timed_out(job: Admitted, options: Options) -> Result:
+def _timed_out(job: ValidJob, options: Options) -> Result:
     return Result(None, error=options.timeout_error(job.operator))

@@ -12,11 +12,11 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.blocking.base import Front, Out, iterate, wait_for
+from clspool.engine.blocking.base import BlockingBase, Out, iterate, wait_for
 from clspool.engine.blocking.engine import BlockingEngine
 from clspool.engine.blocking.thread import EngineThread
-from clspool.engine.cluster.chunks import Pace, admitted_chunks, counted_chunks
-from clspool.engine.dispatch.admission import Admitted, check_operator
+from clspool.engine.cluster.chunks import ChunkSizer, admitted_chunks, counted_chunks
+from clspool.engine.dispatch.admission import ValidJob, check_operator
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
@@ -28,7 +28,7 @@ from clspool.kernels.authoring.operator import Operator
 if TYPE_CHECKING:
     from distributed import Client
 
-    from clspool.engine.cluster.client_engine import RemoteEngine
+    from clspool.engine.cluster.client_engine import ClientEngine
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -36,13 +36,13 @@ V = TypeVar("V")
 _RECOUNT_SECONDS = 0.25  # how soon a waiting map sees that workers have joined
 
 
-class Cluster(Front["RemoteEngine"]):
+class Cluster(BlockingBase["ClientEngine"]):
     """`BlockingEngine`'s interface, with an engine in each Dask worker. Any number of threads may share it."""
 
-    def __init__(self, thread: EngineThread[RemoteEngine]) -> None:
+    def __init__(self, thread: EngineThread[ClientEngine]) -> None:
         super().__init__(thread)
         self._remote = thread.engine
-        self._courier = thread.engine.courier
+        self._sender = thread.engine.sender
 
     def map(
         self,
@@ -56,20 +56,20 @@ class Cluster(Front["RemoteEngine"]):
     ) -> Generator[Result, None, None]:
         """A `Result` for each item, whose `id` is the item's index. Items are read only so far ahead."""
         self._thread.check_open()
-        options, pace, ids = Options(priority, timeout), Pace(), count()
+        options, sizer, ids = Options(priority, timeout), ChunkSizer(), count()
         options.check()
         check_operator(op)
 
-        async def run(chunk: list[Admitted | Exception], chunk_ids: list[int]) -> list[Result]:
-            jobs = [job for job in chunk if isinstance(job, Admitted)]
-            ran = iter(await self._remote.run_mapped(jobs, options, pace))
-            results = [next(ran) if isinstance(job, Admitted) else Result(None, error=job) for job in chunk]
+        async def run(chunk: list[ValidJob | Exception], chunk_ids: list[int]) -> list[Result]:
+            jobs = [job for job in chunk if isinstance(job, ValidJob)]
+            ran = iter(await self._remote.run_mapped(jobs, options, sizer))
+            results = [next(ran) if isinstance(job, ValidJob) else Result(None, error=job) for job in chunk]
             for result, job_id in zip(results, chunk_ids, strict=True):
                 result.id = job_id
-            self._courier.ledger.count(len(results), sum(result.error is not None for result in results))
+            self._sender.totals.count(len(results), sum(result.error is not None for result in results))
             return results
 
-        chunks = admitted_chunks(op, iterate(items, copy=copy), pace)
+        chunks = admitted_chunks(op, iterate(items, copy=copy), sizer)
         calls = (functools.partial(run, chunk, list(islice(ids, len(chunk)))) for chunk in chunks)
         return self._stream(calls, ordered)
 
@@ -93,12 +93,12 @@ class Cluster(Front["RemoteEngine"]):
             raise TypeError(f"function is a {type(function).__name__}; it must take an engine and a list")
         if isinstance(chunk_size, bool) or not isinstance(chunk_size, int | np.integer) or chunk_size < 1:
             raise ValueError(f"chunk_size is {chunk_size!r}; it must be a positive integer")
-        work, courier = CallFunction(function), self._courier
-        wait_for(self._thread.call(lambda: trio.to_thread.run_sync(courier.shelf.place, work), finish=False))
+        work, sender = CallFunction(function), self._sender
+        wait_for(self._thread.call(lambda: trio.to_thread.run_sync(sender.sent.place, work), finish=False))
 
         async def run(chunk: list[T]) -> list[tuple[T, V | Exception]]:
-            values = await courier.send(work, chunk, priority=0)
-            courier.ledger.count(len(values), sum(isinstance(value, Exception) for value in values))
+            values = await sender.send(work, chunk, priority=0)
+            sender.totals.count(len(values), sum(isinstance(value, Exception) for value in values))
             return list(zip(chunk, values, strict=True))
 
         chunks = counted_chunks(iterate(items), int(chunk_size))
@@ -111,7 +111,7 @@ class Cluster(Front["RemoteEngine"]):
     def statistics(self) -> Statistics:
         """Totals as of each worker's last chunk. An item of `map_chunks` counts as one job."""
         self._thread.check_process()
-        return self._courier.ledger.statistics()
+        return self._sender.totals.statistics()
 
     async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
         return await self._remote.run(op, inputs, out, options)
@@ -123,7 +123,7 @@ class Cluster(Front["RemoteEngine"]):
         try:
             while reading or in_flight:
                 self._thread.check_may_wait()
-                if reading and len(in_flight) < self._courier.capacity:
+                if reading and len(in_flight) < self._sender.capacity:
                     try:
                         call = next(calls)
                     except StopIteration:
@@ -163,8 +163,8 @@ def open_cluster(
         from distributed import Client
     except ImportError as error:
         raise Error("open_cluster needs Dask; install it with: pip install distributed") from error
-    from clspool.engine.cluster.client_engine import open_remote_engine
-    from clspool.engine.cluster.worker_plugin import Host
+    from clspool.engine.cluster.client_engine import open_client_engine
+    from clspool.engine.cluster.worker_plugin import EnginePlugin
 
     if not isinstance(client, Client):
         raise TypeError(f"client is a {type(client).__name__}; pass a dask.distributed.Client(address)")
@@ -173,5 +173,5 @@ def open_cluster(
     choices = devices if isinstance(devices, list | tuple) else [devices]
     if not all(isinstance(choice, str) for choice in choices):
         raise TypeError(f"devices is {devices!r}; on a cluster it takes names, such as 'gpu' or 'gpu:0'")
-    host = Host(devices, divide_devices, {"memory_limit": memory_limit, "isolate": isolate})
-    return Cluster(EngineThread(open_remote_engine(client, host)))
+    host = EnginePlugin(devices, divide_devices, {"memory_limit": memory_limit, "isolate": isolate})
+    return Cluster(EngineThread(open_client_engine(client, host)))

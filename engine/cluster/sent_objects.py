@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 from distributed import Client, SchedulerPlugin, WorkerPlugin, get_worker
 
-from clspool.engine.cluster.worker_plugin import CallFunction, host_of
+from clspool.engine.cluster.worker_plugin import CallFunction, plugin_of
 from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.operator import Operator
@@ -33,7 +33,7 @@ class Receipt:
         self.needs = needs
 
 
-class Shelf:
+class SentObjects:
     """The plugins of one cluster, whose names all start with `name`. `unused` lists those to remove."""
 
     def __init__(self, client: Client, name: str) -> None:
@@ -63,7 +63,7 @@ class Shelf:
                 pickled, needs = self.pack(value, (*inline, value))
                 receipt = Receipt(f"{self.name}-{next(self._serial)}", needs)
                 weakref.finalize(receipt, self.unused.append, receipt.name)
-                self.register(_Shelved(pickled), receipt.name)
+                self.register(_SentObject(pickled), receipt.name)
                 self._receipts[value] = receipt
             return self._receipts[value]
 
@@ -80,10 +80,10 @@ class Shelf:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`inline` are the objects being packed further out, which ends any cycle among pipelines."""
 
-    def __init__(self, shelf: Shelf, inline: tuple[object, ...]) -> None:
+    def __init__(self, sent: SentObjects, inline: tuple[object, ...]) -> None:
         self.file = io.BytesIO()
         self.receipts: set[Receipt] = set()
-        self._shelf = shelf
+        self._sent = sent
         self._inline = inline
         super().__init__(self.file, protocol=5)
 
@@ -94,16 +94,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             return super().reducer_override(value)
         if isinstance(value, Constant | Pipeline | CallFunction):
-            receipt = self._shelf.place(value, self._inline)
+            receipt = self._sent.place(value, self._inline)
             self.receipts.add(receipt)
-            return _shelved, (receipt.name,)
+            return _sent_object, (receipt.name,)
         # Other operators are small, and often made anew for each job.
-        pickled, receipts = self._shelf.pack(value, (*self._inline, value))
+        pickled, receipts = self._sent.pack(value, (*self._inline, value))
         self.receipts |= receipts
-        return _operator, (self._shelf.name, pickled)
+        return _operator, (self._sent.name, pickled)
 
 
-class _Shelved(WorkerPlugin):
+class _SentObject(WorkerPlugin):
     """Unpickled at first use, so that a missing module fails jobs and not the worker's start."""
 
     def __init__(self, pickled: bytes) -> None:
@@ -120,14 +120,14 @@ class _Shelved(WorkerPlugin):
             return self._value
 
 
-def _shelved(name: str) -> object:
+def _sent_object(name: str) -> object:
     plugin = get_worker().plugins[name]
-    assert isinstance(plugin, _Shelved)
+    assert isinstance(plugin, _SentObject)
     return plugin.value()
 
 
 def _operator(name: str, pickled: bytes) -> Operator:
-    return host_of(name).operator(pickled)
+    return plugin_of(name).operator(pickled)
 
 
 class Sweeper(SchedulerPlugin):

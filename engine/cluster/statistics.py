@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _TOTALS = ("launches", "uploads", "downloads", "bytes_uploaded", "bytes_downloaded")
 
 
-class Ledger:
+class ClusterStatistics:
     """Jobs are counted here and not on the workers, where a death makes some run twice."""
 
     def __init__(self) -> None:

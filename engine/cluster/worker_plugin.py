@@ -33,7 +33,7 @@ from clspool.workers.devices.device import Device
 
 T = TypeVar("T")
 
-Work: TypeAlias = Callable[["Station", list[Any]], list[Any]]
+Work: TypeAlias = Callable[["WorkerEngine", list[Any]], list[Any]]
 
 _DIVISION_SECONDS = 1.0
 _OPERATORS_KEPT = 256
@@ -51,7 +51,7 @@ class Snapshot(NamedTuple):
     statistics: Statistics
 
 
-class Station:
+class WorkerEngine:
     """One engine of a Dask worker. Once replaced, it closes when its last chunk lets go of it."""
 
     def __init__(self, address: str, devices: list[Device], options: dict[str, Any]) -> None:
@@ -65,10 +65,10 @@ class Station:
         return Snapshot(self._id, self.address, time.monotonic(), self.engine.statistics())
 
 
-class Host(WorkerPlugin):
+class EnginePlugin(WorkerPlugin):
     """A plugin, not an actor, because Dask gives those to workers that join or restart."""
 
-    station: Station
+    station: WorkerEngine
 
     def __init__(self, devices: str | Sequence[str], divide: bool, options: dict[str, Any]) -> None:
         self._choice = devices
@@ -112,7 +112,7 @@ class Host(WorkerPlugin):
         addresses = list(await worker.scheduler.ncores()) if self._divide else []
         devices = share_of(self._devices, worker.address, addresses)
         if not hasattr(self, "station") or devices != self.station.devices:
-            self.station = await asyncio.to_thread(Station, worker.address, devices, self._options)
+            self.station = await asyncio.to_thread(WorkerEngine, worker.address, devices, self._options)
 
 
 def share_of(devices: list[T], address: str, addresses: Sequence[str]) -> list[T]:
@@ -130,7 +130,7 @@ class RunJobs:
     priority: float
     timeout: float | None
 
-    def __call__(self, station: Station, items: list[Any]) -> list[Any]:
+    def __call__(self, station: WorkerEngine, items: list[Any]) -> list[Any]:
         worker = get_worker()
         key = worker.get_current_task()
         jobs = _running[key] = station.thread.call(functools.partial(self._run, station, items), finish=False)
@@ -145,7 +145,7 @@ class RunJobs:
             for each in results
         ]
 
-    async def _run(self, station: Station, items: list[Any]) -> list[Result]:
+    async def _run(self, station: WorkerEngine, items: list[Any]) -> list[Result]:
         results: list[Result] = []
         engine = station.thread.engine
         async with engine.map(self.op, items, priority=self.priority, timeout=self.timeout) as channel:
@@ -160,7 +160,7 @@ class CallFunction:
 
     function: Callable[[BlockingEngine, list[Any]], Sequence[Any]]
 
-    def __call__(self, station: Station, items: list[Any]) -> list[Any]:
+    def __call__(self, station: WorkerEngine, items: list[Any]) -> list[Any]:
         try:
             values = self.function(station.engine, items.copy())
         except Exception as error:
@@ -182,7 +182,7 @@ def as_parcel(pickled: bytes) -> Array:
 def run_chunk(name: str, parcel: Array) -> Array:
     """The Dask task."""
     try:
-        station = host_of(name).station
+        station = plugin_of(name).station
         work, items = pickle.loads(parcel.data)
         start = time.perf_counter()
         values = work(station, items)
@@ -196,14 +196,14 @@ def run_chunk(name: str, parcel: Array) -> Array:
     return as_parcel(cloudpickle.dumps(([_picklable(value) for value in values], *report)))
 
 
-def host_of(name: str) -> Host:
+def plugin_of(name: str) -> EnginePlugin:
     host = get_worker().plugins[name]
-    assert isinstance(host, Host)
+    assert isinstance(host, EnginePlugin)
     return host
 
 
 def take_snapshot(name: str, dask_worker: Any) -> Snapshot:
-    station: Station = dask_worker.plugins[name].station
+    station: WorkerEngine = dask_worker.plugins[name].station
     return station.snapshot()
 
 

@@ -16,7 +16,7 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph.pipeline import Pipeline
 from clspool.schedules.records import Group
-from clspool.workers.runner import Signature
+from clspool.workers.runner import JobSignature
 
 _SIGNATURES_FOR_AN_OPERATOR = 1024
 
@@ -31,19 +31,19 @@ class ConstantInfo(NamedTuple):
     nbytes: int
 
 
-class Shape(NamedTuple):
+class JobType(NamedTuple):
     """What all the jobs of a group have in common. It refers to no operator or constant, so caching it frees both."""
 
-    signature: Signature
+    signature: JobSignature
     group: Group
     constants: tuple[ConstantInfo, ...]  # among the inputs, and those that the operator holds
 
 
-class Admitted(NamedTuple):
+class ValidJob(NamedTuple):
     """One valid job, with its arrays apart from its constants."""
 
     operator: Operator
-    shape: Shape
+    type: JobType
     constants: tuple[Constant, ...]
     arrays: list[Array]
 
@@ -52,18 +52,18 @@ class Admitted(NamedTuple):
         return [[array] for array in self.arrays]
 
     def inputs(self) -> list[Input]:
-        constants, arrays, signature = iter(self.constants), iter(self.arrays), self.shape.signature
+        constants, arrays, signature = iter(self.constants), iter(self.arrays), self.type.signature
         return [next(constants) if i in signature.constants else next(arrays) for i in range(len(signature.inputs))]
 
 
-class Refused(NamedTuple):
+class InvalidJob(NamedTuple):
     """An invalid job. `nbytes` are those of its inputs, which the frames of a traceback keep alive."""
 
     error: Exception
     nbytes: int
 
     @classmethod
-    def because(cls, error: Exception, inputs: Iterable[object]) -> "Refused":
+    def because(cls, error: Exception, inputs: Iterable[object]) -> "InvalidJob":
         if isinstance(error, Error):  # its message says it all
             error.__traceback__ = error.__context__ = None
         arrays = (value.array if isinstance(value, Constant) else value for value in inputs)
@@ -73,14 +73,14 @@ class Refused(NamedTuple):
 @dataclass
 class _Known:
     serial: int = field(default_factory=_serial.__next__)
-    shapes: RecentlyUsed[Hashable, Shape] = field(default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR))
+    shapes: RecentlyUsed[Hashable, JobType] = field(default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR))
 
 
 class Admission:
     def __init__(self) -> None:
         self._known = PerOperator(_Known)
 
-    def admit(self, operator: Operator, inputs: Sequence[Input]) -> Admitted:
+    def admit(self, operator: Operator, inputs: Sequence[Input]) -> ValidJob:
         """Raises `InvalidJobError`, or whatever a user's pipeline or operator raises."""
         known = self._known_of(operator)
         arrays: list[Array] = []
@@ -97,7 +97,7 @@ class Admission:
             # Byte order is in the key, so that staging can judge a whole batch by its first job.
             key.append((value.shape, value.dtype))
         shape = known.shapes.get(tuple(key)) or known.shapes.put(tuple(key), _validate(operator, inputs, known.serial))
-        return Admitted(operator, shape, tuple(constants), arrays)
+        return ValidJob(operator, shape, tuple(constants), arrays)
 
     def _known_of(self, operator: Operator) -> _Known:
         check_operator(operator)
@@ -116,7 +116,7 @@ def check_operator(operator: object) -> None:
     raise InvalidJobError(f"the operator is a {type(operator).__name__}, not a clspool operator{hint}")
 
 
-def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> Shape:
+def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> JobType:
     infos = tuple(TensorInfo(value.shape, value.dtype) for value in inputs)
     outputs = operator.validate(*infos)
     if not (isinstance(outputs, tuple) and outputs and all(isinstance(info, TensorInfo) for info in outputs)):
@@ -127,4 +127,4 @@ def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> Shape
     kind = serial, job_bytes.bit_length(), all_bytes.bit_length(), *(info.dtype.num for info in infos)
     owned = operator.constants(*infos) if isinstance(operator, Pipeline) else arguments_of(operator)
     held = {ConstantInfo(c.key, c.serial, c.array.nbytes) for c in (*inputs, *owned) if isinstance(c, Constant)}
-    return Shape(Signature(infos, constants, outputs), Group(next(_serial), kind, job_bytes), tuple(held))
+    return JobType(JobSignature(infos, constants, outputs), Group(next(_serial), kind, job_bytes), tuple(held))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import trio
 
-from clspool.engine.dispatch.admission import Admitted
+from clspool.engine.dispatch.admission import ValidJob
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.pieces import Piece
 from clspool.engine.jobs import Input, Options
@@ -28,13 +28,13 @@ _PIECE_BYTES = 32 << 20
 _MOST_PARTS = 256  # at once; the parts are cut again when their turn comes
 
 
-def is_huge(job: Admitted) -> bool:
-    return job.shape.group.job_bytes > _HUGE_BYTES
+def is_huge(job: ValidJob) -> bool:
+    return job.type.group.job_bytes > _HUGE_BYTES
 
 
 async def run_in_pieces(
     dispatcher: Dispatcher,
-    job: Admitted,
+    job: ValidJob,
     options: Options,
     deadline: float,
     refusal: TooLargeError | None,
@@ -51,14 +51,14 @@ async def run_in_pieces(
 
 
 class _Split:
-    def __init__(self, dispatcher: Dispatcher, job: Admitted, options: Options, deadline: float, flow: object) -> None:
+    def __init__(self, dispatcher: Dispatcher, job: ValidJob, options: Options, deadline: float, flow: object) -> None:
         self._dispatcher = dispatcher
         self._job = job
         self._options = options
         self._deadline = deadline
         self._flow = flow
         self._operator = job.operator.for_pieces()
-        self._capacity = min(member.worker.backend.capacity.total for member in dispatcher.members)
+        self._capacity = min(slot.worker.backend.capacity.total for slot in dispatcher.slots)
         self._piece_bytes = min(_PIECE_BYTES, self._capacity // 8)
         self._pieces: deque[Piece] = deque()
         self._refusal: Exception | None = None
@@ -67,7 +67,7 @@ class _Split:
 
     async def run(self, refusal: TooLargeError | None, out: Sequence[Array] | None) -> Result:
         self._refusal = refusal
-        signature, inputs = self._job.shape.signature, self._job.inputs()
+        signature, inputs = self._job.type.signature, self._job.inputs()
         if isinstance(self._operator, Pipeline):
             self._operator, captured = self._operator.fixed(*signature.inputs)
             inputs += captured
@@ -83,7 +83,7 @@ class _Split:
             return await self._run_whole()
         self._pieces.append(whole._replace(inputs=await trio.to_thread.run_sync(_share, inputs, choice[0])))
         # Two more than the devices hold keep them busy while results are copied out.
-        slots = trio.Semaphore(sum(member.spec.depth for member in self._dispatcher.members) + 2)
+        slots = trio.Semaphore(sum(slot.spec.depth for slot in self._dispatcher.slots) + 2)
         while self._pieces:
             async with open_plain_nursery() as nursery:
                 while self._pieces:
@@ -135,7 +135,7 @@ class _Split:
             await trio.to_thread.run_sync(piece.fill, result.outputs)
         slots.release()
 
-    async def _submit(self, job: Admitted) -> Result:
+    async def _submit(self, job: ValidJob) -> Result:
         result, seconds = await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow)
         self._seconds[result.device] += seconds
         if self._seconds[result.device] > self._options.time_limit:

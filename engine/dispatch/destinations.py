@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import trio
 
-from clspool.engine.dispatch.admission import Admitted
+from clspool.engine.dispatch.admission import ValidJob
 from clspool.kernels.authoring.dtypes import Array, native
 
 _FILLED_IN_PLACE = 256 << 10  # a larger array is filled on a thread
 
 
-def check_out(job: Admitted, out: object) -> tuple[Array, ...]:
+def check_out(job: ValidJob, out: object) -> tuple[Array, ...]:
     arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
-    infos = job.shape.signature.outputs
+    infos = job.type.signature.outputs
     if len(arrays) != len(infos):
         raise job.operator.refusal(f"out has {len(arrays)} arrays, and there are {len(infos)} outputs")
     for array, info in zip(arrays, infos, strict=True):

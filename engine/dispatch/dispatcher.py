@@ -13,8 +13,8 @@ from typing import Any, Protocol
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from clspool.engine.dispatch.admission import Admission, Admitted
-from clspool.engine.dispatch.worker_set import Member
+from clspool.engine.dispatch.admission import Admission, ValidJob
+from clspool.engine.dispatch.worker_set import WorkerSlot
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
@@ -24,10 +24,10 @@ from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, 
 from clspool.schedules.fleet import Status
 from clspool.schedules.records import Batch, Request, Span, Timing
 from clspool.schedules.scheduler import Scheduler
-from clspool.workers.backend import Report, WorkerKilledError
+from clspool.workers.backend import BatchReport, WorkerKilledError
 from clspool.workers.memory.staging import Column
-from clspool.workers.runner import Work
-from clspool.workers.worker import Outcome
+from clspool.workers.runner import HostBatch
+from clspool.workers.worker import BatchOutcome
 
 CLOSED = "the engine is closed; use it inside its `with` block"
 FORKED = "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
@@ -48,7 +48,7 @@ class Submission:
     `position` is the first job's place in its stream, and `seconds` the time that its jobs have taken on workers.
     """
 
-    first: Admitted
+    first: ValidJob
     columns: Sequence[Sequence[Array]]
     ids: Sequence[Any]
     options: Options
@@ -59,23 +59,23 @@ class Submission:
 
 
 class Dispatcher:
-    def __init__(self, members: Sequence[Member], nursery: trio.Nursery) -> None:
-        self.members = members
+    def __init__(self, slots: Sequence[WorkerSlot], nursery: trio.Nursery) -> None:
+        self.slots = slots
         self.admit = Admission().admit
         self._nursery = nursery
         self._between = 0
         self._jobs_done = self._jobs_failed = 0
-        self._scheduler = Scheduler([member.spec for member in members])
-        self._running: dict[Batch, Work] = {}
-        self._totals = Report()
+        self._scheduler = Scheduler([slot.spec for slot in slots])
+        self._running: dict[Batch, HostBatch] = {}
+        self._totals = BatchReport()
         self._token = trio.lowlevel.current_trio_token()
         self._pid = os.getpid()
         self._alarm = trio.CancelScope()
         self._alarm_at = math.inf
         self._drained = trio.lowlevel.ParkingLot()
         self._closed = False
-        for index, member in enumerate(members):
-            member.on_exit = self._from_thread(self._on_exit, index)
+        for index, slot in enumerate(slots):
+            slot.on_exit = self._from_thread(self._on_exit, index)
         nursery.start_soon(self._keep_time)
 
     def check_open(self) -> None:
@@ -87,7 +87,7 @@ class Dispatcher:
     @enable_ki_protection
     def submit(self, submission: Submission, flow: object = None) -> Request:
         """Flows of equal priority take turns."""
-        group, options = submission.first.shape.group, submission.options
+        group, options = submission.first.type.group, submission.options
         request = Request(
             group, len(submission.ids), flow, options.priority, submission.deadline, options.time_limit, submission
         )
@@ -98,7 +98,7 @@ class Dispatcher:
         return request
 
     async def run(
-        self, job: Admitted, options: Options, deadline: float, *, flow: object = None
+        self, job: ValidJob, options: Options, deadline: float, *, flow: object = None
     ) -> tuple[Result, float]:
         """Submit one job and wait for it. Also gives its seconds on a worker. Cancelling this cancels the job."""
         self.check_open()
@@ -162,13 +162,13 @@ class Dispatcher:
     def statistics(self) -> Statistics:
         workers = tuple(
             WorkerStatistics(
-                id=member.id,
-                jobs_done=member.jobs_done,
-                pid=member.worker.backend.pid,
+                id=slot.id,
+                jobs_done=slot.jobs_done,
+                pid=slot.worker.backend.pid,
                 healthy=state.status is Status.READY,
-                restarts=member.restarts,
+                restarts=slot.restarts,
             )
-            for member, state in zip(self.members, self._scheduler.fleet.workers, strict=True)
+            for slot, state in zip(self.slots, self._scheduler.fleet.workers, strict=True)
         )
         return Statistics(
             jobs_done=self._jobs_done,
@@ -191,18 +191,18 @@ class Dispatcher:
                     self._running[batch].withdrawn = True
                 case Restart(index):
                     self._dismiss(index)
-                    self.members[index].restarts += 1
+                    self.slots[index].restarts += 1
                     self._nursery.start_soon(self._restart, index)
                 case Retire(index):
                     self._dismiss(index)
-                    self.members[index].starter.cancel()
+                    self.slots[index].starter.cancel()
         for command in commands:
             match command:
                 case Deliver(span, batch, position):
                     span.request.payload.seconds += batch.seconds * len(span) / batch.jobs
-                    self._deliver(span, self.members[batch.worker], outputs, position)
+                    self._deliver(span, self.slots[batch.worker], outputs, position)
                 case Fail(span, error, worker):
-                    self._fail(span, error, None if worker is None else self.members[worker].id)
+                    self._fail(span, error, None if worker is None else self.slots[worker].id)
                 case Expire(span):
                     job: Submission = span.request.payload
                     self._fail(span, job.options.timeout_error(job.first.operator), None)
@@ -212,26 +212,28 @@ class Dispatcher:
             self._drained.unpark_all()
 
     def _start(self, batch: Batch) -> None:
-        first: Admitted = batch.spans[0].request.payload.first
+        first: ValidJob = batch.spans[0].request.payload.first
         columns: list[list[Array]] = [[] for _ in first.arrays]
         for span in batch.spans:
             for column, source in zip(columns, span.request.payload.columns, strict=True):
                 column += source[span.start : span.stop]
-        work = self._running[batch] = Work(first.operator, first.shape.signature, first.constants, columns, batch.jobs)
-        self.members[batch.worker].worker.submit(work, self._from_thread(self._on_outcome, batch))
+        work = self._running[batch] = HostBatch(
+            first.operator, first.type.signature, first.constants, columns, batch.jobs
+        )
+        self.slots[batch.worker].worker.submit(work, self._from_thread(self._on_outcome, batch))
 
-    def _deliver(self, span: Span, member: Member, outputs: Sequence[Column], position: int) -> None:
+    def _deliver(self, span: Span, slot: WorkerSlot, outputs: Sequence[Column], position: int) -> None:
         job: Submission = span.request.payload
         rows = zip(*[column[position : position + len(span)] for column in outputs], strict=True)
-        results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(member.id)))
-        member.jobs_done += len(results)
+        results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(slot.id)))
+        slot.jobs_done += len(results)
         job.receiver(job, span.start, results)
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
         job: Submission = span.request.payload
         job.receiver(job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]])
 
-    def _on_outcome(self, batch: Batch, outcome: Outcome) -> None:
+    def _on_outcome(self, batch: Batch, outcome: BatchOutcome) -> None:
         self._totals.add(outcome.report)
         work = self._running.pop(batch, None)
         if work is None:  # its worker has been replaced since
@@ -251,11 +253,11 @@ class Dispatcher:
     def _on_exit(self, index: int, restarts: int, error: DeviceError) -> None:
         state = self._scheduler.fleet[index]
         # A busy worker's death arrives as the outcome of its batches.
-        if restarts == self.members[index].restarts and state.status is Status.READY and not state.batches:
+        if restarts == self.slots[index].restarts and state.status is Status.READY and not state.batches:
             self._lose(index, error, "nothing")
 
     def _lose(self, index: int, error: DeviceError, operator: str) -> None:
-        described = DeviceError(f"{self.members[index].id} failed while running {operator}: {error}")
+        described = DeviceError(f"{self.slots[index].id} failed while running {operator}: {error}")
         _log.info("%s", described)
         killed = isinstance(error, WorkerKilledError)
         self._carry_out(self._scheduler.worker_lost(index, described, trio.current_time(), killed=killed))
@@ -263,11 +265,11 @@ class Dispatcher:
     def _dismiss(self, index: int) -> None:
         for batch in [batch for batch in self._running if batch.worker == index]:
             self._running.pop(batch).withdrawn = True
-        self.members[index].worker.close()
+        self.slots[index].worker.close()
 
     @enable_ki_protection
     async def _restart(self, index: int) -> None:
-        error = await self.members[index].restart()
+        error = await self.slots[index].restart()
         if self._closed or self._scheduler.fleet[index].status is Status.RETIRED:
             return
         now = trio.current_time()

@@ -43,7 +43,7 @@ def _size_for(device: Device) -> Sizing:
     return Sizing(lanes=4, batch_bytes=batch_bytes, pending_bytes=8 * batch_bytes)
 
 
-class Member:
+class WorkerSlot:
     """One of the engine's devices, with the worker that drives it now."""
 
     worker: Worker
@@ -82,22 +82,22 @@ class Member:
 
 
 @contextlib.asynccontextmanager
-async def open_crew(
+async def open_worker_set(
     choice: object, memory_limit: int | None, isolate: bool, trace: str | os.PathLike[str] | None
-) -> AsyncIterator[list[Member]]:
+) -> AsyncIterator[list[WorkerSlot]]:
     chosen = await trio.to_thread.run_sync(_select, choice, abandon_on_cancel=True)
     with contextlib.closing(Timeline(trace)) if trace is not None else contextlib.nullcontext() as timeline:
-        members = [_member(index, device, memory_limit, isolate, timeline) for index, device in enumerate(chosen)]
+        slots = [_slot(index, device, memory_limit, isolate, timeline) for index, device in enumerate(chosen)]
         try:
             async with open_plain_nursery() as nursery:
-                for member in members:
-                    nursery.start_soon(member.start)
-            yield members
+                for slot in slots:
+                    nursery.start_soon(slot.start)
+            yield slots
         finally:
-            for member in members:
-                member.starter.cancel()
+            for slot in slots:
+                slot.starter.cancel()
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(_join, members)
+                await trio.to_thread.run_sync(_join, slots)
 
 
 def _select(choice: object) -> list[Device]:
@@ -108,7 +108,7 @@ def _select(choice: object) -> list[Device]:
     return discovery.select(choice)
 
 
-def _member(index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None) -> Member:
+def _slot(index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None) -> WorkerSlot:
     from clspool.workers.starting import Starter
 
     sizing = _size_for(device)
@@ -123,10 +123,10 @@ def _member(index: int, device: Device, memory_limit: int | None, isolate: bool,
         track=Track(timeline, index, f"{device.id} {device.name}") if timeline else None,
     )
     spec = WorkerSpec(model, sizing.lanes, batch_bytes, discrete=device.kind != "cpu", killable=isolate)
-    return Member(starter, spec, sizing.pending_bytes)
+    return WorkerSlot(starter, spec, sizing.pending_bytes)
 
 
-def _join(members: Sequence[Member]) -> None:
+def _join(slots: Sequence[WorkerSlot]) -> None:
     """An idle worker closes in a moment. One with a kernel that cannot be stopped is left to close later."""
-    for member in members:
-        member.starter.join(timeout=0.1 / len(members))
+    for slot in slots:
+        slot.starter.join(timeout=0.1 / len(slots))

@@ -12,7 +12,7 @@ import numpy as np
 import trio
 
 from clspool.engine import msgpack_format
-from clspool.engine.dispatch.admission import Admitted, Refused
+from clspool.engine.dispatch.admission import InvalidJob, ValidJob
 from clspool.engine.jobs import Input, Job, Options
 from clspool.engine.streams.stream import Stream
 from clspool.errors import FormatError, InvalidJobError
@@ -27,10 +27,10 @@ _LONGEST_RUN = 1024
 _END: Any = object()
 
 
-async def snapshot(job: Admitted) -> Admitted:
+async def snapshot(job: ValidJob) -> ValidJob:
     """The job with copies of its arrays."""
 
-    def copy() -> Admitted:
+    def copy() -> ValidJob:
         return job._replace(arrays=[array.copy() for array in job.arrays])
 
     if sum(array.nbytes for array in job.arrays) <= _COPIED_IN_PLACE:
@@ -65,7 +65,7 @@ class JobChannel(trio.abc.SendChannel[Job]):
     async def _accept(self, value: Job) -> None:
         stream = self._stream
         options = Options(value.priority, value.timeout, value.copy)
-        job: Admitted | Refused
+        job: ValidJob | InvalidJob
         job_id = value.id
         try:
             try:
@@ -76,12 +76,12 @@ class JobChannel(trio.abc.SendChannel[Job]):
             options.check()
             job = stream.dispatcher.admit(value.op, value.inputs)
         except Exception as error:
-            job = Refused.because(error, value.inputs)
-        if options.copy and isinstance(job, Admitted):
+            job = InvalidJob.because(error, value.inputs)
+        if options.copy and isinstance(job, ValidJob):
             job = await snapshot(job)
             await self._wait_for_room()
         job_id = stream.accepted if job_id is None else job_id
-        if isinstance(job, Admitted):
+        if isinstance(job, ValidJob):
             stream.accept(job, job.columns(), [job_id], options)
         else:
             stream.reject(job_id, job)
@@ -149,11 +149,11 @@ class Feeder:
                 if time.perf_counter() > turn_ends:
                     break
 
-    def accept_run(self, job: Admitted, first: Item, items: Iterator[Item], turn_ends: float) -> Item:
+    def accept_run(self, job: ValidJob, first: Item, items: Iterator[Item], turn_ends: float) -> Item:
         """Accept `job` and the items like it that follow, as one. Returns the unlike item that ended the run."""
         stream, clock = self._stream, time.perf_counter
         rows: list[Any] = [first]
-        more = min(stream.credit.room_for(job.shape.group.job_bytes), _LONGEST_RUN) - 1
+        more = min(stream.credit.room_for(job.type.group.job_bytes), _LONGEST_RUN) - 1
         following = islice(items, max(more, 0) if clock() < turn_ends else 0)
         try:
             if type(first) is np.ndarray:
@@ -184,13 +184,13 @@ class Feeder:
                 self._stream.dispatcher.check_open()
                 self._stream.accept(job, job.columns(), [self._stream.accepted], self._options)
 
-    def admit(self, item: Item) -> Admitted | None:
+    def admit(self, item: Item) -> ValidJob | None:
         """`None` for an invalid item, whose error has then taken its place among the results."""
         inputs = item if isinstance(item, tuple) else (item,)
         try:
             return self._stream.dispatcher.admit(self._operator, inputs)
         except Exception as error:
-            self._stream.reject(self._stream.accepted, Refused.because(error, inputs))
+            self._stream.reject(self._stream.accepted, InvalidJob.because(error, inputs))
             return None
 
     def may_read(self) -> bool:
@@ -225,10 +225,10 @@ def _is_like(item: Item, first: Item) -> bool:
     )
 
 
-def _columns(job: Admitted, rows: list[Any]) -> list[list[Array]]:
+def _columns(job: ValidJob, rows: list[Any]) -> list[list[Array]]:
     if len(rows) == 1:
         return job.columns()
     if type(rows[0]) is np.ndarray:
         return [rows]
-    constants = job.shape.signature.constants
+    constants = job.type.signature.constants
     return [list(column) for position, column in enumerate(zip(*rows, strict=True)) if position not in constants]

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from clspool.engine.dispatch.admission import Admitted, Refused
+from clspool.engine.dispatch.admission import InvalidJob, ValidJob
 from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
 from clspool.engine.dispatch.dispatcher import Dispatcher, Submission
 from clspool.engine.jobs import Options
@@ -54,18 +54,18 @@ class Stream:
     def is_exhausted(self) -> bool:
         return not self.sending and self._ended == self.accepted
 
-    def accept(self, first: Admitted, columns: Sequence[Sequence[Array]], ids: Sequence[Any], options: Options) -> None:
+    def accept(self, first: ValidJob, columns: Sequence[Sequence[Array]], ids: Sequence[Any], options: Options) -> None:
         submission = Submission(first, columns, ids, options, options.deadline(), self._receive, self.accepted)
         self.accepted += len(ids)
-        self.credit.take(len(ids), first.shape.group.job_bytes)
-        self._constants.take(first.shape.constants, len(ids))
+        self.credit.take(len(ids), first.type.group.job_bytes)
+        self._constants.take(first.type.constants, len(ids))
         if is_huge(first):
             for index in range(len(ids)):
                 self.nursery.start_soon(self._split, submission, index, None)
         else:
             self.dispatcher.submit(submission, self)
 
-    def reject(self, job_id: Any, job: Refused) -> None:
+    def reject(self, job_id: Any, job: InvalidJob) -> None:
         """An invalid job takes its turn among the results."""
         self.accepted += 1
         self.credit.take(1, job.nbytes)
@@ -117,9 +117,9 @@ class Stream:
         self._conclude(submission, index, [result])
 
     def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
-        position, job_bytes = submission.position + start, submission.first.shape.group.job_bytes
+        position, job_bytes = submission.position + start, submission.first.type.group.job_bytes
         self.dispatcher.count(results[0], len(results))
-        if constants := submission.first.shape.constants:
+        if constants := submission.first.type.constants:
             self._constants.give_back(constants, len(results))
             self.wake_producers()
         if not self.packed:

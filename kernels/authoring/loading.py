@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from clspool.kernels.authoring.headers import inline_headers
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.planning.plan import Program
 
 Defines: TypeAlias = dict[str, str | int | None]
 

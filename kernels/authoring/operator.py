@@ -1,22 +1,24 @@
-"""The base of every operator."""
+"""`Operator`, the base of every operator, and `Recorder`, on which it records its launches."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.program import LocalMemory, Program
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.graph.tracing import Operand, add_step
-from clspool.kernels.planning.plan import Program
 
-if TYPE_CHECKING:
-    from clspool.kernels.authoring.recorder import Recorder
+Scalar: TypeAlias = np.generic | Array | LocalMemory
 
 
 class Border(NamedTuple):
@@ -103,9 +105,9 @@ class Operator(ABC):
         """The operator for the pieces of a job that it has accepted. It must read no meaning into their shapes."""
         return self
 
-    def __call__(self, *inputs: Operand) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         """Add this operator to the `@pipeline` being defined. Gives its output, or a tuple of several."""
-        outputs = add_step(self, inputs)
+        outputs = tracer_for(self).add_step(self, inputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     @property
@@ -116,3 +118,93 @@ class Operator(ABC):
     def refusal(self, reason: str) -> InvalidJobError:
         """The error for `validate` to raise."""
         return InvalidJobError(f"{self.label}: {reason}")
+
+
+class Recorder(ABC):
+    """Records one operator's part of a plan, for a batch of `jobs`. Nothing runs yet."""
+
+    target: Target
+    configuration: Configuration
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    jobs: int
+
+    @abstractmethod
+    def launch(
+        self,
+        kernel: str,
+        grid: Window | Sequence[int],
+        *,
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+        scalars: Sequence[Scalar] = (),
+        local_size: Sequence[int] | None = None,
+        program: Program | None = None,
+        whole_batch: bool = False,
+    ) -> None:
+        """Launch a kernel whose arguments are `reads` and `writes`, each a `TENSOR`, then `scalars`.
+
+        A `Window` of up to three dimensions is repeated for every job and passed first, as `WINDOW`.
+        Any other grid is a global size, x first. Either is rounded up to whole work-groups.
+        `whole_batch` is as for `launch_plain`.
+        """
+
+    @abstractmethod
+    def launch_plain(
+        self,
+        kernel: str,
+        global_size: Sequence[int],
+        *,
+        reads: Sequence[Tensor],
+        writes: Sequence[Tensor],
+        scalars: Sequence[Scalar] = (),
+        local_size: Sequence[int] | None = None,
+        program: Program | None = None,
+        whole_batch: bool = False,
+    ) -> None:
+        """Launch a kernel that takes bare pointers, on exactly `global_size` work-items.
+
+        Each tensor must start on a multiple of `target.alignment` bytes, with its jobs end to end. If the launch
+        might miss some of the jobs, the operator is recorded for each job by itself. `whole_batch` vouches for it.
+        """
+
+    @abstractmethod
+    def record(self, operator: Operator, *inputs: Tensor, outputs: Sequence[Tensor | None] = ()) -> tuple[Tensor, ...]:
+        """Record the whole of another operator. An output that is not given goes to scratch memory.
+
+        If all the inputs are constant and no output is given, it runs only once on each device.
+        """
+
+    @abstractmethod
+    def scratch(self, info: TensorInfo, *, jobs: int | None = None, job_stride: int | None = None) -> Tensor:
+        """Memory for an intermediate. Later steps reuse it once its last reader has ended."""
+
+    @abstractmethod
+    def constant(self, array: Array | Constant) -> Tensor:
+        """A tensor that stays on the device, such as a table that the operator computed on the host."""
+
+    @abstractmethod
+    def copy(self, source: Tensor, destination: Tensor) -> None:
+        """Copy each job's tensor to another of the same size."""
+
+
+class Tracer(Protocol):
+    """Notes the steps of the pipeline whose function is running."""
+
+    def symbols_for(self, operator: Operator, operands: Sequence[Any]) -> tuple[Any, ...]:
+        """The operands as tensors of the pipeline."""
+
+    def add_step(self, operator: Operator, operands: Sequence[Any]) -> tuple[Any, ...]:
+        """The step's outputs."""
+
+
+current_tracer: ContextVar[Tracer] = ContextVar("tracer")
+
+
+def tracer_for(operator: Operator) -> Tracer:
+    """The current tracer. Without one, the call of `operator` is refused."""
+    if (tracer := current_tracer.get(None)) is None:
+        raise operator.refusal(
+            "operators are called only inside a @pipeline; to compute a result, use engine.run(op, array)"
+        )
+    return tracer

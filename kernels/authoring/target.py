@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from clspool.kernels.planning.plan import Program
+from clspool.kernels.authoring.program import Program
 
 
 class Choice(NamedTuple):

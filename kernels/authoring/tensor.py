@@ -6,13 +6,14 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import DType, native
-from clspool.kernels.planning.plan import Resident, Space
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -56,6 +57,13 @@ class TensorInfo:
         return f"{self.dtype} {self.shape}"
 
 
+class Space(IntEnum):
+    INPUT = 0
+    OUTPUT = 1
+    SCRATCH = 2
+    RESIDENT = 3
+
+
 @dataclass(eq=False, slots=True)
 class Storage:
     """Device memory that tensors point into, while a plan is being recorded."""
@@ -63,7 +71,7 @@ class Storage:
     space: Space
     nbytes: int
     offset: int = 0
-    resident: Resident | None = None
+    resident: Any = None  # the plan's description of a constant
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,13 +11,12 @@ from typing import Any
 from clspool.kernels.authoring.caches import RecentlyUsed, sizes_of
 from clspool.kernels.authoring.constant import Constant, next_serial, table
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, tracer_for
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.graph.cuts import cuts_through
-from clspool.kernels.graph.tracing import Operand, Symbol, Trace, adapt_step, symbols_for, trace
+from clspool.kernels.graph.tracing import Operand, Symbol, Trace, adapt_step, trace
 
 _TRACES_KEPT = 1024
 
@@ -90,11 +89,12 @@ class Pipeline(Operator):
 
     def __call__(self, *inputs: Operand) -> Any:
         """Add this pipeline's steps to the one being defined."""
-        symbols = symbols_for(self, inputs)
+        tracer = tracer_for(self)
+        symbols = tracer.symbols_for(self, inputs)
         infos = tuple(symbol.info for symbol in symbols)
         # Adapted steps depend on more than the signature, so they are not kept.
         traced = self._trace_anew(infos) if adapt_step.get() else self._trace(infos)
-        constants = zip(traced.constants, symbols_for(self, traced.constants.values()), strict=True)
+        constants = zip(traced.constants, tracer.symbols_for(self, list(traced.constants.values())), strict=True)
         outputs = traced.replay({**dict(enumerate(symbols)), **dict(constants)})
         return outputs[0] if len(outputs) == 1 else outputs
 

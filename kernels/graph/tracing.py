@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, DType, as_array
+from clspool.kernels.authoring.operator import Operator, current_tracer
 from clspool.kernels.authoring.tensor import TensorInfo
-
-if TYPE_CHECKING:
-    from clspool.kernels.authoring.operator import Operator
 
 _NO_BRANCHES = "a pipeline's tensors have no values yet; branch on shape or dtype only"
 _NOT_FOR_NUMPY = "a pipeline's tensors have no values yet; pass them to operators, not to NumPy"
@@ -100,7 +98,7 @@ class Trace:
 
         for step in self.steps:
             operator = step.operator.for_pieces() if pieces else step.operator
-            results = add_step(operator, [lookup(symbol) for symbol in step.inputs])
+            results = current_tracer.get().add_step(operator, [lookup(symbol) for symbol in step.inputs])
             values.update(zip((symbol.value for symbol in step.outputs), results, strict=True))
         return tuple(map(lookup, self.outputs))
 
@@ -134,8 +132,18 @@ class _Tracer:
         self.constants[symbol.value] = operand
         return symbol
 
+    def symbols_for(self, operator: Operator, operands: Sequence[Operand]) -> tuple[Symbol, ...]:
+        return tuple(self.symbol_for(operand, f"{operator.label}: input {i}") for i, operand in enumerate(operands))
 
-_tracer: ContextVar[_Tracer] = ContextVar("tracer")
+    def add_step(self, operator: Operator, operands: Sequence[Operand]) -> tuple[Symbol, ...]:
+        inputs = self.symbols_for(operator, operands)
+        infos = [symbol.info for symbol in inputs]
+        if adapt := adapt_step.get():
+            operator = adapt(operator, infos)
+        outputs = tuple(map(self.new_symbol, operator.validate(*infos)))
+        self.steps.append(Step(operator, inputs, outputs))
+        return outputs
+
 
 # A caller that knows more of the inputs than their shapes, such as a file's axes, sets this while it traces. It is
 # given each step's operator and inputs, and gives the operator to use.
@@ -146,36 +154,16 @@ def trace(
     function: Callable[..., object], name: str, inputs: Sequence[TensorInfo], capture: Callable[[Array], Constant]
 ) -> Trace:
     tracer = _Tracer(capture)
-    token = _tracer.set(tracer)
+    token = current_tracer.set(tracer)
     try:
         returned = function(*map(tracer.new_symbol, inputs))
     finally:
-        _tracer.reset(token)
+        current_tracer.reset(token)
     values = returned if isinstance(returned, tuple | list) else (returned,)
     if not values or not all(isinstance(value, Symbol) for value in values):
         raise InvalidJobError(f"{name} returned {returned!r}; it must return a tensor or a tuple of tensors")
     outputs = tuple(tracer.symbol_for(value, f"{name}: an output") for value in values)
     return Trace(_needed(tracer.steps, outputs), tracer.constants, outputs, tracer.infos)
-
-
-def symbols_for(operator: Operator, operands: Iterable[Operand]) -> tuple[Symbol, ...]:
-    """The operands as tensors of the pipeline being defined."""
-    tracer = _tracer.get(None)
-    if tracer is None:
-        raise operator.refusal(
-            "operators are called only inside a @pipeline; to compute a result, use engine.run(op, array)"
-        )
-    return tuple(tracer.symbol_for(operand, f"{operator.label}: input {i}") for i, operand in enumerate(operands))
-
-
-def add_step(operator: Operator, operands: Sequence[Operand]) -> tuple[Symbol, ...]:
-    inputs, tracer = symbols_for(operator, operands), _tracer.get()
-    infos = [symbol.info for symbol in inputs]
-    if adapt := adapt_step.get():
-        operator = adapt(operator, infos)
-    outputs = tuple(map(tracer.new_symbol, operator.validate(*infos)))
-    tracer.steps.append(Step(operator, inputs, outputs))
-    return outputs
 
 
 def _needed(steps: list[Step], outputs: Sequence[Symbol]) -> list[Step]:

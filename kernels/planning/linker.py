@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clspool.kernels.authoring.tensor import Storage
+from clspool.kernels.authoring.tensor import Space, Storage
 from clspool.kernels.authoring.window import round_up
-from clspool.kernels.planning.plan import Launch, Plan, Slot, Space
+from clspool.kernels.planning.plan import Launch, Plan, Slot
 
 
 class _Use(NamedTuple):

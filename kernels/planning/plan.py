@@ -5,28 +5,9 @@ It is plain data, so it can be cached, compared, and sent to a worker process wi
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-
-class Program(NamedTuple):
-    """OpenCL C and how to build it.
-
-    `name` heads a `BuildError`. `patches` are (old, new) replacements in the driver's binary, which is
-    then loaded again: the way to instructions that the driver's OpenCL C compiler does not offer.
-    """
-
-    source: str
-    options: tuple[str, ...] = ()
-    name: str = "program"
-    patches: tuple[tuple[str, str], ...] = ()
-
-
-class Space(IntEnum):
-    INPUT = 0
-    OUTPUT = 1
-    SCRATCH = 2
-    RESIDENT = 3
+from clspool.kernels.authoring.program import LocalMemory, Program
 
 
 class Uploaded(NamedTuple):
@@ -85,12 +66,6 @@ class ScalarArgument(NamedTuple):
 
     dtype: str
     data: bytes
-
-
-class LocalMemory(NamedTuple):
-    """A `local` pointer argument, with this many bytes for each work-group."""
-
-    nbytes: int
 
 
 Argument: TypeAlias = TensorArgument | PointerArgument | ScalarArgument | LocalMemory

@@ -1,4 +1,4 @@
-"""The queue that operators record their launches on."""
+"""Makes a plan for a batch, by letting its operator record launches."""
 
 from __future__ import annotations
 
@@ -13,27 +13,24 @@ import numpy as np
 
 from clspool.kernels.authoring.constant import Constant, table
 from clspool.kernels.authoring.dtypes import C_TYPES, Array
-from clspool.kernels.authoring.operator import Configuration, Operator
-from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.operator import Configuration, Operator, Recorder, Scalar
+from clspool.kernels.authoring.program import LocalMemory, Program
 from clspool.kernels.authoring.target import Choice, Target
-from clspool.kernels.authoring.tensor import Storage, Tensor, TensorInfo
+from clspool.kernels.authoring.tensor import Space, Storage, Tensor, TensorInfo
 from clspool.kernels.authoring.window import Dimension, Window, round_up
 from clspool.kernels.planning.linker import Linker
 from clspool.kernels.planning.plan import (
     Argument,
     Derived,
     Launch,
-    LocalMemory,
     Plan,
     PointerArgument,
-    Program,
     ScalarArgument,
-    Space,
     TensorArgument,
     Uploaded,
 )
 
-Scalar: TypeAlias = np.generic | Array | LocalMemory
 Splitter: TypeAlias = Callable[[Window], Iterable[Window]]
 
 _COPY = Path(__file__).with_name("copy.cl")
@@ -101,12 +98,12 @@ class _Session:
         target, configuration = self._configure(op, [tensor.info for tensor in inputs])
         self.configurations.append(configuration)
         start = linker.launch_count
-        queue = self._record(op, Recorder(self, linker, target, configuration, tuple(inputs), tuple(outputs)))
+        queue = self._record(op, _PlanRecorder(self, linker, target, configuration, tuple(inputs), tuple(outputs)))
         if queue.jobs > 1 and not self._covers_every_job(op, queue):
             linker.rewind(start)
             self._record_job_by_job(op, queue)
 
-    def _record(self, op: Operator, queue: Recorder) -> Recorder:
+    def _record(self, op: Operator, queue: _PlanRecorder) -> _PlanRecorder:
         whole = queue.configuration.window
         for window in self.split(whole) if self.split else [whole]:
             if not whole.contains(window):
@@ -114,7 +111,7 @@ class _Session:
             op.run(window, queue)
         return queue
 
-    def _covers_every_job(self, op: Operator, queue: Recorder) -> bool:
+    def _covers_every_job(self, op: Operator, queue: _PlanRecorder) -> bool:
         """A `Window` is repeated for each job, but any other grid may have been written with one job in mind.
 
         Such a launch is the same for a batch as for a lone job. Or its author has forgotten that the jobs share
@@ -128,18 +125,19 @@ class _Session:
         session = _Session(self.target, self.split, self.given_constants)
         inputs, outputs = (tuple(tensor.job(0) for tensor in tensors) for tensors in (queue.inputs, queue.outputs))
         lone = session._record(
-            op, Recorder(session, Linker(self.target.alignment), queue.target, queue.configuration, inputs, outputs)
+            op,
+            _PlanRecorder(session, Linker(self.target.alignment), queue.target, queue.configuration, inputs, outputs),
         )
         return {each.extent for each in lone._grid_launches}.isdisjoint(each.extent for each in launches)
 
-    def _record_job_by_job(self, op: Operator, queue: Recorder) -> None:
+    def _record_job_by_job(self, op: Operator, queue: _PlanRecorder) -> None:
         inputs, outputs = ([queue._aligned(tensor) for tensor in tensors] for tensors in (queue.inputs, queue.outputs))
         for given, aligned in zip(queue.inputs, inputs, strict=True):
             if aligned is not given:
                 queue.copy(given, aligned)
         for job in range(queue.jobs):
             parts = (tuple(tensor.job(job) for tensor in tensors) for tensors in (inputs, outputs))
-            self._record(op, Recorder(self, queue._linker, queue.target, queue.configuration, *parts))
+            self._record(op, _PlanRecorder(self, queue._linker, queue.target, queue.configuration, *parts))
         for given, aligned in zip(queue.outputs, outputs, strict=True):
             if aligned is not given:
                 queue.copy(aligned, given)
@@ -155,9 +153,7 @@ class _Session:
             target = limited
 
 
-class Recorder:
-    """Records one operator's part of a plan, for a batch of `jobs`. Nothing runs yet."""
-
+class _PlanRecorder(Recorder):
     def __init__(
         self,
         session: _Session,
@@ -188,12 +184,6 @@ class Recorder:
         program: Program | None = None,
         whole_batch: bool = False,
     ) -> None:
-        """Launch a kernel whose arguments are `reads` and `writes`, each a `TENSOR`, then `scalars`.
-
-        A `Window` of up to three dimensions is repeated for every job and passed first, as `WINDOW`.
-        Any other grid is a global size, x first. Either is rounded up to whole work-groups.
-        `whole_batch` is as for `launch_plain`.
-        """
         if isinstance(grid, Window):
             z, y, x = (Dimension(0, 1),) * (3 - len(grid)) + grid.dimensions
             fields = [z.start, y.start, x.start, z.step, y.step, x.step, z.steps, y.steps, x.steps, *[0] * 7]
@@ -221,11 +211,6 @@ class Recorder:
         program: Program | None = None,
         whole_batch: bool = False,
     ) -> None:
-        """Launch a kernel that takes bare pointers, on exactly `global_size` work-items.
-
-        Each tensor must start on a multiple of `target.alignment` bytes, with its jobs end to end. If the launch
-        might miss some of the jobs, the operator is recorded for each job by itself. `whole_batch` vouches for it.
-        """
         if not whole_batch:
             self._note_grid(kernel, global_size, scalars, writes, bare_reads=reads)
         arguments = (
@@ -238,10 +223,6 @@ class Recorder:
         self._add(launch, reads, writes)
 
     def record(self, operator: Operator, *inputs: Tensor, outputs: Sequence[Tensor | None] = ()) -> tuple[Tensor, ...]:
-        """Record the whole of another operator. An output that is not given goes to scratch memory.
-
-        If all the inputs are constant and no output is given, it runs only once on each device.
-        """
         infos = operator.validate(*(tensor.info for tensor in inputs))
         given = [tensor for tensor in outputs if tensor is not None]
         if not given and all(tensor.is_constant for tensor in inputs):
@@ -257,11 +238,9 @@ class Recorder:
         return results
 
     def scratch(self, info: TensorInfo, *, jobs: int | None = None, job_stride: int | None = None) -> Tensor:
-        """Memory for an intermediate. Later steps reuse it once its last reader has ended."""
         return _allocate(self._linker, Space.SCRATCH, info, jobs or self.jobs, job_stride)
 
     def constant(self, array: Array | Constant) -> Tensor:
-        """A tensor that stays on the device, such as a table that the operator computed on the host."""
         value = array if isinstance(array, Constant) else table(array)
         captured = self._session.captured
         keys = [each.key for each in captured]
@@ -272,7 +251,6 @@ class Recorder:
         return _resident(value.info, Uploaded(position, value.info.nbytes))
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
-        """Copy each job's tensor to another of the same size."""
         nbytes, program = source.info.nbytes, load_program(self.target, _COPY, name="copy")
         self.launch(
             "copy",

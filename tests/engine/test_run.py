@@ -132,7 +132,7 @@ async def test_steps_on_constants_alone_run_once(engine):
 
 
 async def test_constants_are_freed_with_their_last_reference(engine):
-    memory = engine._dispatcher.members[0].worker.backend.memory
+    memory = engine._dispatcher.slots[0].worker.backend.memory
     given, captured = (clspool.constant(np.ones(1 << 20, np.int16)) for _ in range(2))
     op = k.pipeline(lambda x, captured=captured: k.MagnitudePhase(phase=None)(x, captured))
     await engine.run(op, given)

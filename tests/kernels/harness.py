@@ -17,8 +17,8 @@ import pyopencl as cl
 
 from clspool.kernels import TensorInfo
 from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.authoring.recorder import record_plan
 from clspool.kernels.planning.plan import Uploaded
+from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.backend import WorkGroupError
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.devices.discovery import listed_devices

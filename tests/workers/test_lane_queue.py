@@ -2,7 +2,7 @@ import threading
 import time
 from queue import SimpleQueue
 
-from clspool.workers.lane_queue import Chores
+from clspool.workers.lane_queue import LaneQueue
 
 
 def serve(chores, count):
@@ -27,14 +27,14 @@ def stop(chores, threads):
 
 
 def test_chores_come_in_order():
-    chores = Chores()
+    chores = LaneQueue()
     for chore in range(5):
         chores.put(chore)
     assert [chores.get() for _ in range(5)] == [0, 1, 2, 3, 4]
 
 
 def test_lone_chores_stay_on_one_thread():
-    chores, takers = Chores(), set()
+    chores, takers = LaneQueue(), set()
     done, threads = serve(chores, 4)
     for chore in range(10):
         while len(chores._sleepers) < 4:
@@ -50,7 +50,7 @@ def test_no_chore_is_left_waiting_beside_a_sleeping_thread():
         time.sleep(0)
         return switch_at_every_line
 
-    chores, tracer = Chores(), threading.gettrace()
+    chores, tracer = LaneQueue(), threading.gettrace()
     threading.settrace(switch_at_every_line)
     try:
         done, threads = serve(chores, 1)

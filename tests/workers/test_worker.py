@@ -16,7 +16,7 @@ from clspool.workers.devices import discovery
 from clspool.workers.opencl import executor
 from clspool.workers.opencl.queues import Queues
 from clspool.workers.opencl.targets import target_of
-from clspool.workers.runner import Work
+from clspool.workers.runner import HostBatch
 from clspool.workers.starting import Starter
 from tests.engine.helpers import DEVICE, INCREMENT, edges
 from tests.kernels.harness import assert_same, random_array, run
@@ -45,7 +45,7 @@ def submit(worker, op, *jobs, withdrawn=False):
     columns = list(zip(*(job.arrays for job in admitted), strict=True))
     outcomes = queue.SimpleQueue()
     worker.submit(
-        Work(op, admitted[0].shape.signature, admitted[0].constants, columns, len(jobs), withdrawn), outcomes.put
+        HostBatch(op, admitted[0].shape.signature, admitted[0].constants, columns, len(jobs), withdrawn), outcomes.put
     )
     return functools.partial(outcomes.get, timeout=100)
 

@@ -4,8 +4,8 @@ import re
 from importlib.resources import files
 
 from clspool.kernels.authoring.headers import MAIN, Origin, origins
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.operators.imaging.cells import WRITTEN_AS_EXPRESSION
-from clspool.kernels.planning.plan import Program
 
 _ERRORS_SHOWN = 10
 _LOG = re.compile(r"Build on <.*?>:\n(.*?)(\(options: |\Z)", re.DOTALL)

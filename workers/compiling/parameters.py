@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from clspool.kernels.authoring.dtypes import DType
-from clspool.kernels.planning.plan import Program
+from clspool.kernels.authoring.program import Program
 from clspool.workers.compiling.building import build
 from clspool.workers.compiling.invokers import create_kernel
 

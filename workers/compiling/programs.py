@@ -9,14 +9,15 @@ import pyopencl as cl
 
 from clspool.errors import BuildError
 from clspool.kernels.authoring.caches import RecentlyUsed
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.operators.custom.source import kernel_names
-from clspool.kernels.planning.plan import Argument, Launch, Program, ScalarArgument, TensorArgument
+from clspool.kernels.planning.plan import Argument, Launch, ScalarArgument, TensorArgument
 from clspool.workers.backend import CompileError
 from clspool.workers.compiling.binaries import binary_of
 from clspool.workers.compiling.build_logs import explain_failure
 from clspool.workers.compiling.building import build, build_binary
 from clspool.workers.compiling.invokers import create_kernel, set_scalar_dtypes
-from clspool.workers.compiling.signatures import Converter, Signature
+from clspool.workers.compiling.signatures import Converter, KernelSignature
 
 _PROGRAMS_KEPT = 512
 _LAYOUT = np.dtype("V64")
@@ -27,7 +28,7 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     built: cl.Program | None = None
     failure: str | None = None
-    signatures: dict[str, Signature] = field(default_factory=dict)
+    signatures: dict[str, KernelSignature] = field(default_factory=dict)
     kernels: dict[object, cl.Kernel] = field(default_factory=dict)
 
 
@@ -101,7 +102,7 @@ class ProgramCache:
                 f"{launch.program.name} has no kernel named {launch.kernel!r}; its source declares {found}"
             ) from None
         if launch.kernel not in entry.signatures:
-            entry.signatures[launch.kernel] = Signature(kernel, launch)
+            entry.signatures[launch.kernel] = KernelSignature(kernel, launch)
         signature = entry.signatures[launch.kernel]
         signature.check_types(launch)
         dtypes = [dtype for argument in launch.arguments for dtype in _dtypes(argument)]
@@ -123,7 +124,7 @@ _NO_SUCH_KERNEL = (cl.status_code.INVALID_KERNEL_NAME, cl.status_code.INVALID_PR
 
 
 def _kind(argument: Argument) -> object:
-    """All that `Signature.check_types` looks at."""
+    """All that `KernelSignature.check_types` looks at."""
     if isinstance(argument, ScalarArgument):
         return argument.dtype, len(argument.data)
     return type(argument), getattr(argument, "dtype", None), getattr(argument, "written", None)

@@ -10,8 +10,9 @@ import pyopencl as cl
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, DType
+from clspool.kernels.authoring.program import LocalMemory
 from clspool.kernels.operators.custom.values import untyped_numbers
-from clspool.kernels.planning.plan import Argument, Launch, LocalMemory, PointerArgument, ScalarArgument, TensorArgument
+from clspool.kernels.planning.plan import Argument, Launch, PointerArgument, ScalarArgument, TensorArgument
 from clspool.workers.backend import WorkGroupError
 from clspool.workers.compiling.parameters import CType, Parameter, read_parameters, resolve_typedefs
 
@@ -22,7 +23,7 @@ _NVIDIA_REPORTED_GROUP = 256
 _VALUES_KEPT = 64
 
 
-class Signature:
+class KernelSignature:
     """What a kernel takes. Make it before any argument is set, which changes what the driver reports.
 
     A kernel with bare pointers is a user's, and is checked in full. One with `TENSOR`s may treat a cell

@@ -12,11 +12,11 @@ import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Configuration, Trial
-from clspool.kernels.authoring.recorder import Recording, record_plan
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import round_up
 from clspool.kernels.planning.plan import Plan
+from clspool.kernels.planning.recorder import Recording, record_plan
 from clspool.workers.cache_folder import cache_folder
 
 # Runs a plan on its inputs, with the last array as the memory for its outputs.

@@ -9,9 +9,10 @@ from typing import TypeVar
 from clspool.errors import BuildError, InvalidJobError
 from clspool.kernels.authoring.caches import RecentlyUsed
 from clspool.kernels.authoring.operator import Configuration, Trial
-from clspool.kernels.authoring.recorder import Recording
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Choice, Target
-from clspool.kernels.planning.plan import Plan, Program
+from clspool.kernels.planning.plan import Plan
+from clspool.kernels.planning.recorder import Recording
 from clspool.workers.backend import CompileError, TooLargeError, WorkerKilledError, WorkGroupError
 from clspool.workers.compiling.trials import PassedTests, RunTrial, passes
 

@@ -14,15 +14,15 @@ import pyopencl as cl
 from clspool.errors import DeviceError, Error
 from clspool.kernels import Operator, SimpleKernel, TensorInfo
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.recorder import record_plan
 from clspool.kernels.operators.families import SAMPLE_JOBS
+from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.opencl.targets import driver_identity, is_pocl, target_of
 from clspool.workers.process.parent import RemoteExecutor
 from clspool.workers.quirks.pocl_cache import lack_of_room
-from clspool.workers.runner import Signature, Work
-from clspool.workers.worker import Outcome, Worker
+from clspool.workers.runner import HostBatch, JobSignature
+from clspool.workers.worker import BatchOutcome, Worker
 
 _SECONDS = 60
 _FIRST_KERNEL = SimpleKernel("3 * x + 1")
@@ -97,8 +97,8 @@ def remedy(device: cl.Device, symptom: str) -> str:
 
 def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Array]:
     infos = tuple(TensorInfo(array.shape, array.dtype) for array in arrays)
-    work = Work(operator, Signature(infos, (), operator.validate(*infos)), (), [[array] for array in arrays], 1)
-    outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+    work = HostBatch(operator, JobSignature(infos, (), operator.validate(*infos)), (), [[array] for array in arrays], 1)
+    outcomes: queue.SimpleQueue[BatchOutcome] = queue.SimpleQueue()
     worker.submit(work, outcomes.put)
     try:
         outcome = outcomes.get(timeout=_SECONDS)

@@ -12,8 +12,9 @@ import pyopencl as cl
 
 from clspool.errors import DeviceError, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.planning.plan import Derived, Plan, Resident, Space, Uploaded
-from clspool.workers.backend import Capacity, Report, Task, TooLargeError, Upload
+from clspool.kernels.authoring.tensor import Space
+from clspool.kernels.planning.plan import Derived, Plan, Resident, Uploaded
+from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, TooLargeError, Upload
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.opencl.device_memory import Claim, DeviceMemory
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
@@ -68,9 +69,9 @@ class Executor:
         nbytes = plan.nbytes + sum(each.nbytes for each in derived.values())
         return Compiled(plan, kernels, derived, nbytes)
 
-    def execute(self, task: Task) -> Report:
+    def execute(self, task: DeviceBatch) -> BatchReport:
         compiled: Compiled = task.compiled
-        report = Report(warm_up=not compiled.has_run)
+        report = BatchReport(warm_up=not compiled.has_run)
         claim = Claim(exact=8 * compiled.nbytes + (1 << 20) > self.capacity.total)
         try:
             with self._translating_errors():
@@ -98,7 +99,7 @@ class Executor:
         self._pinned.unpin_all()
         self.memory.trim()
 
-    def _execute(self, task: Task, claim: Claim, report: Report) -> None:
+    def _execute(self, task: DeviceBatch, claim: Claim, report: BatchReport) -> None:
         compiled: Compiled = task.compiled
         plan = compiled.plan
         for block in (task.output, task.staging, *(upload.block for upload in task.uploads)):
@@ -135,7 +136,7 @@ class Executor:
             queues.download.flush()
 
         uploaded = sum(upload.nbytes for upload in task.uploads)
-        report.add(Report(len(plan.launches), len(task.uploads), 1, uploaded, plan.output_bytes))
+        report.add(BatchReport(len(plan.launches), len(task.uploads), 1, uploaded, plan.output_bytes))
         first = enqueued.events[len(task.uploads)]
         report.kernel_seconds = (max(event.profile.end for event in last) - first.profile.start) / 1e9
         if queues.profile:
@@ -164,7 +165,7 @@ class Executor:
         return self.memory.take(claim, plan.scratch_bytes) if plan.scratch_bytes else None
 
     def _residents(
-        self, compiled: Compiled, constants: Sequence[Constant], claim: Claim, report: Report
+        self, compiled: Compiled, constants: Sequence[Constant], claim: Claim, report: BatchReport
     ) -> list[cl.Buffer]:
         """The buffers of the plan's resident slots, in order."""
 
@@ -182,12 +183,14 @@ class Executor:
 
         return [fetch(resident) for resident in compiled.plan.residents]
 
-    def _upload(self, constant: Constant, buffer: cl.Buffer, report: Report) -> None:
+    def _upload(self, constant: Constant, buffer: cl.Buffer, report: BatchReport) -> None:
         if constant.array.nbytes:
             cl.enqueue_copy(self._queues.upload, buffer, constant.array.reshape(-1))
-            report.add(Report(uploads=1, bytes_uploaded=constant.array.nbytes))
+            report.add(BatchReport(uploads=1, bytes_uploaded=constant.array.nbytes))
 
-    def _derive(self, compiled: Compiled, constants: Sequence[Constant], output: cl.Buffer, report: Report) -> None:
+    def _derive(
+        self, compiled: Compiled, constants: Sequence[Constant], output: cl.Buffer, report: BatchReport
+    ) -> None:
         plan, claim = compiled.plan, Claim(exact=True)
         try:
             residents = self._residents(compiled, constants, claim, report)

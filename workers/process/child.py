@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.constant import Constant
-from clspool.workers.backend import Task, Upload
+from clspool.workers.backend import DeviceBatch, Upload
 from clspool.workers.memory import shared
 from clspool.workers.memory.pool import Block
 from clspool.workers.opencl.executor import Compiled, Executor
@@ -59,7 +59,7 @@ class _Server:
     ) -> None:
         constants = [self._constants[key] for key in keys]
         transfers = [Upload(self._blocks[key], *place) for key, *place in uploads]
-        task = Task(None, constants, self._blocks[staging], transfers, self._blocks[output], uploads_output)
+        task = DeviceBatch(None, constants, self._blocks[staging], transfers, self._blocks[output], uploads_output)
         self._answer(call, lambda: self._executor.execute(task._replace(compiled=self._compiled(plan))))
 
     def add_block(self, key: int, *, memory: mmap.mmap) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 import msgpack
 
 from clspool.errors import BuildError, DeviceError, InvalidJobError
+from clspool.kernels.authoring.program import LocalMemory, Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.planning import plan
-from clspool.workers.backend import Capacity, CompileError, Interval, Report, TooLargeError, WorkGroupError
+from clspool.workers.backend import BatchReport, Capacity, CompileError, Interval, TooLargeError, WorkGroupError
 
 _HEADER = struct.Struct("<Q")
 # Python ignores SIGPIPE, but a program may have restored it. Older macOS lacks the flag.
@@ -25,16 +26,16 @@ _TUPLES: tuple[Any, ...] = (
     plan.Uploaded,
     plan.Derived,
     plan.Launch,
-    plan.Program,
+    Program,
     plan.TensorArgument,
     plan.PointerArgument,
     plan.ScalarArgument,
-    plan.LocalMemory,
+    LocalMemory,
     Capacity,
     Interval,
 )
 _ERRORS = (TooLargeError, WorkGroupError, InvalidJobError, CompileError, BuildError, DeviceError)
-_TYPES: tuple[Any, ...] = (*_TUPLES, *_ERRORS, Report, Target, frozenset)
+_TYPES: tuple[Any, ...] = (*_TUPLES, *_ERRORS, BatchReport, Target, frozenset)
 
 
 def encode(value: object) -> bytes:
@@ -50,7 +51,7 @@ def _to_msgpack(value: Any) -> object:
         return list(value)
     if isinstance(value, Exception):
         fields = [str(value), *vars(value).values()]
-    elif isinstance(value, Report | Target):
+    elif isinstance(value, BatchReport | Target):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
     elif isinstance(value, tuple | frozenset):
         fields = list(value)

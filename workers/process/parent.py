@@ -18,7 +18,7 @@ from clspool.errors import DeviceError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.planning.plan import Plan
-from clspool.workers.backend import Capacity, Report, Task, WorkerKilledError, shortage
+from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, WorkerKilledError, shortage
 from clspool.workers.memory.pool import Block
 from clspool.workers.process.link import Link, encode
 
@@ -69,7 +69,7 @@ class RemoteExecutor:
         self._call("compile", encoded).result()
         return encoded
 
-    def execute(self, task: Task) -> Report:
+    def execute(self, task: DeviceBatch) -> BatchReport:
         keys = [constant.key for constant in task.constants]
         uploads = [(upload.block.key, *upload[1:]) for upload in task.uploads]
         with self._link.sending:
@@ -82,7 +82,7 @@ class RemoteExecutor:
             call = self._call(
                 "execute", task.compiled, keys, task.staging.key, uploads, task.output.key, task.uploads_output
             )
-        report: Report = call.result()
+        report: BatchReport = call.result()
         return report
 
     def forget_block(self, key: int) -> None:

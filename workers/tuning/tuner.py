@@ -11,17 +11,17 @@ from clspool.errors import BuildError, InvalidJobError
 from clspool.kernels.authoring.constant import constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.recorder import Recording, record_plan
 from clspool.kernels.authoring.target import Choice
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.workers.backend import Report
+from clspool.kernels.planning.recorder import Recording, record_plan
+from clspool.workers.backend import BatchReport
 from clspool.workers.compiling.trials import PassedTests, random_input, same_result
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.devices.device import Device
 from clspool.workers.memory.pool import HostPool
 from clspool.workers.opencl.executor import Executor
 from clspool.workers.opencl.targets import driver_identity
-from clspool.workers.runner import Runner, Signature, Work
+from clspool.workers.runner import HostBatch, JobSignature, Runner
 from clspool.workers.tuning.tuning_file import local_sizes
 
 _REPEATS = 7
@@ -76,7 +76,7 @@ class Tuner:
         self._pool.close()
         self._executor.close()
 
-    def _try(self, problem: Problem, work: Work, expected: Sequence[Array], key: str, choice: Choice) -> None:
+    def _try(self, problem: Problem, work: HostBatch, expected: Sequence[Array], key: str, choice: Choice) -> None:
         candidate = {**self.choices, key: choice}
         if self._record(problem, candidate).plan == self._record(problem, self.choices).plan:
             return
@@ -95,29 +95,31 @@ class Tuner:
         target = replace(self._variants.target, tuning=choices)
         return record_plan(problem.operator, target, problem.inputs, constants=problem.constants)
 
-    def _time(self, work: Work, choices: Mapping[str, Choice], give_up: float = np.inf) -> tuple[float, list[Array]]:
+    def _time(
+        self, work: HostBatch, choices: Mapping[str, Choice], give_up: float = np.inf
+    ) -> tuple[float, list[Array]]:
         self._variants.target = replace(self._variants.target, tuning=choices)
         runner = Runner(self._executor, self._pool, self._variants, None, on_unused=lambda key: None)
         try:
-            outputs = [column[0] for column in runner.run(work, Report())]
+            outputs = [column[0] for column in runner.run(work, BatchReport())]
             return statistics.median(_kernel_times(runner, work, give_up)), outputs
         finally:
             runner.close()
 
 
-def _kernel_times(runner: Runner, work: Work, give_up: float) -> Iterator[float]:
+def _kernel_times(runner: Runner, work: HostBatch, give_up: float) -> Iterator[float]:
     for _ in range(_REPEATS):
-        report = Report()
+        report = BatchReport()
         runner.run(work, report)
         yield report.kernel_seconds
         if report.kernel_seconds > give_up:
             return
 
 
-def _random_work(problem: Problem) -> Work:
+def _random_work(problem: Problem) -> HostBatch:
     rng = np.random.default_rng(0)
     arrays = [random_input(rng, info) for info in problem.inputs]
-    signature = Signature(problem.inputs, problem.constants, problem.operator.validate(*problem.inputs))
+    signature = JobSignature(problem.inputs, problem.constants, problem.operator.validate(*problem.inputs))
     constants = tuple(constant(arrays[position]) for position in problem.constants)
     columns = [[array] for position, array in enumerate(arrays) if position not in problem.constants]
-    return Work(problem.operator, signature, constants, columns, 1)
+    return HostBatch(problem.operator, signature, constants, columns, 1)

@@ -9,15 +9,14 @@ from typing import NamedTuple, TypeAlias
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_integer, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES
 from clspool.kernels.authoring.headers import Inlined, inline_headers
-from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator
-from clspool.kernels.authoring.recorder import Recorder, Scalar
+from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Scalar
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, round_up
 from clspool.kernels.operators.custom.pointers import Pointers
 from clspool.kernels.operators.custom.source import read_only_parameters
 from clspool.kernels.operators.custom.values import as_integers, as_scalar, as_tuple, identity
-from clspool.kernels.planning.plan import Program
 
 Outputs: TypeAlias = TensorInfo | Sequence[TensorInfo]
 Size: TypeAlias = int | Sequence[int]

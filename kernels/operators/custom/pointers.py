@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from clspool.kernels.authoring.grain import grain_for
-from clspool.kernels.authoring.program import load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.operator import Recorder
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window, round_up
 

@@ -8,8 +8,9 @@ from collections.abc import Hashable
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import C_TYPES, native
-from clspool.kernels.authoring.recorder import Scalar
-from clspool.kernels.planning.plan import LocalMemory, ScalarArgument
+from clspool.kernels.authoring.operator import Scalar
+from clspool.kernels.authoring.program import LocalMemory
+from clspool.kernels.planning.plan import ScalarArgument
 
 _VECTOR_LANES = (1, 2, 3, 4, 8, 16)
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, check_integer
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Cut, Trial
-from clspool.kernels.authoring.program import Defines
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines
+from clspool.kernels.authoring.operator import Cut, Recorder, Trial
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.operators.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
 from clspool.kernels.operators.gemm.reshape import Interleave4x4, Restore, Transpose1xW

@@ -8,13 +8,12 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import size_class
 from clspool.kernels.authoring.dtypes import DType
-from clspool.kernels.authoring.operator import Configuration, Operator
-from clspool.kernels.authoring.program import load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.operator import Configuration, Operator, Recorder
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div, round_up
-from clspool.kernels.planning.plan import Program
 
 COLUMN_GROUP = 32  # packed columns, and every table with a cell for each, come in whole groups
 

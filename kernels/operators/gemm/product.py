@@ -11,9 +11,8 @@ import numpy as np
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_dtype, check_inputs, check_integer
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import Defines
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window

@@ -6,9 +6,8 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Cut, Trial
-from clspool.kernels.authoring.program import Defines
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines
+from clspool.kernels.authoring.operator import Cut, Recorder, Trial
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import round_up
 from clspool.kernels.operators.gemm.packing import COLUMN_GROUP

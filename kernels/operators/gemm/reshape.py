@@ -10,9 +10,8 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, bits_type
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import Defines, load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clspool.kernels.authoring.dtypes import DType
-from clspool.kernels.authoring.program import Defines, load_program
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.window import ceil_div
 from clspool.kernels.operators.gemm.packing import Layout, flip_of
-from clspool.kernels.planning.plan import Program
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {

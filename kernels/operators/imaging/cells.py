@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import C_TYPES, DType, bits_type
-from clspool.kernels.authoring.program import Defines
+from clspool.kernels.authoring.loading import Defines
 
 CELLS_SOURCE = Path(__file__).with_suffix(".cl")
 

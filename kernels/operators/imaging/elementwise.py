@@ -7,9 +7,8 @@ import numpy as np
 from clspool.kernels.authoring.checks import size_class
 from clspool.kernels.authoring.dtypes import DType
 from clspool.kernels.authoring.grain import grain_for
-from clspool.kernels.authoring.operator import Configuration
-from clspool.kernels.authoring.program import Defines, load_program
-from clspool.kernels.authoring.recorder import Recorder, Scalar
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.operator import Configuration, Recorder, Scalar
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

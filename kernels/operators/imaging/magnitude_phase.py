@@ -10,9 +10,8 @@ from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.grain import grain_for
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import Defines, load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

@@ -12,9 +12,8 @@ from numpy.typing import DTypeLike
 from clspool.kernels.authoring.arguments import normalise_arguments, normalise_dtype
 from clspool.kernels.authoring.checks import check_choice, check_dtype, check_fits, check_inputs, elementwise_cuts
 from clspool.kernels.authoring.dtypes import C_TYPES, REAL_DTYPES, Array, DType
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import Defines
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

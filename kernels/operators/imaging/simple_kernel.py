@@ -20,9 +20,8 @@ from clspool.kernels.authoring.checks import (
 )
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array
 from clspool.kernels.authoring.grain import grain_for
-from clspool.kernels.authoring.operator import Border, Configuration, Cut, Trial
-from clspool.kernels.authoring.program import Defines, load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.operator import Border, Configuration, Cut, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

@@ -10,8 +10,7 @@ import numpy as np
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_fits
-from clspool.kernels.authoring.operator import Cut, Operator
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Cut, Operator, Recorder
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 

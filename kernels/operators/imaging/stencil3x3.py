@@ -9,9 +9,8 @@ import numpy as np
 from clspool.kernels.authoring.checks import check_dtype, check_inputs, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType
 from clspool.kernels.authoring.grain import grain_for
-from clspool.kernels.authoring.operator import Border, Configuration, Trial
-from clspool.kernels.authoring.program import Defines, load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.operator import Border, Configuration, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

@@ -12,9 +12,8 @@ from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES, REAL_DTYPES, Array
 from clspool.kernels.authoring.grain import grain_for
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div

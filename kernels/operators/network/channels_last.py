@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Configuration, Operator, Trial
-from clspool.kernels.authoring.program import load_program
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.operator import Configuration, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

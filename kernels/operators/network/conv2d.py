@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 
 from clspool.kernels.authoring.checks import check_choice, check_flag, check_inputs
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window

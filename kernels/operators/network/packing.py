@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clspool.kernels.authoring.operator import Configuration, Operator
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Configuration, Operator, Recorder
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div, round_up

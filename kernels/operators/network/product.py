@@ -13,8 +13,7 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import size_class
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Configuration, Operator, Trial
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Configuration, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div

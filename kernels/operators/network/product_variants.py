@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from clspool.kernels.authoring.program import load_program
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.planning.plan import Program
 
 _FOLDER = Path(__file__).parent
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from clspool.kernels.authoring.checks import check_dtype
-from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.recorder import Recorder
+from clspool.kernels.authoring.operator import Operator, Recorder
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.operators.network.sizes import LARGEST_SIZE
 

@@ -8,9 +8,9 @@ import numpy as np
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs, either, size_class
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Trial
-from clspool.kernels.authoring.program import Defines, load_program
-from clspool.kernels.authoring.recorder import Recorder, Scalar
+from clspool.kernels.authoring.loading import Defines, load_program
+from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Scalar, Trial
+from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div
@@ -28,7 +28,6 @@ from clspool.kernels.operators.network.product_variants import has_work_groups, 
 from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
 from clspool.kernels.operators.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
 from clspool.kernels.operators.network.winograd_matrices import MATRICES, Matrices, matrix_defines
-from clspool.kernels.planning.plan import Program
 
 FORMS = tuple(MATRICES)
 """The output tiles and kernel sizes that have matrices."""

@@ -28,7 +28,7 @@ async def assert_split_equals_whole(op, *inputs, memory_limit=1 << 20):
         statistics = engine.statistics()
         assert (statistics.jobs_done, statistics.jobs_failed) == (1, 0)
         assert statistics.downloads > 1
-        assert all(member.worker.backend.memory.peak <= memory_limit for member in engine._dispatcher.members)
+        assert all(slot.worker.backend.memory.peak <= memory_limit for slot in engine._dispatcher.slots)
     return statistics
 
 

@@ -60,7 +60,7 @@ async def test_after_a_device_error_jobs_run_again_with_their_constants(engine, 
 
 async def test_a_dead_device_is_retired_and_its_work_moves(monkeypatch):
     async with clspool.open_engine([DEVICE] * 2) as engine:
-        survivor = engine._dispatcher.members[1].worker.backend
+        survivor = engine._dispatcher.slots[1].worker.backend
         inject(monkeypatch, lambda executor, task: executor is not survivor and fail(clspool.DeviceError("gone")))
         while engine.statistics().workers[0].healthy:
             assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
@@ -88,7 +88,7 @@ async def test_the_memory_limit_evicts_constants_and_shrinks_batches():
     async with clspool.open_engine(DEVICE, memory_limit=limit) as engine:
         for result in await collect(engine, op, items):
             assert (result.unwrap() == result.id + 2 + result.id % 20).all()
-        assert engine._dispatcher.members[0].worker.backend.memory.peak <= limit
+        assert engine._dispatcher.slots[0].worker.backend.memory.peak <= limit
         assert engine.statistics().launches == 300
 
 

@@ -11,7 +11,7 @@ import trio
 import clspool
 from clspool import Job
 from clspool import kernels as k
-from clspool.engine.cluster.chunks import CHUNK_BYTES, Pace, admitted_chunks
+from clspool.engine.cluster.chunks import CHUNK_BYTES, ChunkSizer, admitted_chunks
 from clspool.engine.dispatch.admission import Admission
 from clspool.kernels.authoring import caches
 from tests.engine.helpers import DEVICE, INCREMENT, collect, settled
@@ -141,12 +141,12 @@ async def test_constants_that_come_back_stop_counting():
 
 
 def test_a_chunk_for_a_cluster_counts_refused_jobs_and_new_constants():
-    pace, half = Pace(), CHUNK_BYTES // 2
-    pace.jobs = 100
+    sizer, half = ChunkSizer(), CHUNK_BYTES // 2
+    sizer.jobs = 100
     shared = clspool.constant(table_of(0, CHUNK_BYTES))
 
     def lengths(op, items):
-        return [len(chunk) for chunk in admitted_chunks(op, iter(items), pace)]
+        return [len(chunk) for chunk in admitted_chunks(op, iter(items), sizer)]
 
     assert max(lengths(broken, [table_of(0, half)] * 6)) == 2
     assert max(lengths(ADD_FIRST, [(ROW, clspool.constant(table_of(n, half))) for n in range(6)])) == 2
@@ -199,4 +199,4 @@ async def test_operators_that_were_dropped_keep_few_tables(engine, snapshots, ar
 
 def test_an_operator_with_large_weights_is_remembered_while_it_lives(snapshots):
     admit, ops = Admission().admit, [AddFirstOf(clspool.constant(table_of(n, 2 * CREDIT))) for n in range(3)]
-    assert [admit(op, [ROW]).shape for op in ops] == [admit(op, [ROW]).shape for op in ops]
+    assert [admit(op, [ROW]).type for op in ops] == [admit(op, [ROW]).type for op in ops]

@@ -7,7 +7,7 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.planning.recorder import record_plan
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, run, run_batch
 
 SOURCE = """

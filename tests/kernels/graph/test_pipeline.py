@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from clspool import InvalidJobError, constant
 from clspool import kernels as k
-from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.process.link import decode, encode
 from tests.engine.helpers import INCREMENT, NEGATE, edges
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
-from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from tests.kernels.harness import assert_same, bench, cl
 

@@ -10,9 +10,9 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.authoring.recorder import record_plan
 from clspool.kernels.operators import families
 from clspool.kernels.operators.network.winograd import FORMS
+from clspool.kernels.planning.recorder import record_plan
 from clspool.workers import runner
 from clspool.workers.compiling import programs, trials
 from clspool.workers.devices import discovery, selftest
@@ -122,7 +122,7 @@ def test_a_trial_runs_once_on_the_jobs_own_program(trials_run):
 
 def test_a_changed_source_is_tested_again(trials_run, monkeypatch):
     run_once(k.Gaussian3x3(), IMAGE)
-    monkeypatch.setattr("clspool.kernels.authoring.program._read", lambda path: path.read_text("utf-8") + "// newer\n")
+    monkeypatch.setattr("clspool.kernels.authoring.loading._read", lambda path: path.read_text("utf-8") + "// newer\n")
     run_once(k.Gaussian3x3(), IMAGE)
     assert len(trials_run) == 2
 
@@ -140,7 +140,7 @@ def test_the_doctor_names_the_families_that_fail(pocl, monkeypatch, tmp_path):
     assert selftest.check_families(device.opencl, device.position).failures == {}
     # The next release's source, as it were, which the driver gets wrong.
     monkeypatch.setattr(
-        "clspool.kernels.authoring.program._read",
+        "clspool.kernels.authoring.loading._read",
         lambda path: path.read_text("utf-8").replace("to[i] = part.each[i]", "to[i] = part.each[0]"),
     )
     failures = selftest.check_families(device.opencl, device.position).failures

@@ -10,7 +10,8 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.planning.plan import Launch, Plan, Program
+from clspool.kernels.authoring.program import Program
+from clspool.kernels.planning.plan import Launch, Plan
 from clspool.workers.opencl import executor
 from clspool.workers.quirks import pocl_launch_order
 from tests.engine.helpers import output_of, start_script

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from clspool.errors import InvalidJobError
 from clspool.kernels import MatMul, Target, TensorInfo
 from clspool.kernels.authoring.constant import constant
-from clspool.kernels.authoring.recorder import record_plan
+from clspool.kernels.planning.recorder import record_plan
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, record, run
 from tests.kernels.operators.network.references import assert_close, for_each_product, normal
 
