@@ -66,9 +66,9 @@ class Block:
             with contextlib.suppress(AttributeError, OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE)
             return cls(memory)
-        fd = shared.create(nbytes)
+        fd = shared_memory.create(nbytes)
         try:
-            return cls(shared.map_whole(fd), fd)
+            return cls(shared_memory.map_whole(fd), fd)
         except OSError:
             os.close(fd)
             raise

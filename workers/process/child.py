@@ -17,7 +17,7 @@ import pyopencl as cl
 from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.workers.backend import DeviceBatch, Upload
-from clspool.workers.memory import shared
+from clspool.workers.memory import shared_memory
 from clspool.workers.memory.pool import Block
 from clspool.workers.opencl.executor import Compiled, Executor
 from clspool.workers.process.link import Link, decode
@@ -114,7 +114,7 @@ def main() -> NoReturn:
 
 def _map(fd: int) -> mmap.mmap:
     try:
-        return shared.map_whole(fd)
+        return shared_memory.map_whole(fd)
     finally:
         os.close(fd)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clspool
-from clspool.workers.memory import shared
+from clspool.workers.memory import shared_memory
 from tests.engine.helpers import INCREMENT, output_of, start_script
 
 ISOLATED_JOB = """
@@ -38,17 +38,17 @@ def test_a_default_timeout_for_sockets_does_not_end_the_link(tmp_path):
 def test_memory_is_shared_where_the_c_library_has_no_memfd(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shared, "_libc", object())
-        fd = shared.create(5000)
-    one, other = shared.map_whole(fd), shared.map_whole(fd)
+        fd = shared_memory.create(5000)
+    one, other = shared_memory.map_whole(fd), shared.map_whole(fd)
     os.close(fd)
     one[-5:] = b"hello"
     assert other[:] == bytes(4995) + b"hello"
 
 
 def test_a_failed_map_raises():
-    fd = shared.create(4096)
+    fd = shared_memory.create(4096)
     with open(f"/dev/fd/{fd}", "rb") as read_only, pytest.raises(PermissionError):  # noqa: PTH123
-        shared.map_whole(read_only.fileno())
+        shared_memory.map_whole(read_only.fileno())
     os.close(fd)
 
 
