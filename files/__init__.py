@@ -27,19 +27,19 @@ _SUFFIXES = (
     *(".npy", ".npz", ".msgpack"),
 )
 _READERS = {
-    "PNG": (rb"\x89PNG\r\n\x1a\n", "pngs:read_png"),
+    "PNG": (rb"\x89PNG\r\n\x1a\n", "png:read_png"),
     "JPEG": (rb"\xff\xd8\xff", "pictures:read_jpeg"),
-    "TIFF": (rb"II[*+]\0|MM\0[*+]", "tiffs:read_tiff"),
+    "TIFF": (rb"II[*+]\0|MM\0[*+]", "tiff:read_tiff"),
     "BMP": (rb"BM.{12}[\x0c-\x7c]\0\0\0", "pictures:read_bmp"),
     "WebP": (rb"RIFF.{4}WEBP", "pictures:read_webp"),
     "GIF": (rb"GIF8[79]a", "pictures:read_gif"),
-    "PNM": (rb"P[1-6fF](\s+\d+\s+\d+\s|[\s\d]*[\r\n]#)", "pnms:read_pnm"),
+    "PNM": (rb"P[1-6fF](\s+\d+\s+\d+\s|[\s\d]*[\r\n]#)", "pnm:read_pnm"),
     "npy": (rb"\x93NUMPY", "arrays:read_npy"),
     "npz": (rb"PK\x03\x04.{26}[^\0]+?\.npy", "arrays:read_npz"),  # a zip whose first member is an array
     "msgpack": (rb"[\x83-\x8f].*?(\xc4\x02nd\xc3|\xa7version|\xa7outputs)", "arrays:read_msgpack"),
 }
 _PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, (pattern, _) in _READERS.items()}
-_WRITERS = {"npy": "arrays:write_npy", "tiff": "tiff_metadata:write_tiff", "png": "pngs:write_png"}
+_WRITERS = {"npy": "arrays:write_npy", "tiff": "tiff_metadata:write_tiff", "png": "png:write_png"}
 
 
 def is_data(path: str) -> bool:

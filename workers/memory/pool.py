@@ -17,6 +17,7 @@ import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.window import round_up
+from clspool.workers.memory import shared_memory
 
 # A shared block holds a file descriptor until the worker process has it.
 _MAX_IDLE_BLOCKS = 64

@@ -37,9 +37,9 @@ def test_a_default_timeout_for_sockets_does_not_end_the_link(tmp_path):
 
 def test_memory_is_shared_where_the_c_library_has_no_memfd(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(shared, "_libc", object())
+        patch.setattr(shared_memory, "_libc", object())
         fd = shared_memory.create(5000)
-    one, other = shared_memory.map_whole(fd), shared.map_whole(fd)
+    one, other = shared_memory.map_whole(fd), shared_memory.map_whole(fd)
     os.close(fd)
     one[-5:] = b"hello"
     assert other[:] == bytes(4995) + b"hello"
