@@ -45,7 +45,7 @@ def submit(worker, op, *jobs, withdrawn=False):
     columns = list(zip(*(job.arrays for job in admitted), strict=True))
     outcomes = queue.SimpleQueue()
     worker.submit(
-        HostBatch(op, admitted[0].shape.signature, admitted[0].constants, columns, len(jobs), withdrawn), outcomes.put
+        HostBatch(op, admitted[0].type.signature, admitted[0].constants, columns, len(jobs), withdrawn), outcomes.put
     )
     return functools.partial(outcomes.get, timeout=100)
 
