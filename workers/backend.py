@@ -11,6 +11,7 @@ from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.planning.plan import Plan
 from clspool.workers.memory.pool import Block
+from clspool.workers.memory.staging import Upload
 
 
 class TooLargeError(InvalidJobError):
@@ -50,15 +51,6 @@ class Capacity(NamedTuple):
 
     total: int
     largest: int
-
-
-class Upload(NamedTuple):
-    """`nbytes` from `start` in a host block, to `offset` in the batch's input."""
-
-    block: Block
-    start: int
-    nbytes: int
-    offset: int
 
 
 class DeviceBatch(NamedTuple):

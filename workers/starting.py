@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from clspool.errors import DeviceError
 from clspool.workers.backend import Backend
+from clspool.workers.cache_folder import driver_identity
 from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.devices.device import Device
 from clspool.workers.devices.selftest import check_worker
 from clspool.workers.opencl.executor import Executor
-from clspool.workers.opencl.targets import driver_identity
 from clspool.workers.process.parent import RemoteExecutor
 from clspool.workers.timeline import Track
 from clspool.workers.tuning.tuning_file import load_tuning

@@ -23,7 +23,8 @@ from clspool.workers.backend import WorkGroupError
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.devices.discovery import listed_devices
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
-from clspool.workers.opencl.targets import is_pocl, kind_of, target_of
+from clspool.workers.opencl.targets import kind_of, target_of
+from clspool.workers.quirks.drivers import is_pocl
 
 POISON = 0xFD  # as float32 about -4e37, and unlike any likely integer
 

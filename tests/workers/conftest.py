@@ -1,7 +1,7 @@
 import pytest
 
 import clspool
-from clspool.workers.opencl.targets import is_pocl
+from clspool.workers.quirks.drivers import is_pocl
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ from typing import cast
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
-from clspool.workers.cache_folder import cache_folder
-from clspool.workers.opencl.targets import driver_identity
+from clspool.workers.cache_folder import cache_folder, driver_identity
 from clspool.workers.quirks.pocl_cache import remove_unused_binaries
 
 _INCLUDE = re.compile(r"[#-]\s*include")

@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from clspool.workers.compiling.binaries import binary_of, binary_path, load_binary, save_binary
 from clspool.workers.compiling.invokers import create_kernel
-from clspool.workers.opencl.targets import is_pocl
+from clspool.workers.quirks.drivers import is_pocl
 from clspool.workers.quirks.pocl_cache import build_lock
 
 # A process that is stopped in mid-build keeps its lock, and must not stop the others for good.

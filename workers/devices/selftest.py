@@ -16,10 +16,12 @@ from clspool.kernels import Operator, SimpleKernel, TensorInfo
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.operators.families import SAMPLE_JOBS
 from clspool.kernels.planning.recorder import record_plan
+from clspool.workers.cache_folder import driver_identity
 from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
-from clspool.workers.opencl.targets import driver_identity, is_pocl, target_of
+from clspool.workers.opencl.targets import target_of
 from clspool.workers.process.parent import RemoteExecutor
+from clspool.workers.quirks.drivers import is_pocl
 from clspool.workers.quirks.pocl_cache import lack_of_room
 from clspool.workers.runner import HostBatch, JobSignature
 from clspool.workers.worker import BatchOutcome, Worker

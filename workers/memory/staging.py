@@ -4,14 +4,13 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.planning.plan import Plan, Slot
-from clspool.workers.backend import Upload
 from clspool.workers.memory.pool import Block, HostPool
 
 Column: TypeAlias = Sequence[Array]  # one input or output of every job in a batch
@@ -23,6 +22,15 @@ _TINY_JOB = 16 << 10
 # Under this, a batch's results are copied rather than made to hold a block.
 _TINY_OUTPUT = 64 << 10
 _BYTES_FOR_A_THREAD = 4 << 20
+
+
+class Upload(NamedTuple):
+    """`nbytes` from `start` in a host block, to `offset` in the batch's input."""
+
+    block: Block
+    start: int
+    nbytes: int
+    offset: int
 
 
 def usable_cores() -> int:

@@ -14,8 +14,9 @@ from clspool.errors import DeviceError, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.tensor import Space
 from clspool.kernels.planning.plan import Derived, Plan, Resident, Uploaded
-from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, TooLargeError, Upload
+from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, TooLargeError
 from clspool.workers.compiling.programs import ProgramCache
+from clspool.workers.memory.staging import Upload
 from clspool.workers.opencl.device_memory import Claim, DeviceMemory
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.opencl.pinning import PinnedBlocks

@@ -2,14 +2,13 @@
 
 import contextlib
 import ctypes
-import os
 import re
-import shutil
 from pathlib import Path
 
 import pyopencl as cl
 
 from clspool.kernels.authoring.target import Target
+from clspool.workers.quirks.drivers import is_pocl
 
 _VENDORS = {"nvidia": "nvidia", "amd": "amd", "advanced micro": "amd", "intel": "intel", "apple": "apple", "arm": "arm"}
 _CPU_FLAGS = {"avx2": "avx2", "avx512_vnni": "avx512vnni"}
@@ -21,10 +20,6 @@ def kind_of(device: cl.Device) -> str:
     if device.type & cl.device_type.CPU:
         return "cpu"
     return "gpu" if device.type & cl.device_type.GPU else "accelerator"
-
-
-def is_pocl(device: cl.Device) -> bool:
-    return "pocl" in device.version.lower()  # version 1 spells it in lower case
 
 
 def pci_address(device: cl.Device) -> tuple[int, int, int] | None:
@@ -40,13 +35,6 @@ def pci_address(device: cl.Device) -> tuple[int, int, int] | None:
         elif "cl_amd_device_attribute_query" in extensions:
             return 0, device.topology_amd.bus % 256, device.topology_amd.device
     return None
-
-
-def driver_identity(device: cl.Device) -> tuple[object, ...]:
-    """All that decides what a kernel's source is compiled to."""
-    options = [os.environ.get(name) for name in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")]
-    tools = [shutil.which(name) for name in ("ld", "gcc")]
-    return device.platform.version, device.name, device.driver_version, *options, *tools
 
 
 def target_of(device: cl.Device) -> Target:

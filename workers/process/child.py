@@ -16,9 +16,10 @@ import pyopencl as cl
 
 from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.constant import Constant
-from clspool.workers.backend import DeviceBatch, Upload
+from clspool.workers.backend import DeviceBatch
 from clspool.workers.memory import shared_memory
 from clspool.workers.memory.pool import Block
+from clspool.workers.memory.staging import Upload
 from clspool.workers.opencl.executor import Compiled, Executor
 from clspool.workers.process.link import Link, decode
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import pyopencl as cl
 
 from clspool.kernels.planning.plan import Plan
-from clspool.workers.opencl.targets import is_pocl
+from clspool.workers.quirks.drivers import is_pocl
 
 _WIDTHS_KEPT = 100  # PoCL starts to unload copies at 128, after which any width may be new to it
 _PATIENCE = 30.0  # a kernel that never ends must not stop the others for good

@@ -15,12 +15,12 @@ from clspool.kernels.authoring.target import Choice
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.planning.recorder import Recording, record_plan
 from clspool.workers.backend import BatchReport
+from clspool.workers.cache_folder import driver_identity
 from clspool.workers.compiling.trials import PassedTests, random_input, same_result
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.devices.device import Device
 from clspool.workers.memory.pool import HostPool
 from clspool.workers.opencl.executor import Executor
-from clspool.workers.opencl.targets import driver_identity
 from clspool.workers.runner import HostBatch, JobSignature, Runner
 from clspool.workers.tuning.tuning_file import local_sizes
 
