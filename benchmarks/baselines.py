@@ -13,6 +13,7 @@ from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.opencl.targets import target_of
+from clspool.workers.quirks.drivers import quirks_of
 
 
 class Loop:
@@ -25,7 +26,10 @@ class Loop:
         self.outputs = op.validate(info)
         self.plan = record_plan(op, target_of(device.opencl), [info]).plan
         self.buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in self.plan.slots]
-        self.kernels = [ProgramCache(self.context).kernel(launch) for launch in self.plan.launches]
+        self.kernels = [
+            ProgramCache(self.context, quirks_of(self.context.devices[0])).kernel(launch)
+            for launch in self.plan.launches
+        ]
         enqueue_launches(self.queue, self.plan, self.kernels, [Binding(each, 0) for each in self.buffers], Enqueued())
         self.queue.finish()
 

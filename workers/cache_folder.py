@@ -12,6 +12,8 @@ import platformdirs
 if TYPE_CHECKING:
     import pyopencl as cl
 
+UNUSED_SECONDS = 30 * 24 * 3600  # a compiled program that goes unused for this long is removed
+
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("clspool")

@@ -24,7 +24,7 @@ from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.devices.discovery import listed_devices
 from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.opencl.targets import kind_of, target_of
-from clspool.workers.quirks.drivers import is_pocl
+from clspool.workers.quirks.drivers import quirks_of
 
 POISON = 0xFD  # as float32 about -4e37, and unlike any likely integer
 
@@ -36,7 +36,7 @@ class Bench:
         self.device = max(devices, key=lambda device: kind_of(device) == wanted)
         self.context = cl.Context([self.device])
         self.queue = cl.CommandQueue(self.context)
-        self.programs = ProgramCache(self.context)
+        self.programs = ProgramCache(self.context, quirks_of(self.device))
         self.target = target_of(self.device)
         # Oclgrind finds stray accesses itself, reads too, if no guard band hides them.
         self.guard = 0 if "Oclgrind" in self.device.name else 4096
@@ -107,7 +107,7 @@ def run_batch(op, jobs, **options):
     stacks = [np.stack(column) for column in columns if not isinstance(column[0], Constant)]
     constants = [column[0] for column in columns if isinstance(column[0], Constant)]
     # Unrolling changes no result, and is half of what PoCL spends on compiling a kernel that is meant for GPUs.
-    rolled = options.get("kind") == "gpu" and bench().target.is_cpu and is_pocl(bench().device)
+    rolled = options.get("kind") == "gpu" and bench().target.is_cpu and "pocl" in bench().device.version.lower()
     try:
         blocks = bench().execute(recording.plan, stacks, [*constants, *recording.captured], rolled=rolled)
     except WorkGroupError as error:  # plan again for this limit, as a worker does

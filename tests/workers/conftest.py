@@ -1,10 +1,9 @@
 import pytest
 
 import clspool
-from clspool.workers.quirks.drivers import is_pocl
 
 
 @pytest.fixture
 def pocl():
-    if not is_pocl(clspool.devices()[-1].opencl):
+    if "pocl" not in clspool.devices()[-1].opencl.version.lower():
         pytest.skip("the CPU's driver is not PoCL")

@@ -1,24 +1,24 @@
-"""Keeps compiled programs on disk, for a driver that has no such cache of its own, as AMD's has not."""
+"""Keeps compiled programs on disk, for drivers that have no such cache of their own."""
 
 import contextlib
+import functools
 import hashlib
 import re
+import time
 from pathlib import Path
 from typing import cast
 
 import pyopencl as cl
-from pyopencl.characterize import has_src_build_cache
 
-from clspool.workers.cache_folder import cache_folder, driver_identity
-from clspool.workers.quirks.pocl_cache import remove_unused_binaries
+from clspool.workers.cache_folder import UNUSED_SECONDS, cache_folder, driver_identity
 
 _INCLUDE = re.compile(r"[#-]\s*include")
 _CHECKSUM_BYTES = 16
 
 
 def binary_path(device: cl.Device, source: str, options: list[str]) -> Path | None:
-    """`None` if the driver may cache programs itself, or if a header could change this one unseen."""
-    if has_src_build_cache(device) is not False or _INCLUDE.search(" ".join([source, *options])):
+    """Where the program is kept, or `None` if it includes a file, which could change unnoticed."""
+    if _INCLUDE.search(" ".join([source, *options])):
         return None
     return cache_folder() / "binaries" / _checksum(repr((driver_identity(device), source, options)).encode()).hex()
 
@@ -36,7 +36,7 @@ def load_binary(path: Path) -> bytes | None:
 
 
 def save_binary(path: Path, binary: bytes) -> None:
-    remove_unused_binaries()
+    _remove_unused()
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(_checksum(binary) + binary)
@@ -44,6 +44,15 @@ def save_binary(path: Path, binary: bytes) -> None:
 
 def binary_of(program: cl.Program) -> bytes:
     return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
+
+
+@functools.cache  # once in each process
+def _remove_unused() -> None:
+    oldest = time.time() - UNUSED_SECONDS
+    with contextlib.suppress(OSError):
+        for path in cache_folder().glob("binaries/*"):
+            if path.stat().st_mtime < oldest:
+                path.unlink()
 
 
 def _checksum(data: bytes) -> bytes:

@@ -11,6 +11,7 @@ from clspool.kernels.authoring.dtypes import DType
 from clspool.kernels.authoring.program import Program
 from clspool.workers.compiling.building import build
 from clspool.workers.compiling.invokers import create_kernel
+from clspool.workers.quirks.drivers import Quirks
 
 _DESCRIBE = Path(__file__).with_suffix(".cl")
 _BASES = {
@@ -82,11 +83,13 @@ def read_parameters(kernel: cl.Kernel) -> list[Parameter] | None:
         return None
 
 
-def resolve_typedefs(parameters: list[Parameter], context: cl.Context, program: Program) -> list[Parameter]:
+def resolve_typedefs(
+    parameters: list[Parameter], context: cl.Context, program: Program, quirks: Quirks
+) -> list[Parameter]:
     """Fill in the unknown types. That costs a second build, since only the compiler knows them."""
     unknown = {each.type_name for each in parameters if each.type == CType() and not each.is_opaque}
     names = sorted(unknown - {"void"})
-    types = dict(zip(names, _describe(names, context, program), strict=True)) if names else {}
+    types = dict(zip(names, _describe(names, context, program, quirks), strict=True)) if names else {}
     return [each._replace(type=types.get(each.type_name, each.type)) for each in parameters]
 
 
@@ -113,11 +116,11 @@ def _built_in(name: str) -> CType:
     return CType.vector(_BASES[match[1]], int(match[2] or 1)) if match else CType()
 
 
-def _describe(names: list[str], context: cl.Context, program: Program) -> list[CType]:
+def _describe(names: list[str], context: cl.Context, program: Program, quirks: Quirks) -> list[CType]:
     wanted = "#define CLSPOOL_TYPES " + " ".join(f"CLSPOOL_DESCRIBE({name})" for name in names)
     source = "\n\n".join([program.source, wanted, _DESCRIBE.read_text(encoding="utf-8")])
     try:
-        built = build(context, source, [*program.options, "-w"])
+        built = build(context, source, [*program.options, "-w"], quirks)
     except cl.Error as error:
         if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
             raise

@@ -18,6 +18,7 @@ from clspool.workers.compiling.build_logs import explain_failure
 from clspool.workers.compiling.building import build, build_binary
 from clspool.workers.compiling.invokers import create_kernel, set_scalar_dtypes
 from clspool.workers.compiling.signatures import Converter, KernelSignature
+from clspool.workers.quirks.drivers import Quirks
 
 _PROGRAMS_KEPT = 512
 _LAYOUT = np.dtype("V64")
@@ -47,7 +48,8 @@ class _ConvertingKernel(cl.Kernel):
 class ProgramCache:
     """Safe from many threads: a program is built once, and building one does not hold up another."""
 
-    def __init__(self, context: cl.Context) -> None:
+    def __init__(self, context: cl.Context, quirks: Quirks) -> None:
+        self._quirks = quirks
         self._context = context
         self._entries: RecentlyUsed[Program, _Entry] = RecentlyUsed(_PROGRAMS_KEPT)
         self._lock = threading.Lock()
@@ -81,7 +83,7 @@ class ProgramCache:
         return entry.built
 
     def _build(self, program: Program) -> cl.Program:
-        built = build(self._context, program.source, [*program.options, "-cl-kernel-arg-info"])
+        built = build(self._context, program.source, [*program.options, "-cl-kernel-arg-info"], self._quirks)
         if program.patches:
             binary = binary_of(built)
             for old, new in program.patches:
@@ -102,7 +104,7 @@ class ProgramCache:
                 f"{launch.program.name} has no kernel named {launch.kernel!r}; its source declares {found}"
             ) from None
         if launch.kernel not in entry.signatures:
-            entry.signatures[launch.kernel] = KernelSignature(kernel, launch)
+            entry.signatures[launch.kernel] = KernelSignature(kernel, launch, self._quirks)
         signature = entry.signatures[launch.kernel]
         signature.check_types(launch)
         dtypes = [dtype for argument in launch.arguments for dtype in _dtypes(argument)]

@@ -15,11 +15,11 @@ from clspool.kernels.operators.custom.values import untyped_numbers
 from clspool.kernels.planning.plan import Argument, Launch, PointerArgument, ScalarArgument, TensorArgument
 from clspool.workers.backend import WorkGroupError
 from clspool.workers.compiling.parameters import CType, Parameter, read_parameters, resolve_typedefs
+from clspool.workers.quirks.drivers import Quirks
 
 Converter: TypeAlias = Callable[[bytes], bytes]
 
 _LAYOUT = ScalarArgument("int64", bytes(64))
-_NVIDIA_REPORTED_GROUP = 256
 _VALUES_KEPT = 64
 
 
@@ -30,13 +30,13 @@ class KernelSignature:
     as its bits, and may use more local memory than its driver reports, so only its sizes must agree.
     """
 
-    def __init__(self, kernel: cl.Kernel, launch: Launch) -> None:
+    def __init__(self, kernel: cl.Kernel, launch: Launch, quirks: Quirks) -> None:
         self._name = f"{launch.program.name}: the kernel {launch.kernel}"
         self._count = kernel.num_args
         self._is_plain = not any(isinstance(argument, TensorArgument) for argument in launch.arguments)
         self._parameters = read_parameters(kernel)
         if self._parameters and self._is_plain:
-            self._parameters = resolve_typedefs(self._parameters, kernel.context, launch.program)
+            self._parameters = resolve_typedefs(self._parameters, kernel.context, launch.program, quirks)
 
         device, info = kernel.context.devices[0], cl.kernel_work_group_info
         self._required_group = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))
@@ -45,10 +45,9 @@ class KernelSignature:
         self._own_local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)
         self._local_memory = device.local_mem_size
         self._constant_memory = device.max_constant_buffer_size
-        if "NVIDIA" in device.platform.name:
-            # This driver reports 256 for every kernel, and refuses too much static memory when it builds.
-            if self._largest_group == _NVIDIA_REPORTED_GROUP:
-                self._largest_group = device.max_work_group_size
+        if self._largest_group == quirks.placeholder_group_size:
+            self._largest_group = device.max_work_group_size
+        if quirks.overstates_local_memory:
             self._local_memory = max(self._local_memory, self._own_local_memory)
 
     def check_types(self, launch: Launch) -> None:

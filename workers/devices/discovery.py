@@ -14,10 +14,10 @@ from clspool.errors import DeviceError
 from clspool.workers.devices.device import Device
 from clspool.workers.devices.selftest import INSTALL_A_DRIVER, fault_of
 from clspool.workers.opencl.targets import kind_of, pci_address
+from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.quirks.pocl_cache import prepare_pocl_cache
 
 _KINDS = ("gpu", "accelerator", "cpu")
-_EMBEDDED_POCL = "PoCL 3.0-rc2"
 _FORKED = "OpenCL drivers hang after fork; start this process with multiprocessing's 'spawn' method instead"
 
 _log = logging.getLogger("clspool")
@@ -80,22 +80,24 @@ class _Registry:
 _registry = _Registry()
 
 
-def listed_devices() -> Iterator[tuple[tuple[int, int], cl.Device, int]]:
-    """Each device's position in pyopencl's lists, and how many of its name came before it on its platform."""
+def listed_devices() -> list[tuple[tuple[int, int], cl.Device, int]]:
+    """Every device, with its position in pyopencl's lists and its number among those of its name on its platform."""
     prepare_pocl_cache()
     try:
-        platforms = list(enumerate(cl.get_platforms()))
+        platforms = cl.get_platforms()
     except cl.Error:
-        return
-    for number, platform in sorted(platforms, key=lambda entry: _EMBEDDED_POCL in entry[1].version):
+        return []
+    listed = []
+    for number, platform in enumerate(platforms):
         try:
             found = platform.get_devices()
         except cl.Error:
             continue
         names: Counter[str] = Counter()
         for index, device in enumerate(found):
-            yield (number, index), device, names[device.name]
+            listed.append(((number, index), device, names[device.name]))
             names[device.name] += 1
+    return sorted(listed, key=lambda entry: quirks_of(entry[1]).is_last_resort)
 
 
 def describe(device_id: str, device: cl.Device, position: tuple[int, int] | None) -> Device:

@@ -21,7 +21,7 @@ from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.opencl.targets import target_of
 from clspool.workers.process.parent import RemoteExecutor
-from clspool.workers.quirks.drivers import is_pocl
+from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.quirks.pocl_cache import lack_of_room
 from clspool.workers.runner import HostBatch, JobSignature
 from clspool.workers.worker import BatchOutcome, Worker
@@ -88,7 +88,7 @@ def check_families(device: cl.Device, position: tuple[int, int]) -> FamilyResult
 
 
 def remedy(device: cl.Device, symptom: str) -> str:
-    if not is_pocl(device):
+    if not quirks_of(device).needs_linker_and_disk:
         return "Update or reinstall this device's OpenCL driver."
     if shortage := lack_of_room():
         return shortage

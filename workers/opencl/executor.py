@@ -22,7 +22,8 @@ from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from clspool.workers.opencl.pinning import PinnedBlocks
 from clspool.workers.opencl.queues import Queues
 from clspool.workers.opencl.targets import target_of
-from clspool.workers.quirks.pocl_launch_order import TURNS, miscounts_launches
+from clspool.workers.quirks.drivers import quirks_of
+from clspool.workers.quirks.pocl_launch_order import LAUNCH_ORDER
 
 _STATUS = cl.status_code
 _OUT_OF_MEMORY = {_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE}
@@ -51,16 +52,16 @@ class Executor:
 
     def __init__(self, device: cl.Device, *, memory_limit: int | None = None, profile: bool = False) -> None:
         with self._translating_errors():
+            self._quirks = quirks_of(device)
             self._context = cl.Context([device])
-            self._queues = Queues(self._context, device, profile=profile)
+            self._queues = Queues(self._context, device, self._quirks, profile=profile)
             self.target = target_of(device)
-            self._takes_turns = miscounts_launches(device)
         total = min(memory_limit or device.global_mem_size, device.global_mem_size)
         self.capacity = Capacity(total, min(total, device.max_mem_alloc_size))
         self.pid = os.getpid()
         self._in_host_memory = "shared_memory" in self.target.features
         self.memory = DeviceMemory(self._context, self.capacity, in_host_memory=self._in_host_memory)
-        self._programs = ProgramCache(self._context)
+        self._programs = ProgramCache(self._context, self._quirks)
         self._pinned = PinnedBlocks(self._context, device, mapped=not self._in_host_memory)
 
     def compile(self, plan: Plan) -> Compiled:
@@ -206,7 +207,7 @@ class Executor:
     @contextmanager
     def _commands(self, plan: Plan) -> Iterator[Enqueued]:
         """Enqueue inside; on leaving, all of it has ended, even after an error."""
-        with TURNS.take(plan) if self._takes_turns else nullcontext(False) as one_by_one:
+        with LAUNCH_ORDER.admit(plan) if self._quirks.miscounts_launches else nullcontext(False) as one_by_one:
             enqueued = Enqueued(one_by_one=one_by_one)
             try:
                 with self._queues.lock:

@@ -10,6 +10,7 @@ import pyopencl as cl
 
 from clspool.errors import DeviceError
 from clspool.workers.backend import Interval
+from clspool.workers.quirks.drivers import Quirks
 
 _SPIN_SECONDS = 40e-6
 _LONGEST_NAP = 2e-3
@@ -22,15 +23,16 @@ class Queues:
     batch's first command to its last: kernel arguments are shared, and queues must agree on the order.
     """
 
-    def __init__(self, context: cl.Context, device: cl.Device, *, profile: bool, in_order: bool = False) -> None:
+    def __init__(
+        self, context: cl.Context, device: cl.Device, quirks: Quirks, *, profile: bool, in_order: bool = False
+    ) -> None:
         flags = cl.command_queue_properties
         properties: Any = 0 if in_order else device.queue_properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE
         timed: Any = properties | flags.PROFILING_ENABLE
-        # Kernels are always timed, since the scheduler sizes batches by them. On NVIDIA's out-of-order
-        # queues, a kernel that waits for another also waits for any download under way, which costs a
-        # third of the throughput; so there the kernels go in order.
-        is_nvidia = "NVIDIA" in device.platform.name
-        self.compute = cl.CommandQueue(context, device, flags.PROFILING_ENABLE if is_nvidia else timed)
+        # Kernels are always timed, since the scheduler sizes batches by them.
+        self.compute = cl.CommandQueue(
+            context, device, flags.PROFILING_ENABLE if quirks.kernels_wait_for_downloads else timed
+        )
         self.upload = cl.CommandQueue(context, device, timed if profile else properties)
         self.download = cl.CommandQueue(context, device, timed if profile else properties)
         self.lock = threading.Lock()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from clspool.kernels.authoring.target import Target
-from clspool.workers.quirks.drivers import is_pocl
+from clspool.workers.quirks.drivers import quirks_of
 
 _VENDORS = {"nvidia": "nvidia", "amd": "amd", "advanced micro": "amd", "intel": "intel", "apple": "apple", "arm": "arm"}
 _CPU_FLAGS = {"avx2": "avx2", "avx512_vnni": "avx512vnni"}
@@ -38,13 +38,13 @@ def pci_address(device: cl.Device) -> tuple[int, int, int] | None:
 
 
 def target_of(device: cl.Device) -> Target:
-    extensions = device.extensions.split()
+    extensions, quirks = device.extensions.split(), quirks_of(device)
     features = {name for name in ("fp64", "fp16") if f"cl_khr_{name}" in extensions}
     architecture = device.name.strip()
-    if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+    if quirks.compiles_ptx:
         architecture = f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
         features.add("ptx")
-    if kind_of(device) == "cpu" and is_pocl(device):
+    if quirks.compiles_x86_builtins:
         features |= _cpu_features()
     with contextlib.suppress(cl.Error):  # optional since OpenCL 2.0
         if device.host_unified_memory:

@@ -1,7 +1,11 @@
-"""The user's cache folder, and keeping PoCL's part of it from bringing the process down."""
+"""Looks after PoCL's cache folder. PoCL fails or aborts if that is read-only, full, damaged or written twice at once.
+
+The folder is prepared before any driver is loaded, so that part cannot depend on a device's `Quirks`.
+"""
 
 import atexit
 import contextlib
+import fcntl
 import functools
 import os
 import shutil
@@ -9,26 +13,19 @@ import struct
 import tempfile
 import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from clspool.workers.cache_folder import cache_folder
+from clspool.workers.cache_folder import UNUSED_SECONDS, cache_folder
 
-_UNUSED_SECONDS = 30 * 24 * 3600
+# A process that is stopped in mid-build keeps its lock, and must not stop the others for good.
+_BUILD_LOCK_SECONDS = 10.0
 _COMPILER_MEBIBYTES = 2  # PoCL writes about 1 MiB for each program, even a cached one
 
 
 def _pocl_folder() -> Path:
     return Path(os.environ.get("POCL_CACHE_DIR") or cache_folder() / "pocl")
-
-
-@functools.cache
-def remove_unused_binaries() -> None:
-    oldest = time.time() - _UNUSED_SECONDS
-    with contextlib.suppress(OSError):
-        for path in cache_folder().glob("binaries/*"):
-            if path.stat().st_mtime < oldest:
-                path.unlink()
 
 
 @functools.cache
@@ -48,9 +45,28 @@ def prepare_pocl_cache() -> None:
     os.environ["POCL_CACHE_DIR"] = str(folder)
 
 
-def build_lock(source: str) -> Path:
-    """The file to lock while PoCL builds this source."""
+@contextlib.contextmanager
+def build_lock(source: str) -> Iterator[None]:
+    """Hold this while PoCL builds `source`, so that one thread or process writes the program and the others read it."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # the folder is gone, or its file system has no locks
+            file = stack.enter_context(_lock_path(source).open("wb"))
+            _wait_for_lock(file)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing would leave it to a child forked meanwhile
+        yield
+
+
+def _lock_path(source: str) -> Path:
     return _pocl_folder() / f"lock_{zlib.crc32(source.encode(errors='replace')):08x}"
+
+
+def _wait_for_lock(file: BinaryIO) -> None:
+    deadline = time.monotonic() + _BUILD_LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(0.005)
 
 
 def lack_of_room() -> str | None:
@@ -83,7 +99,7 @@ def _is_writable(folder: Path) -> bool:
 
 def _remove_unused(folder: Path) -> None:
     """PoCL itself removes nothing: neither a program, nor the temporary file that each build leaves."""
-    oldest = time.time() - _UNUSED_SECONDS
+    oldest = time.time() - UNUSED_SECONDS
     for pattern, remove in (("??/*", shutil.rmtree), ("tempfile_*", os.unlink), ("lock_*", os.unlink)):
         for path in folder.glob(pattern):
             with contextlib.suppress(OSError):

@@ -1,78 +1,70 @@
-"""Keeps a kernel's widest launch so far apart from its other launches, which PoCL needs before version 6.
+"""Works around an abort in PoCL before 6: a kernel's first launch on a wider grid runs apart from its other launches.
 
-That driver loads a kernel again for each grid wider than any before, and counts the launches that use each copy. But
-it takes a launch that ends off the count of the newest copy, and aborts the process if that is already zero. The
-copies belong to the process, so all its workers share one record.
+That driver loads a new copy of a kernel for each grid that is wider than any before, and counts the launches that use
+each copy. When a launch ends, it lowers the count of the newest copy, whichever was used, and aborts if that is zero
+already. The copies belong to the process, so all its workers share one `LaunchOrder`.
 """
 
-import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import pyopencl as cl
-
 from clspool.kernels.planning.plan import Plan
-from clspool.workers.quirks.drivers import is_pocl
 
 _WIDTHS_KEPT = 100  # PoCL starts to unload copies at 128, after which any width may be new to it
-_PATIENCE = 30.0  # a kernel that never ends must not stop the others for good
-
-
-def miscounts_launches(device: cl.Device) -> bool:
-    return is_pocl(device) and re.match(r"[0-5]\.", device.driver_version) is not None
+_LONGEST_WAIT_SECONDS = 30.0  # a kernel that never ends must not stop the others for good
 
 
 @dataclass(eq=False)
-class _Turn:
+class _Batch:
     kernels: set[str]  # by name alone, since PoCL shares copies between sources that preprocess alike
     widens: bool
     deadline: float = 0.0
     started: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
 
-    def clashes_with(self, other: "_Turn") -> bool:
+    def clashes_with(self, other: "_Batch") -> bool:
         return (self.widens or other.widens) and not self.kernels.isdisjoint(other.kernels)
 
 
-class Turns:
-    """Batches pass in order of arrival, and side by side unless one of them widens a kernel."""
+class LaunchOrder:
+    """Admits batches in order of arrival. Those that share a kernel overlap unless one has its widest grid so far."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._open: list[_Turn] = []
+        self._unfinished: list[_Batch] = []
         self._widest: dict[object, int] = {}
         self._copies = 0
 
     @contextmanager
-    def take(self, plan: Plan) -> Iterator[bool]:
-        """Run the plan inside, to its end. If this gives True, its own launches must not overlap either."""
+    def admit(self, plan: Plan) -> Iterator[bool]:
+        """Wait until the plan may run; run it to its end inside. Gives True if its own launches must not overlap."""
         with self._lock:
-            turn = _Turn({each.kernel for each in plan.launches}, self._widen(plan))
-            ahead = list(self._open)
-            self._open.append(turn)
+            batch = _Batch({each.kernel for each in plan.launches}, self._widen(plan))
+            ahead = list(self._unfinished)
+            self._unfinished.append(batch)
         try:
             for other in ahead:
-                if turn.clashes_with(other):
+                if batch.clashes_with(other):
                     other.started.wait()
                     other.ended.wait(other.deadline - time.monotonic())
-            turn.deadline = time.monotonic() + _PATIENCE
-            turn.started.set()
-            yield turn.widens
+            batch.deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+            batch.started.set()
+            yield batch.widens
         except BaseException:
-            # The wider launch may never have started, and then falls to any that counted on it.
+            # The wider launch may never have started, so any batch that is still waiting may be the first.
             with self._lock:
                 self._widest.clear()
-                for other in self._open:
+                for other in self._unfinished:
                     other.widens = True
             raise
         finally:
             with self._lock:
-                self._open.remove(turn)
-            turn.started.set()
-            turn.ended.set()
+                self._unfinished.remove(batch)
+            batch.started.set()
+            batch.ended.set()
 
     def _widen(self, plan: Plan) -> bool:
         """Record the plan's widths, and say whether any is new."""
@@ -90,4 +82,4 @@ class Turns:
         return self._copies > before
 
 
-TURNS = Turns()
+LAUNCH_ORDER = LaunchOrder()

@@ -5,18 +5,18 @@ import pytest
 
 import clspool
 from clspool.workers.compiling import binaries, building
+from clspool.workers.quirks.drivers import Quirks
 
 SOURCE = "kernel void one(global int *x) { x[0] = 1; }"
 
 
 @pytest.fixture
 def is_from_disk(pocl, monkeypatch, tmp_path):
-    monkeypatch.setattr(binaries, "has_src_build_cache", lambda device: False)
     monkeypatch.setattr(binaries, "cache_folder", lambda: tmp_path)
     context = cl.Context([clspool.devices()[-1].opencl])
 
     def build(source=SOURCE, *options):
-        program = building.build(context, source, [*options, "-cl-kernel-arg-info"])
+        program = building.build(context, source, [*options, "-cl-kernel-arg-info"], Quirks(lacks_build_cache=True))
         assert program.kernel_names == "one"
         return program._get_prg().kind() == cl.program_kind.BINARY
 

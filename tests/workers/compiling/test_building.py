@@ -11,7 +11,8 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.workers.compiling import building
-from clspool.workers.quirks.pocl_cache import build_lock
+from clspool.workers.quirks import pocl_cache
+from clspool.workers.quirks.drivers import Quirks
 
 # The typedef needs a second build, of a kernel that describes it.
 SOURCE = "typedef int whole; kernel void twice(global const whole *x, global whole *y) { y[0] = 2 * x[0]; }"
@@ -25,10 +26,12 @@ def twice(value):
 
 
 def kernels_built():
-    return building.build(cl.Context([clspool.devices()[-1].opencl]), SOURCE, []).kernel_names
+    return building.build(
+        cl.Context([clspool.devices()[-1].opencl]), SOURCE, [], Quirks(races_in_build_cache=True)
+    ).kernel_names
 
 
-def test_builds_of_one_source_take_turns(monkeypatch):
+def test_builds_of_one_source_do_not_overlap(monkeypatch):
     build, busy, collisions = cl.Program.build, {}, []
 
     def build_slowly(program, options):
@@ -46,14 +49,14 @@ def test_builds_of_one_source_take_turns(monkeypatch):
 
 
 def test_a_lock_that_is_never_released_only_delays_a_build(monkeypatch):
-    monkeypatch.setattr(building, "_PATIENCE", 0.05)
-    with build_lock(SOURCE).open("wb") as file:
+    monkeypatch.setattr(pocl_cache, "_BUILD_LOCK_SECONDS", 0.05)
+    with pocl_cache._lock_path(SOURCE).open("wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         assert kernels_built() == "twice"
 
 
 def test_a_lock_that_cannot_be_made_stops_no_build(monkeypatch, tmp_path):
-    monkeypatch.setattr(building, "build_lock", lambda source: tmp_path / "gone" / "lock")
+    monkeypatch.setattr(pocl_cache, "_lock_path", lambda source: tmp_path / "gone" / "lock")
     assert kernels_built() == "twice"
 
 
@@ -61,7 +64,7 @@ def test_only_the_users_own_builds_warn_of_compiler_output():
     context, source = cl.Context([clspool.devices()[-1].opencl]), f'#warning "{time.time()}"\n{SOURCE}'
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        building.build(context, source, [])
+        building.build(context, source, [], Quirks())
         assert not caught
         cl.Program(context, source + "\nvoid other() {}").build()
     assert [each.category for each in caught] == [cl.CompilerWarning]

@@ -4,6 +4,7 @@ import pytest
 from clspool import kernels as k
 from clspool.errors import BuildError, InvalidJobError
 from clspool.workers.compiling.programs import ProgramCache
+from clspool.workers.quirks.drivers import quirks_of
 from tests.kernels.harness import assert_same, bench, record, run
 
 SOURCE = """
@@ -194,7 +195,7 @@ def test_types_are_checked_when_the_driver_has_the_program_cached():
     launch = record(kernel("named", 2, (5, 1)), X.astype(np.int32)).plan.launches[-1]
     for _ in range(2):
         with pytest.raises(InvalidJobError, match="got an array of int32"):
-            ProgramCache(bench().context).kernel(launch)
+            ProgramCache(bench().context, quirks_of(bench().device)).kernel(launch)
 
 
 def test_a_missing_kernel_names_those_that_exist():

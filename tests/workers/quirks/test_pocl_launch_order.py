@@ -3,7 +3,6 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from clspool.kernels.authoring.program import Program
 from clspool.kernels.planning.plan import Launch, Plan
 from clspool.workers.opencl import executor
 from clspool.workers.quirks import pocl_launch_order
+from clspool.workers.quirks.drivers import quirks_of
 from tests.engine.helpers import output_of, start_script
 
 SLOW = """
@@ -29,39 +29,30 @@ def plan(width, kernel="first", local_size=(1, 1, 1), jobs=1):
     return Plan((), (), (), (Launch(Program("source"), kernel, (width, 1, jobs), local_size, ()),), 0, 0, 0)
 
 
-def widens(turns, plan):
-    with turns.take(plan) as is_wider:
+def widens(order, plan):
+    with order.admit(plan) as is_wider:
         return is_wider
 
 
-@pytest.mark.parametrize(
-    ("version", "driver", "expected"),
-    [("pocl", "1.8", True), ("PoCL", "5.0+debian", True), ("PoCL", "6.0", False), ("PoCL", "10.1", False)],
-)
-def test_only_old_versions_take_turns(version, driver, expected):
-    assert pocl_launch_order.miscounts_launches(SimpleNamespace(version=version, driver_version=driver)) is expected
-    assert not pocl_launch_order.miscounts_launches(SimpleNamespace(version="OpenCL 3.0 CUDA", driver_version=driver))
-
-
 def test_only_a_grid_that_the_driver_may_not_have_loaded_widens():
-    turns = pocl_launch_order.Turns()
-    assert [widens(turns, plan(width)) for width in (8, 8, 4, 9, 8)] == [True, False, False, True, False]
-    assert not widens(turns, plan(8, jobs=1000))
-    assert widens(turns, plan(8, local_size=(2, 1, 1)))
-    assert [widens(turns, plan(width, local_size=None)) for width in (8, 4, 8)] == [True, True, False]
+    order = pocl_launch_order.LaunchOrder()
+    assert [widens(order, plan(width)) for width in (8, 8, 4, 9, 8)] == [True, False, False, True, False]
+    assert not widens(order, plan(8, jobs=1000))
+    assert widens(order, plan(8, local_size=(2, 1, 1)))
+    assert [widens(order, plan(width, local_size=None)) for width in (8, 4, 8)] == [True, True, False]
 
 
 def test_a_width_is_new_again_once_the_driver_may_have_unloaded_it():
-    turns = pocl_launch_order.Turns()
-    assert widens(turns, plan(8))
-    assert all(widens(turns, plan(width, "other")) for width in range(1, 128))
-    assert widens(turns, plan(8))
+    order = pocl_launch_order.LaunchOrder()
+    assert widens(order, plan(8))
+    assert all(widens(order, plan(width, "other")) for width in range(1, 128))
+    assert widens(order, plan(8))
 
 
 def test_a_width_is_new_again_if_its_batch_failed():
-    turns = pocl_launch_order.Turns()
-    with ThreadPoolExecutor(1) as pool, pytest.raises(MemoryError), turns.take(plan(8)):
-        behind = pool.submit(widens, turns, plan(8))
+    order = pocl_launch_order.LaunchOrder()
+    with ThreadPoolExecutor(1) as pool, pytest.raises(MemoryError), order.admit(plan(8)):
+        behind = pool.submit(widens, order, plan(8))
         time.sleep(0.1)
         raise MemoryError
     assert behind.result()
@@ -72,43 +63,43 @@ def test_a_width_is_new_again_if_its_batch_failed():
     [(plan(8), plan(4), False), (plan(8), plan(9), True), (plan(9), plan(4), True), (plan(9), plan(9, "other"), False)],
 )
 def test_a_batch_waits_only_if_it_or_one_ahead_widens_a_kernel_of_both(running, next_plan, waits):
-    turns, passed = pocl_launch_order.Turns(), threading.Event()
-    widens(turns, plan(8))
-    with ThreadPoolExecutor(1) as pool, turns.take(running):
-        pool.submit(widens, turns, next_plan).add_done_callback(lambda future: passed.set())
+    order, passed = pocl_launch_order.LaunchOrder(), threading.Event()
+    widens(order, plan(8))
+    with ThreadPoolExecutor(1) as pool, order.admit(running):
+        pool.submit(widens, order, next_plan).add_done_callback(lambda future: passed.set())
         assert passed.wait(0.1 if waits else 20) is not waits
     assert passed.is_set()
 
 
 def test_a_batch_that_never_ends_only_delays_the_next(monkeypatch):
-    monkeypatch.setattr(pocl_launch_order, "_PATIENCE", 0.05)
-    turns = pocl_launch_order.Turns()
-    with turns.take(plan(8)):
-        assert widens(turns, plan(9))
+    monkeypatch.setattr(pocl_launch_order, "_LONGEST_WAIT_SECONDS", 0.05)
+    order = pocl_launch_order.LaunchOrder()
+    with order.admit(plan(8)):
+        assert widens(order, plan(9))
 
 
 def test_patience_with_a_batch_counts_from_its_start(monkeypatch):
-    turns, has_arrived, second_is_running = pocl_launch_order.Turns(), threading.Event(), threading.Event()
+    order, has_arrived, second_is_running = pocl_launch_order.LaunchOrder(), threading.Event(), threading.Event()
 
     def second():
         has_arrived.set()
-        with turns.take(plan(9)):
+        with order.admit(plan(9)):
             second_is_running.set()
             time.sleep(0.2)
             second_is_running.clear()
 
     def third():
-        with turns.take(plan(10)):
+        with order.admit(plan(10)):
             return second_is_running.wait(0.1)
 
-    with ThreadPoolExecutor(2) as pool, turns.take(plan(8)):
-        monkeypatch.setattr(pocl_launch_order, "_PATIENCE", 0)  # as if it ran out while they wait
+    with ThreadPoolExecutor(2) as pool, order.admit(plan(8)):
+        monkeypatch.setattr(pocl_launch_order, "_LONGEST_WAIT_SECONDS", 0)  # as if it ran out while they wait
         pool.submit(second)
         has_arrived.wait()
         time.sleep(0.1)
         overlapped = pool.submit(third)
         time.sleep(0.1)
-        monkeypatch.setattr(pocl_launch_order, "_PATIENCE", 20)
+        monkeypatch.setattr(pocl_launch_order, "_LONGEST_WAIT_SECONDS", 20)
     assert not overlapped.result()
 
 
@@ -126,10 +117,10 @@ def test_ever_wider_jobs_on_several_workers_do_not_abort_the_driver(tmp_path):
 
 
 def test_the_launches_of_a_batch_that_widens_do_not_overlap(tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "TURNS", pocl_launch_order.Turns())
+    monkeypatch.setattr(executor, "LAUNCH_ORDER", pocl_launch_order.LaunchOrder())
     device = clspool.devices()[-1]
-    if not pocl_launch_order.miscounts_launches(device.opencl):
-        pytest.skip("the CPU's driver needs no turns")
+    if not quirks_of(device.opencl).miscounts_launches:
+        pytest.skip("the CPU's driver counts launches rightly")
     slow = k.CustomKernel(SLOW, "slow", outputs=lambda x: x, local_size=(1,))
     with clspool.open_blocking(device, trace=tmp_path / "trace.json") as engine:
         engine.run(slow, np.uint32([0]))  # compiles it
