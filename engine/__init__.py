@@ -1,1 +1,1 @@
-"""The trio side: the engine, its jobs, results and channels, and the fronts that wrap it."""
+"""The engine with its jobs, results and channels, on trio, and the blocking and Dask interfaces to it."""

@@ -60,9 +60,27 @@ class Engine:
         timeout: float | None = None,
         copy: bool = False,
     ) -> Any:
-        """The output array, or a tuple if the operator has several. Raises the job's error.
+        """Run one job.
 
-        `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
+        Parameters
+        ----------
+        op : Operator
+            What to compute.
+        *inputs : array or Constant
+            The operator's inputs.
+        out : array or tuple of arrays, optional
+            Filled and returned in place of new arrays. Memory-mapped ones will do.
+        priority : float
+            Higher goes first.
+        timeout : float, optional
+            Seconds from now, after which the job fails with `JobTimeoutError`.
+        copy : bool
+            Snapshot the inputs now. Otherwise they are borrowed until the result arrives.
+
+        Returns
+        -------
+        array or tuple of arrays
+            The output, or a tuple if the operator has several. The job's error is raised.
         """
         return await self._run(op, inputs, out, Options(priority, timeout, copy))
 
@@ -105,9 +123,27 @@ class Engine:
         timeout: float | None = None,
         copy: bool = False,
     ) -> AsyncIterator[ResultChannel[Result]]:
-        """A `Result` for each item, an array or a tuple of inputs, whose `id` is the item's index.
+        """Run a job for each item. This is the fast path: jobs share batches, whose transfers overlap.
 
-        Items are read only as fast as results are taken. Leaving the block cancels what is left.
+        Parameters
+        ----------
+        op : Operator
+            What to compute.
+        items : iterable or async iterable
+            Each is an input, or a tuple of inputs. They are read only as fast as results are taken.
+        ordered : bool
+            Give results in the order of the items, and not as they end.
+        priority : float
+            Higher goes first.
+        timeout : float, optional
+            Seconds for each item, from when it reaches a worker.
+        copy : bool
+            Snapshot the inputs as each item is read. Otherwise they are borrowed until its result arrives.
+
+        Returns
+        -------
+        async context manager
+            Gives a `ResultChannel`. A result's `id` is its item's index. Leaving the block cancels what is left.
         """
         options = Options(priority, timeout, copy, from_start=True)
         options.check()
@@ -133,9 +169,18 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def open_channels(self, *, packed: bool = False) -> AsyncIterator[tuple[JobChannel, ResultChannel[Any]]]:
-        """`(jobs, results)`, with results in the order of completion, as msgpack bytes if `packed`.
+        """Open a pair of channels, for jobs that each have their own operator, id, priority and timeout.
 
-        A normal exit waits for the jobs that were sent; an error, or closing `results`, cancels them.
+        Parameters
+        ----------
+        packed : bool
+            Give each result as msgpack bytes, which `Result.unpack` reads.
+
+        Returns
+        -------
+        async context manager
+            Gives a `JobChannel` and a `ResultChannel`, with results in the order of completion. A normal exit waits
+            for the jobs that were sent; an error, or closing the results, cancels them.
         """
         async with self._open_stream(packed=packed) as stream:
             yield JobChannel(stream), ResultChannel(stream)
@@ -143,7 +188,7 @@ class Engine:
             await stream.finish()
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
-        """A pinned array to decode into, which the first device uploads with no staging copy."""
+        """A pinned array of `shape` and `dtype` to decode into, which the first device uploads with no copy."""
         self._dispatcher.check_open()
         info = TensorInfo(shape, dtype)
         if info.dtype not in C_TYPES:
@@ -183,14 +228,26 @@ async def open_engine(
     max_pending_jobs: int | None = None,
     max_pending_bytes: int | None = None,
 ) -> AsyncIterator[Engine]:
-    """Open a worker on each chosen device. A normal exit finishes accepted jobs; any other abandons them.
+    """Open a worker on each chosen device.
 
-    devices: "auto" (every GPU and accelerator, else the CPU), "all", a kind, an id such as "gpu:1", a
-        device, or a list of these. A device named twice gets two workers.
-    memory_limit: bytes on each device.
-    isolate: put each worker in a process of its own, to survive crashing and endless kernels.
-    trace: a file for a Chrome trace of every transfer and launch.
-    max_pending_jobs, max_pending_bytes: how far each `map` or channel may run ahead of its reader.
+    Parameters
+    ----------
+    devices : str, Device or a list of them
+        "auto" (every GPU and accelerator, else the CPU), "all", a kind, an id such as "gpu:1", a `Device` or a
+        `pyopencl.Device`. A device named twice gets two workers.
+    memory_limit : int, optional
+        Bytes on each device. A larger job is cut into pieces.
+    isolate : bool
+        Put each worker in a process of its own, to survive crashing and endless kernels.
+    trace : path, optional
+        A file for a Chrome trace of every transfer and launch.
+    max_pending_jobs, max_pending_bytes : int, optional
+        How far each `map` or channel may run ahead of its reader.
+
+    Returns
+    -------
+    async context manager
+        Gives an `Engine`. A normal exit finishes accepted jobs; any other abandons them.
     """
     if not trio.lowlevel.in_trio_task():
         raise RuntimeError("open_engine needs trio; in asyncio or a notebook, use open_blocking and its submit")

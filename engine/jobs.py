@@ -1,4 +1,4 @@
-"""What users submit."""
+"""A job for a channel, and the options that every job has."""
 
 import math
 from dataclasses import dataclass
@@ -43,10 +43,22 @@ class Options:
 
 
 class Job:
-    """An operator and its inputs, for a channel. The inputs are borrowed until the result arrives.
+    """An operator and its inputs, to send to a `JobChannel`.
 
-    `id` is any msgpack value, by default the job's position in its channel. A higher `priority` goes
-    first. `timeout` is in seconds from submission. `copy=True` snapshots the inputs at submission.
+    Parameters
+    ----------
+    op : Operator
+        What to compute.
+    *inputs : array or Constant
+        The operator's inputs.
+    id : any msgpack value, optional
+        Comes back with the result. By default it is the job's position in its channel.
+    priority : float
+        Higher goes first.
+    timeout : float, optional
+        Seconds from when it is sent, after which it fails with `JobTimeoutError`.
+    copy : bool
+        Snapshot the inputs when it is sent. Otherwise they are borrowed until the result arrives.
     """
 
     __slots__ = ("copy", "id", "inputs", "op", "priority", "timeout")

@@ -45,12 +45,12 @@ _MSGPACK_ERRORS = (msgpack.UnpackException, ValueError, TypeError, OverflowError
 
 
 def pack(array: Array) -> bytes:
-    """One tensor as msgpack, in the form that msgpack-numpy reads."""
+    """`array` as msgpack bytes, in the form that msgpack-numpy reads."""
     return _assemble(b"", [array])
 
 
 def unpack(data: BytesLike, *, copy: bool = True) -> Array:
-    """Read what `pack` wrote, or raise `FormatError`. With `copy=False` the array is a view of `data`."""
+    """The array that `pack` wrote as `data`, or a `FormatError`. Without `copy`, it is a view of `data`."""
     return _read(data, lambda reader: reader.tensor(copy))
 
 

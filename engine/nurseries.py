@@ -1,4 +1,4 @@
-"""Structured concurrency that users do not have to see."""
+"""A nursery that raises a lone exception as itself, not in an `ExceptionGroup`."""
 
 import contextlib
 from collections.abc import AsyncIterator

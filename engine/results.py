@@ -1,4 +1,4 @@
-"""What users get back."""
+"""The result of one job: its outputs or its error."""
 
 from __future__ import annotations
 
@@ -12,7 +12,19 @@ from clspool.kernels.authoring.dtypes import Array
 
 @dataclass(eq=False, slots=True)
 class Result:
-    """How one job ended: with `outputs`, or with an `error`. `device` is the worker's id, if one was involved."""
+    """How one job ended.
+
+    Attributes
+    ----------
+    id
+        The job's id, or in a `map` its item's index.
+    outputs : tuple of arrays
+        Empty if the job failed.
+    error : Exception or None
+        Why it failed.
+    device : str or None
+        The id of the worker, if one was involved.
+    """
 
     id: Any
     outputs: tuple[Array, ...] = ()
@@ -28,10 +40,10 @@ class Result:
         return self.outputs[0] if len(self.outputs) == 1 else self.outputs
 
     def pack(self) -> bytes:
-        """This result as msgpack."""
+        """This result as msgpack bytes, for a file or a socket."""
         return msgpack_format.pack_result(self.id, self.outputs, self.error, self.device)
 
     @classmethod
     def unpack(cls, data: msgpack_format.BytesLike, *, copy: bool = True) -> Result:
-        """Read what `pack` wrote, or raise `FormatError`. With `copy=False` the outputs are views of `data`."""
+        """The result that `pack` wrote as `data`, or a `FormatError`. Without `copy`, its outputs are views."""
         return cls(*msgpack_format.unpack_result(data, copy=copy))

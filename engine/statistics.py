@@ -5,9 +5,20 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerStatistics:
-    """`pid` is the process that calls the driver. A worker is not `healthy` while it restarts, or once retired.
+    """One worker's part of a `Statistics`.
 
-    `jobs_done` counts each piece of a job that was cut up.
+    Attributes
+    ----------
+    id : str
+        Its device's, such as "gpu:0".
+    jobs_done : int
+        Each piece of a job that was cut counts as one.
+    pid : int
+        The process that calls the driver.
+    healthy : bool
+        False while it restarts, and once it is retired.
+    restarts : int
+        How often it has been replaced.
     """
 
     id: str
@@ -19,7 +30,16 @@ class WorkerStatistics:
 
 @dataclass(frozen=True, kw_only=True)
 class Statistics:
-    """Totals since the engine opened. Transfers include constants; a cancelled job is neither done nor failed."""
+    """Totals since the engine opened.
+
+    Attributes
+    ----------
+    jobs_done, jobs_failed : int
+        A cancelled job is neither.
+    launches, uploads, downloads, bytes_uploaded, bytes_downloaded : int
+        Commands to the devices, those for constants too.
+    workers : tuple of WorkerStatistics
+    """
 
     jobs_done: int
     jobs_failed: int

@@ -1,1 +1,1 @@
-"""What runs when and where. Pure: no clock, thread, array or I/O, so all of it can be simulated."""
+"""Decides which jobs run when and where. It has no clock, thread, array or I/O, so all of it can be simulated."""

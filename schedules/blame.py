@@ -1,35 +1,35 @@
-"""Who is at fault when a worker goes down: a job, the device, or neither."""
+"""Decides whether a worker's crash was the fault of a job, of the device, or of neither."""
 
 from collections.abc import Collection, Hashable
 
 from clspool.schedules.fleet import Fleet, Status, WorkerState
 from clspool.schedules.records import Span
 
-# A kill comes from outside, unless the job keeps provoking the kernel's out-of-memory killer.
-KILLS_TO_SUSPECT, KILLS_TO_CONVICT = 3, 6
+# A kill from outside is no job's fault, unless it recurs: the job may be provoking Linux's out-of-memory killer.
+KILLS_TO_SUSPECT, KILLS_TO_BLAME = 3, 6
 CRASHES_TO_RETIRE = 3
 INTERRUPTIONS_TO_RUN_ALONE = 2
-# A second opinion is not worth a longer wait than this, in seconds.
-PATIENCE = 1.0
+# A job that crashed one worker waits no longer than this for another to become idle and try it.
+RETRY_ELSEWHERE_SECONDS = 1.0
 
 
 def is_suspect(span: Span) -> bool:
-    """Suspects run one at a time with nothing beside them, so that the next fault proves something."""
-    return bool(span.incidents) or span.kills >= KILLS_TO_SUSPECT or span.overran
+    """Whether its jobs may have caused a fault. They then run one at a time, so that the next fault shows which."""
+    return bool(span.crashes) or span.kills >= KILLS_TO_SUSPECT or span.overran
 
 
 def must_run_alone(span: Span) -> bool:
-    """Also a span that others' timeouts keep interrupting. Its own jobs share one deadline, so they stay together."""
+    """True of a suspect, and of a span that is interrupted again and again by kills that stop other jobs."""
     return is_suspect(span) or span.interruptions >= INTERRUPTIONS_TO_RUN_ALONE
 
 
-def second_opinions(span: Span, fleet: Fleet, refused: Collection[Hashable], now: float) -> list[WorkerState]:
+def untried_workers(span: Span, fleet: Fleet, refused: Collection[Hashable], now: float) -> list[WorkerState]:
     """Workers that have not crashed with this job, and could soon try it."""
-    tried = {incident.worker for incident in span.incidents}
+    tried = {crash.worker for crash in span.crashes}
     return [
         worker
         for worker in usable_workers(fleet, refused)
-        if worker.index not in tried and all(now - batch.started < PATIENCE for batch in worker.batches)
+        if worker.index not in tried and all(now - batch.started < RETRY_ELSEWHERE_SECONDS for batch in worker.batches)
     ]
 
 
@@ -37,24 +37,24 @@ def usable_workers(fleet: Fleet, refused: Collection[Hashable]) -> list[WorkerSt
     return [w for w in fleet.workers if w.status is not Status.RETIRED and w.spec.model not in refused]
 
 
-def is_guilty(span: Span, fleet: Fleet, refused: Collection[Hashable], now: float) -> bool:
-    """For a job that has just been alone on a worker that went down."""
-    if span.kills >= KILLS_TO_CONVICT:
+def is_to_blame(span: Span, fleet: Fleet, refused: Collection[Hashable], now: float) -> bool:
+    """Whether to fail a job that was alone on a worker that has just gone down."""
+    if span.kills >= KILLS_TO_BLAME:
         return True
-    if len(span.incidents) < 2:
+    if len(span.crashes) < 2:
         return False
-    workers = {incident.worker for incident in span.incidents}
-    return len(workers) > 1 or not second_opinions(span, fleet, refused, now)
+    workers = {crash.worker for crash in span.crashes}
+    return len(workers) > 1 or not untried_workers(span, fleet, refused, now)
 
 
-def acquit(span: Span, worker: WorkerState, fleet: Fleet) -> list[WorkerState]:
-    """The span succeeded on `worker`. Returns the workers that this shows to be broken."""
+def blame_workers(span: Span, worker: WorkerState, fleet: Fleet) -> list[WorkerState]:
+    """The span succeeded on `worker`, so its crashes elsewhere count against those devices. Returns any to retire."""
     broken = []
-    for incident in span.incidents:
-        if incident.worker != worker.index:
-            incident.jobs_in_doubt -= len(span)
-            if incident.jobs_in_doubt == 0:
-                crashed = fleet[incident.worker]
+    for crash in span.crashes:
+        if crash.worker != worker.index:
+            crash.jobs_in_doubt -= len(span)
+            if crash.jobs_in_doubt == 0:
+                crashed = fleet[crash.worker]
                 crashed.unexplained_crashes += 1
                 if crashed.unexplained_crashes == CRASHES_TO_RETIRE:
                     broken.append(crashed)

@@ -8,9 +8,10 @@ from clspool.schedules.fleet import WorkerState
 from clspool.schedules.records import Batch, Group, Timing
 
 KINDS_KEPT = 4096
-MEMORY = 0.7  # the weight that earlier batches keep
+DECAY = 0.7  # the weight that earlier batches keep in an estimate
 WARM_UPS_IGNORED = 2
-# An estimate is stale after this many of its job times, and seconds. A worker found too slow is then tried again.
+# An estimate is stale once it is older than this many jobs would take, and than this many seconds. A worker that
+# was found too slow then gets another probe.
 STALE_JOB_TIMES, STALE_SECONDS = 50, 0.5
 
 
@@ -37,7 +38,7 @@ class Estimate:
 
 
 class KindCosts:
-    """`rate` is the bytes each second of all the measured workers together."""
+    """The estimates for one kind of job. `rate` is the bytes a second of all the measured workers together."""
 
     def __init__(self) -> None:
         self._estimates: dict[WorkerState, Estimate] = {}
@@ -56,16 +57,16 @@ class KindCosts:
         nbytes = batch.jobs * batch.group.weight
         sample = Estimate(max(seconds, 1e-9), max(timing.kernel_seconds, 1e-9), nbytes, timing.ended)
         old = self._estimates.get(worker)
-        # A warm-up's time is only an upper bound, but a kind of job may have nothing else to offer.
+        # A warm-up's time is only an upper bound, but some kinds of job never run without one.
         if timing.warm_up and not (old and sample.cost < old.cost):
             self._warm_ups[worker] = self._warm_ups.get(worker, 0) + 1
             if self._warm_ups[worker] <= WARM_UPS_IGNORED:
                 return
         self._warm_ups.pop(worker, None)
         if old and not old.is_stale(batch.group.weight, batch.started):
-            sample.seconds += MEMORY * old.seconds
-            sample.kernel_seconds += MEMORY * old.kernel_seconds
-            sample.nbytes += MEMORY * old.nbytes
+            sample.seconds += DECAY * old.seconds
+            sample.kernel_seconds += DECAY * old.kernel_seconds
+            sample.nbytes += DECAY * old.nbytes
         self._estimates[worker] = self._by_model[worker.spec.model] = sample
         self.rate = max(self.rate - (1 / old.cost if old else 0), 0) + 1 / sample.cost
         if self.fastest is None or sample.cost < self._estimates[self.fastest].cost:

@@ -10,7 +10,7 @@ from itertools import islice
 from clspool.schedules.records import Batch, WorkerSpec
 
 # Placement weighs this many idle and this many busy workers, so its cost does not grow with the fleet.
-SAMPLE = 4
+SAMPLE_SIZE = 4
 
 
 class Status(Enum):
@@ -25,9 +25,9 @@ class WorkerState:
     spec: WorkerSpec
     status: Status = Status.READY
     batches: list[Batch] = field(default_factory=list)
-    # Both are cleared by a success.
+    # A batch that succeeds clears both counts.
     unexplained_crashes: int = 0
-    overdue_kills: int = 0
+    kills_in_a_row: int = 0
     # When it last finished a batch, or left idleness. Devices work through batches more or less in order.
     progressed: float = 0.0
 
@@ -65,38 +65,38 @@ class Fleet:
         return [
             worker
             for workers in (self._idle, self._busy_with_room)
-            for worker in islice((w for w in workers if w.spec.model not in excluded_models), SAMPLE)
+            for worker in islice((w for w in workers if w.spec.model not in excluded_models), SAMPLE_SIZE)
         ]
 
     def pass_over(self, worker: WorkerState) -> None:
-        """Let others into the next sample."""
+        """Move it to the back, so that the next sample holds other workers."""
         (self._busy_with_room if worker.batches else self._idle).move_to_end(worker)
 
     def begin(self, batch: Batch) -> None:
         worker = self.workers[batch.worker]
-        batch.had_wait = bool(worker.batches)
+        batch.was_queued = bool(worker.batches)
         if not worker.batches:
             worker.progressed = batch.started
         worker.batches.append(batch)
-        self._refile(worker)
+        self._update_lists(worker)
 
     def end(self, batch: Batch, ended: float) -> float:
         """Returns the seconds that the batch added to its worker's time, beyond what it overlapped."""
         worker = self.workers[batch.worker]
-        # Two batches that end together did not get the second for nothing.
+        # Of two batches that overlapped and end together, the second must not seem to have taken no time.
         seconds = max(ended - max(worker.progressed, batch.started), (ended - batch.started) / 8)
         worker.progressed = max(worker.progressed, ended)
         worker.batches.remove(batch)
-        self._refile(worker)
+        self._update_lists(worker)
         return seconds
 
     def set_status(self, worker: WorkerState, status: Status) -> None:
         worker.status = status
         if status is Status.RETIRED:
             self.models -= Counter([worker.spec.model])
-        self._refile(worker)
+        self._update_lists(worker)
 
-    def _refile(self, worker: WorkerState) -> None:
+    def _update_lists(self, worker: WorkerState) -> None:
         self._idle.pop(worker, None)
         self._busy_with_room.pop(worker, None)
         if worker.has_room:

@@ -1,4 +1,4 @@
-"""Which worker takes a line's jobs now, and how many of them."""
+"""Chooses the worker for the next batch of waiting jobs, and the size of that batch."""
 
 import math
 from collections.abc import Collection, Hashable
@@ -10,13 +10,13 @@ from clspool.schedules.records import Group
 from clspool.schedules.waiting import Line
 
 MAX_BATCH_JOBS = 1024
-# Of kernel time alone. Overheads do not shrink with the batch, so counting them would make it collapse
-# to one job whenever the host is busy.
+# This counts kernel time alone. Overheads do not shrink with the batch, so counting them would shrink
+# batches to one job whenever the host is busy.
 MAX_BATCH_SECONDS = 0.01
 
 # Work that is handed over cannot be overtaken or recalled, so a worker gets only this much ahead.
-HORIZON = 0.025
-# Past the horizon, one job may still upload and one download while a third computes.
+MAX_BACKLOG_SECONDS = 0.025
+# Beyond that backlog, one job may still upload and one download while a third computes.
 OVERLAPPED_JOBS = 3
 # A job with a time limit is gathered, or queued behind others, only if it should then end within this share of it.
 SHARE_OF_LIMIT = 0.5
@@ -24,14 +24,14 @@ SHARE_OF_LIMIT = 0.5
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
 
-# A slow worker can cost the others more than it adds. Each batch takes the host's Python time, so it
-# must spare the fastest worker some seconds; and a CPU takes the cores that feed a GPU, so it must
-# not be many times slower. Neither matters while the fastest is stuck behind a long job.
-WORTH_A_BATCH, WORTH_THE_CORES, STUCK = 0.0015, 10, 0.25
-REVIEW_SECONDS = 0.1
+# A slow worker can cost the others more than it adds. Each of its batches takes the host's Python time, so a
+# batch must save the fastest worker some time. And a CPU device takes the cores that feed a GPU, so it may
+# be only so many times slower. Neither rule holds while the fastest worker is stuck behind a long job.
+MIN_SAVING_SECONDS, MAX_CPU_SLOWNESS, STUCK_SECONDS = 0.0015, 10, 0.25
+REVIEW_SECONDS = 0.1  # after which a worker that was left idle is considered again
 
 
-class Offer(NamedTuple):
+class Assignment(NamedTuple):
     """`predicted` is `None` for a probe: one job, to learn the worker's speed."""
 
     worker: WorkerState
@@ -51,7 +51,7 @@ class Placement:
         # When a worker that was left idle might be worth using after all.
         self.review_at = math.inf
 
-    def offer(self, line: Line, waiting: int, costs: KindCosts, refused: Collection[Hashable]) -> Offer | None:
+    def assign(self, line: Line, waiting: int, costs: KindCosts, refused: Collection[Hashable]) -> Assignment | None:
         """`waiting` counts the jobs in all the lines of the group. `refused` are models that cannot run it."""
         group, fastest = line.group, costs.fastest
         if fastest and (fastest.status is not Status.READY or fastest.spec.model in refused):
@@ -74,16 +74,16 @@ class Placement:
 
         if unmeasured:
             idlest = min(unmeasured, key=lambda index: (len(self._fleet[index].batches), index))
-            return Offer(self._fleet[idlest], 1, None, from_back=fastest is not None)
+            return Assignment(self._fleet[idlest], 1, None, from_back=fastest is not None)
         for _, index, estimate in sorted(measured):
-            if offer := self._share(self._fleet[index], estimate, line, waiting, costs, fastest):
-                return offer
+            if assignment := self._share(self._fleet[index], estimate, line, waiting, costs, fastest):
+                return assignment
         for worker in workers:
             self._fleet.pass_over(worker)
         return None
 
     def _may_queue(self, worker: WorkerState, backlog: float, line: Line) -> bool:
-        return backlog < HORIZON or (
+        return backlog < MAX_BACKLOG_SECONDS or (
             worker.spec.discrete
             and len(worker.batches) < OVERLAPPED_JOBS
             and all(batch.group == line.group for batch in worker.batches)
@@ -98,7 +98,7 @@ class Placement:
         waiting: int,
         costs: KindCosts,
         fastest: WorkerState | None,
-    ) -> Offer | None:
+    ) -> Assignment | None:
         """As many jobs as this worker finishes before the fleet would have finished them all."""
         group = line.group
         jobs, seconds = _batch_size(worker, estimate, group, waiting), estimate.cost * group.weight
@@ -107,7 +107,7 @@ class Placement:
         if (limit := line.head.request.time_limit) < math.inf:
             jobs = max(min(jobs, int((SHARE_OF_LIMIT * limit - worker.backlog(self._now)) / seconds)), 1)
         if fastest is None:
-            return Offer(worker, _round_down(jobs), _round_down(jobs) * seconds)
+            return Assignment(worker, _round_down(jobs), _round_down(jobs) * seconds)
 
         best_seconds = costs.job_seconds(fastest, group)
         drain = max(waiting * group.weight / costs.rate, best_seconds)
@@ -116,18 +116,18 @@ class Placement:
         if worker is not fastest:
             backlog = fastest.backlog(self._now)
             share = int(min(share, (backlog + drain - worker.backlog(self._now)) / seconds))
-            spares_little = is_slow and min(jobs, share) * best_seconds < WORTH_A_BATCH
-            starves_host = fastest.spec.discrete > worker.spec.discrete and seconds > WORTH_THE_CORES * best_seconds
-            if (spares_little or starves_host) and backlog < STUCK:
+            spares_little = is_slow and min(jobs, share) * best_seconds < MIN_SAVING_SECONDS
+            starves_host = fastest.spec.discrete > worker.spec.discrete and seconds > MAX_CPU_SLOWNESS * best_seconds
+            if (spares_little or starves_host) and backlog < STUCK_SECONDS:
                 share = 0
         if share >= 1:
             jobs = _round_down(min(jobs, share))
             # A slow worker takes the jobs that the others would reach last, so that it does not hold
             # up ordered results.
-            return Offer(worker, jobs, jobs * seconds, from_back=is_slow)
+            return Assignment(worker, jobs, jobs * seconds, from_back=is_slow)
         if not worker.batches:
             if waiting > 1 and estimate.is_stale(group.weight, self._now):
-                return Offer(worker, 1, None, from_back=True)
+                return Assignment(worker, 1, None, from_back=True)
             self.review_at = min(self.review_at, self._now + REVIEW_SECONDS)
         return None
 

@@ -1,4 +1,4 @@
-"""The scheduler's nouns.
+"""What the scheduler keeps track of: groups, requests, spans and batches.
 
 Jobs are never handled one by one. They arrive in requests and travel as spans of those, so a
 thousand equal jobs cost the scheduler about as much as one.
@@ -69,7 +69,7 @@ class Request:
 
 
 @dataclass(eq=False, slots=True)
-class Incident:
+class Crash:
     """A crash of `worker`. If all the jobs that it interrupted succeed elsewhere, the device is to blame."""
 
     worker: int
@@ -84,7 +84,7 @@ class Span:
     start: int
     stop: int
     batches: tuple[Batch, ...] = ()
-    incidents: tuple[Incident, ...] = ()
+    crashes: tuple[Crash, ...] = ()
     kills: int = 0
     interruptions: int = 0  # times that its worker was killed to stop another job
     overran: bool = False  # it reached its time limit, but perhaps because of another job
@@ -108,7 +108,7 @@ class Span:
 
     def copy(self, start: int, stop: int) -> Span:
         """A new span of the request, with this one's record of faults."""
-        span = Span(self.request, start, stop, (), self.incidents, self.kills, self.interruptions, self.overran)
+        span = Span(self.request, start, stop, (), self.crashes, self.kills, self.interruptions, self.overran)
         self.request.spans[span] = None
         return span
 
@@ -123,7 +123,7 @@ class Batch:
     predicted: float | None
     started: float
     alone: bool = False  # nothing else may run beside it
-    had_wait: bool = False  # other batches were ahead of it on its worker
+    was_queued: bool = False  # other batches were ahead of it on its worker
     seconds: float = 0.0  # that it added to its worker's time, once it has ended
     open_spans: int = 0
     grace: float = math.inf  # seconds that it may still take, once one of its jobs has ended without it

@@ -8,18 +8,18 @@ from itertools import islice
 from clspool.schedules import blame
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
 from clspool.schedules.costs import Costs
-from clspool.schedules.fleet import SAMPLE, Fleet, Status, WorkerState
+from clspool.schedules.fleet import SAMPLE_SIZE, Fleet, Status, WorkerState
 from clspool.schedules.placement import Placement
-from clspool.schedules.records import Batch, Group, Incident, Request, Span, Timing, WorkerSpec
+from clspool.schedules.records import Batch, Crash, Group, Request, Span, Timing, WorkerSpec
 from clspool.schedules.timers import Timers
-from clspool.schedules.waiting import Line, WaitingRoom
+from clspool.schedules.waiting import Line, WaitingJobs
 
 # Seconds that a killable worker may go on with a job that has expired, was cancelled, or has ended
 # elsewhere. They double with each kill in a row, so that a slow compile gets through in the end.
 EXPIRED_GRACE, CANCELLED_GRACE, LONG_GRACE = 0.1, 1.0, 10.0
-# A probe is raced after at most this long.
-PROBE_HEAD_START = 0.02
-SHORTEST_STALL = 0.01
+# The fastest worker runs a probe's job too, after at most this long.
+PROBE_RACE_SECONDS = 0.02
+MIN_STALL_SECONDS = 0.01
 
 
 class Scheduler:
@@ -28,15 +28,15 @@ class Scheduler:
     def __init__(self, workers: Sequence[WorkerSpec]) -> None:
         self.fleet = Fleet(workers)
         self._costs = Costs()
-        self._waiting = WaitingRoom()
+        self._waiting = WaitingJobs()
         self._to_run_alone: OrderedDict[Span, None] = OrderedDict()
-        self._gambles: dict[Batch, None] = {}  # batches on slow or unmeasured workers, which may be raced
+        self._raceable: dict[Batch, None] = {}  # batches on slow or unmeasured workers, which may be raced
         self._requests: dict[Group, dict[Request, None]] = {}
         # The models that cannot run a group, and why. Forgotten with the group's last job.
         self._refusals: dict[Group, dict[Hashable, Exception]] = {}
         self._deadlines: Timers[Request] = Timers()
         self._time_limits: Timers[Span] = Timers()
-        self._overdue: Timers[Batch] = Timers()
+        self._kills: Timers[Batch] = Timers()
         # Each flow's requests that have a time limit, and when to see whether they can start at all.
         self._limited: dict[Hashable, dict[Request, None]] = {}
         self._stalls: Timers[Hashable] = Timers()
@@ -49,7 +49,7 @@ class Scheduler:
         return min(
             self._deadlines.next_due,
             self._time_limits.next_due,
-            self._overdue.next_due,
+            self._kills.next_due,
             self._stalls.next_due,
             self._review_at,
         )
@@ -76,7 +76,7 @@ class Scheduler:
             self._limited.setdefault(request.flow, {})[request] = None
             self._stalls.add(request.flow, now + request.time_limit)
         jobs = self._waiting.add(span).jobs
-        # The jobs ahead were just refused a place; the answer changes only as the line doubles.
+        # No worker took the jobs ahead of these, and that changes only when the line has grown to twice its size.
         if jobs.bit_length() == (jobs - request.count).bit_length():
             return []
         return self._dispatch(now)
@@ -95,13 +95,13 @@ class Scheduler:
         worker = self.fleet[batch.worker]
         batch.seconds = self._close(batch, timing.ended)
         self._costs[batch.group.kind].record(worker, batch, batch.seconds, timing)
-        worker.unexplained_crashes = worker.overdue_kills = 0
+        worker.unexplained_crashes = worker.kills_in_a_row = 0
         position, broken = 0, []
         for span in batch.spans:
             if not span.ended:
                 self._end(span, LONG_GRACE, now, finished=True)
                 self._commands.append(Deliver(span, batch, position))
-                broken += blame.acquit(span, worker, self.fleet)
+                broken += blame.blame_workers(span, worker, self.fleet)
             position += len(span)
         for other in broken:
             self._retire(other, None, now)
@@ -126,13 +126,13 @@ class Scheduler:
         worker = self.fleet[index]
         was_alone = sum(batch.jobs for batch in worker.batches) == 1
         spans = self._stop(worker, Status.RESTARTING, now)
-        incident = Incident(index, sum(map(len, spans)))
+        crash = Crash(index, sum(map(len, spans)))
         for span in spans:
             if killed:
                 span.kills += 1
             else:
-                span.incidents += (incident,)
-        if was_alone and spans and blame.is_guilty(spans[0], self.fleet, self._refused(spans[0]), now):
+                span.crashes += (crash,)
+        if was_alone and spans and blame.is_to_blame(spans[0], self.fleet, self._refused(spans[0]), now):
             self._forget(spans[0])
             self._commands.append(Fail(spans[0], error, index))
         else:
@@ -155,8 +155,8 @@ class Scheduler:
             self._expire(request, now)
         for span in self._time_limits.pop_due(now):
             self._overrun(span, now)
-        for batch in self._overdue.pop_due(now):
-            self.fleet[batch.worker].overdue_kills += 1
+        for batch in self._kills.pop_due(now):
+            self.fleet[batch.worker].kills_in_a_row += 1
             spans = self._stop(self.fleet[batch.worker], Status.RESTARTING, now)
             for span in spans:
                 span.interruptions += 1
@@ -170,21 +170,21 @@ class Scheduler:
             pass
         while self._waiting and self.fleet.has_room and self._start_batch(placement, now):
             pass
-        for gamble in list(islice(self._gambles, SAMPLE)):
-            self._hedge(gamble, placement, now)
+        for slow in list(islice(self._raceable, SAMPLE_SIZE)):
+            self._race(slow, placement, now)
         self._review_at = placement.review_at
         commands, self._commands = self._commands, []
         return commands
 
     def _start_batch(self, placement: Placement, now: float) -> bool:
-        for line in islice(filter(self._has_takers, self._waiting.lines(now)), SAMPLE):
+        for line in islice(filter(self._has_takers, self._waiting.lines(now)), SAMPLE_SIZE):
             group = line.group
             refused = self._refusals.get(group, ())
-            if offer := placement.offer(line, self._waiting.jobs_of(group), self._costs[group.kind], refused):
-                spans = self._waiting.take(line, offer.jobs, now, from_back=offer.from_back)
-                batch = self._start(Batch(offer.worker.index, group, spans, offer.predicted, now))
-                if (offer.predicted is None or offer.from_back) and len(self.fleet.workers) > 1:
-                    self._gambles[batch] = None
+            if assignment := placement.assign(line, self._waiting.jobs_of(group), self._costs[group.kind], refused):
+                spans = self._waiting.take(line, assignment.jobs, now, from_back=assignment.from_back)
+                batch = self._start(Batch(assignment.worker.index, group, spans, assignment.predicted, now))
+                if (assignment.predicted is None or assignment.from_back) and len(self.fleet.workers) > 1:
+                    self._raceable[batch] = None
                 return True
         return False
 
@@ -194,11 +194,11 @@ class Scheduler:
     def _start_alone(self, placement: Placement, now: float) -> bool:
         span = next(iter(self._to_run_alone))
         refused = self._refused(span)
-        workers = blame.second_opinions(span, self.fleet, refused, now) or blame.usable_workers(self.fleet, refused)
+        workers = blame.untried_workers(span, self.fleet, refused, now) or blame.usable_workers(self.fleet, refused)
         worker = min(workers, key=lambda each: (each.status is not Status.READY, each.backlog(now)))
         if worker.status is not Status.READY or worker.batches:
             placement.reserved.add(worker)
-            placement.review_at = min(placement.review_at, now + blame.PATIENCE)
+            placement.review_at = min(placement.review_at, now + blame.RETRY_ELSEWHERE_SECONDS)
             return False
         if len(span) > 1 and blame.is_suspect(span):
             span = span.split(1)
@@ -207,14 +207,14 @@ class Scheduler:
         self._start(Batch(worker.index, span.request.group, [span], None, now, alone=True))
         return True
 
-    def _hedge(self, gamble: Batch, placement: Placement, now: float) -> None:
-        """Once a batch on a slow or unmeasured worker is all that is left, the fastest races it if that could win."""
-        group = gamble.group
+    def _race(self, slow: Batch, placement: Placement, now: float) -> None:
+        """Run the jobs of a slow or unmeasured worker's batch on the fastest too, if that is idle and could win."""
+        group = slow.group
         costs = self._costs[group.kind]
         fastest = costs.fastest
         if (
             fastest is None
-            or fastest.index == gamble.worker
+            or fastest.index == slow.worker
             or fastest.status is not Status.READY
             or fastest.batches
             or fastest in placement.reserved
@@ -222,17 +222,17 @@ class Scheduler:
             or self._waiting.jobs_of(group)
         ):
             return
-        spans = [span for span in gamble.spans if not span.ended]
+        spans = [span for span in slow.spans if not span.ended]
         seconds = sum(map(len, spans)) * costs.job_seconds(fastest, group)
-        if gamble.predicted is None:
-            race_at = gamble.started + min(seconds, PROBE_HEAD_START)
+        if slow.predicted is None:
+            race_at = slow.started + min(seconds, PROBE_RACE_SECONDS)
         else:  # now, or else once it is late
-            expected_end = gamble.started + gamble.predicted
+            expected_end = slow.started + slow.predicted
             race_at = now if now + seconds < expected_end else expected_end + seconds
         if now < race_at:
             placement.review_at = min(placement.review_at, race_at)
             return
-        del self._gambles[gamble]
+        del self._raceable[slow]
         self._start(Batch(fastest.index, group, spans, seconds, now))
 
     def _start(self, batch: Batch) -> Batch:
@@ -247,15 +247,15 @@ class Scheduler:
 
     def _close(self, batch: Batch, now: float) -> float:
         """The batch has left its worker. Returns its cost in seconds."""
-        self._gambles.pop(batch, None)
-        self._overdue.discard(batch)
+        self._raceable.pop(batch, None)
+        self._kills.discard(batch)
         for span in batch.spans:
             span.batches = tuple(other for other in span.batches if other is not batch)
             if not span.batches:
                 self._time_limits.discard(span)
         seconds = self.fleet.end(batch, now)
         for successor in self.fleet[batch.worker].batches[:1]:
-            self._watch(successor, now)
+            self._schedule_kill(successor, now)
         return seconds
 
     def _stop(self, worker: WorkerState, status: Status, now: float) -> list[Span]:
@@ -311,7 +311,7 @@ class Scheduler:
     def _overrun(self, span: Span, now: float) -> None:
         """The span has reached its time limit. Unless it had a worker to itself, each job gets another try, alone."""
         request = span.request
-        if any(batch.jobs == 1 and not batch.had_wait for batch in span.batches):
+        if any(batch.jobs == 1 and not batch.was_queued for batch in span.batches):
             self._commands.append(Expire(span))
         else:
             span.overran = True
@@ -321,11 +321,11 @@ class Scheduler:
         self._end(span, EXPIRED_GRACE, now)
 
     def _check_stall(self, flow: Hashable, now: float) -> None:
-        """A job that never starts never reaches its time limit. So while all workers are stuck, one expires in each."""
+        """A job that cannot start would wait for ever. So while all workers are stuck, one expires in each limit."""
         requests = self._limited[flow]
         span = next((span for request in requests for span in request.spans if not span.batches), None)
         limit = (span.request if span else next(iter(requests))).time_limit
-        self._stalls.add(flow, now + max(limit, SHORTEST_STALL))
+        self._stalls.add(flow, now + max(limit, MIN_STALL_SECONDS))
         if span and all(self._is_stuck(w, now - limit) for w in blame.usable_workers(self.fleet, self._refused(span))):
             rest = [span.copy(span.start + 1, span.stop)] if len(span) > 1 else []
             self._end(span, EXPIRED_GRACE, now)
@@ -334,14 +334,14 @@ class Scheduler:
 
     def _is_stuck(self, worker: WorkerState, since: float) -> bool:
         """Whether it has finished nothing since then, and is not about to be killed."""
-        return bool(worker.batches) and worker.progressed <= since and worker.batches[0] not in self._overdue
+        return bool(worker.batches) and worker.progressed <= since and worker.batches[0] not in self._kills
 
-    def _watch(self, batch: Batch, now: float) -> None:
-        """Have the batch's worker killed if it outstays its grace. Behind another batch it is probably just waiting."""
+    def _schedule_kill(self, batch: Batch, now: float) -> None:
+        """Kill the worker unless the batch ends within its grace. One behind another batch gets longer."""
         worker = self.fleet[batch.worker]
         if worker.spec.killable and batch.grace < math.inf:
             grace = batch.grace if batch is worker.batches[0] else LONG_GRACE
-            self._overdue.add(batch, now + grace * 2 ** min(worker.overdue_kills, 6))
+            self._kills.add(batch, now + grace * 2 ** min(worker.kills_in_a_row, 6))
 
     def _end(self, span: Span, grace: float, now: float, *, finished: bool = False) -> None:
         """End a span that is waiting or running, or that has just `finished`. Its batches get `grace` to end too."""
@@ -353,9 +353,9 @@ class Scheduler:
         for batch in span.batches:
             batch.open_spans -= 1
             batch.grace = min(batch.grace, grace)
-            self._watch(batch, now)
+            self._schedule_kill(batch, now)
             if not batch.open_spans:
-                self._gambles.pop(batch, None)
+                self._raceable.pop(batch, None)
                 self._commands.append(Withdraw(batch))
 
     def _forget(self, span: Span) -> None:

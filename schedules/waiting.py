@@ -1,4 +1,4 @@
-"""The order of waiting jobs: by priority, then in turn among flows, then in turn among groups."""
+"""The order of waiting jobs: by priority, then round-robin among flows, then round-robin among groups."""
 
 import bisect
 from collections import OrderedDict
@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from clspool.schedules.records import Group, Span
 
 # Once lower priorities have been passed over for this many seconds, their oldest line gets every
-# fourth turn. Unlike a priority that grows with age, this bounds the wait whatever the numbers are.
-PATIENCE = 0.25
-AGED_TURN = 4
+# fourth batch. Unlike a priority that grows with age, this bounds the wait whatever the numbers are.
+STARVATION_SECONDS = 0.25
+STARVED_SHARE = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -33,21 +33,21 @@ class Line:
 
 
 @dataclass(slots=True)
-class _Crowd:
+class _GroupLines:
     """A group's lines, highest priority first, and their jobs in all."""
 
     lines: list[Line] = field(default_factory=list)
     jobs: int = 0
 
 
-class WaitingRoom:
+class WaitingJobs:
     def __init__(self) -> None:
         self._levels: dict[float, OrderedDict[Hashable, OrderedDict[Group, Line]]] = {}
         self._priorities: list[float] = []
-        self._groups: dict[Group, _Crowd] = {}
+        self._groups: dict[Group, _GroupLines] = {}
         self._by_age: OrderedDict[tuple[Group, Hashable, float], Line] = OrderedDict()
         self._passed_over_since: float | None = None
-        self._turns_passed_over = 0
+        self._batches_passed_over = 0
 
     def __bool__(self) -> bool:
         return bool(self._groups)
@@ -56,7 +56,7 @@ class WaitingRoom:
         return self._groups[group].jobs if group in self._groups else 0
 
     def spans_of(self, group: Group) -> list[Span]:
-        return [span for line in self._groups.get(group, _Crowd()).lines for span in line.spans]
+        return [span for line in self._groups.get(group, _GroupLines()).lines for span in line.spans]
 
     def add(self, span: Span, *, in_front: bool = False) -> Line:
         key = span.request.group, span.request.flow, span.request.priority
@@ -76,23 +76,23 @@ class WaitingRoom:
 
     def lines(self, now: float) -> Iterator[Line]:
         """The lines in the order in which they should be served."""
-        if self._aged_turn_is_due(now):
+        if self._is_starved_line_due(now):
             yield next(line for line in self._by_age.values() if line.priority < self._priorities[-1])
         for priority in reversed(self._priorities):
             yield from self._lines_at(priority)
 
     def take(self, line: Line, count: int, now: float, *, from_back: bool = False) -> list[Span]:
         """Up to `count` jobs from `line`, and then from the other lines of its group."""
-        self._count_turn(line, now)
+        self._count_batch(line, now)
         flows = self._levels[line.priority]
         flows.move_to_end(line.flow)
         flows[line.flow].move_to_end(line.group)
         self._by_age.move_to_end(line.key)
 
         taken: list[Span] = []
-        crowd = self._groups[line.group]
-        while count and crowd.lines:
-            source = line if line.spans else crowd.lines[0]
+        of_group = self._groups[line.group]
+        while count and of_group.lines:
+            source = line if line.spans else of_group.lines[0]
             span = next(reversed(source.spans)) if from_back else source.head
             if len(span) > count:
                 span = span.split(count, from_back=from_back)
@@ -111,26 +111,26 @@ class WaitingRoom:
         for groups in self._levels[priority].values():
             yield from groups.values()
 
-    def _aged_turn_is_due(self, now: float) -> bool:
+    def _is_starved_line_due(self, now: float) -> bool:
         return (
             self._passed_over_since is not None
-            and now - self._passed_over_since >= PATIENCE
-            and self._turns_passed_over >= AGED_TURN - 1
+            and now - self._passed_over_since >= STARVATION_SECONDS
+            and self._batches_passed_over >= STARVED_SHARE - 1
         )
 
-    def _count_turn(self, line: Line, now: float) -> None:
+    def _count_batch(self, line: Line, now: float) -> None:
         if len(self._priorities) == 1:
             return
-        if self._aged_turn_is_due(now) and line.priority < self._priorities[-1]:
-            self._turns_passed_over = 0
+        if self._is_starved_line_due(now) and line.priority < self._priorities[-1]:
+            self._batches_passed_over = 0
             return
-        self._turns_passed_over += 1
+        self._batches_passed_over += 1
         if self._passed_over_since is None:
             self._passed_over_since = now
 
     def _open(self, line: Line) -> Line:
         self._by_age[line.key] = line
-        bisect.insort(self._groups.setdefault(line.group, _Crowd()).lines, line, key=lambda each: -each.priority)
+        bisect.insort(self._groups.setdefault(line.group, _GroupLines()).lines, line, key=lambda each: -each.priority)
         if line.priority not in self._levels:
             self._levels[line.priority] = OrderedDict()
             bisect.insort(self._priorities, line.priority)
@@ -150,4 +150,4 @@ class WaitingRoom:
             del self._levels[line.priority]
             del self._priorities[bisect.bisect_left(self._priorities, line.priority)]
             if len(self._priorities) < 2:
-                self._passed_over_since, self._turns_passed_over = None, 0
+                self._passed_over_since, self._batches_passed_over = None, 0

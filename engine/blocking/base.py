@@ -1,4 +1,4 @@
-"""What the blocking engine and the cluster share: calls from any thread into a trio run."""
+"""The base of `BlockingEngine` and `Cluster`: calls from any thread into a trio run."""
 
 import itertools
 import weakref
@@ -34,9 +34,27 @@ class BlockingBase(ABC, Generic[E]):
         timeout: float | None = None,
         copy: bool = False,
     ) -> Any:
-        """The output array, or a tuple if the operator has several. Raises the job's error.
+        """Run one job.
 
-        `out` is an array, or a tuple of them, to fill and return; memory-mapped ones will do.
+        Parameters
+        ----------
+        op : Operator
+            What to compute.
+        *inputs : array or Constant
+            The operator's inputs.
+        out : array or tuple of arrays, optional
+            Filled and returned in place of new arrays. Memory-mapped ones will do.
+        priority : float
+            Higher goes first.
+        timeout : float, optional
+            Seconds from now, after which the job fails with `JobTimeoutError`.
+        copy : bool
+            Snapshot the inputs now. Otherwise they are borrowed until the result arrives.
+
+        Returns
+        -------
+        array or tuple of arrays
+            The output, or a tuple if the operator has several. The job's error is raised.
         """
         self._thread.check_may_wait()
         return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
@@ -50,9 +68,10 @@ class BlockingBase(ABC, Generic[E]):
         timeout: float | None = None,
         copy: bool = False,
     ) -> Future[Any]:
-        """`run` without the wait. Cancelling the future cancels the job, also while it runs.
+        """Start a job, and give a `concurrent.futures.Future` for what `run` would return.
 
-        The future's callbacks run on the engine's thread, so keep them short.
+        `op`, `inputs`, `out`, `priority`, `timeout` and `copy` are as for `run`. Cancelling the future cancels the job,
+        also while it runs. Its callbacks run on the engine's thread, so keep them short.
         """
         if copy:
             inputs = copy_of(inputs)

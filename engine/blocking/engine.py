@@ -23,7 +23,7 @@ from clspool.engine.streams.stream import ResultChannel, Stream
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 
-_TURN_SECONDS = 0.001  # the longest that items already read wait while more are read
+_SLICE_SECONDS = 0.001  # the longest that items already read wait while more are read
 # Before a slow source is asked again, results are waited for: for at most this share of the time that it last took,
 # and after a wait in vain, not for the next few items. A longer wait would cost the overlap of reading and computing.
 _WAIT_SHARE, _WAITS_SKIPPED = 1 / 8, 4
@@ -42,20 +42,37 @@ class BlockingEngine(BlockingBase[Engine]):
         timeout: float | None = None,
         copy: bool = False,
     ) -> Generator[Result, None, None]:
-        """A `Result` for each item, an array or a tuple of inputs, whose `id` is the item's index.
+        """Run a job for each item. Items are read on the thread that takes the results.
 
-        Items are read on the thread that takes the results, and only so far ahead of them. Closing or
-        dropping the iterator cancels what is left.
+        Parameters
+        ----------
+        op : Operator
+            What to compute.
+        items : iterable
+            Each is an input, or a tuple of inputs. They are read only as fast as results are taken.
+        ordered : bool
+            Give results in the order of the items, and not as they end.
+        priority : float
+            Higher goes first.
+        timeout : float, optional
+            Seconds for each item, from when it reaches a worker.
+        copy : bool
+            Snapshot the inputs as each item is read. Otherwise they are borrowed until its result arrives.
+
+        Returns
+        -------
+        iterator of Result
+            A result's `id` is its item's index. Closing or dropping the iterator cancels what is left.
         """
         self._thread.check_open()
         options = Options(priority, timeout, from_start=True)
         options.check()
         check_operator(op)
-        relay = _Relay(self._thread.engine, op, options, ordered)
-        return self._results(relay, iterate(items, copy=copy))
+        bridge = _MapBridge(self._thread.engine, op, options, ordered)
+        return self._results(bridge, iterate(items, copy=copy))
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
-        """A pinned array to decode into, which the first device uploads with no staging copy."""
+        """A pinned array of `shape` and `dtype` to decode into, which the first device uploads with no copy."""
         self._thread.check_open()
         return self._thread.engine.empty(shape, dtype)
 
@@ -67,15 +84,15 @@ class BlockingEngine(BlockingBase[Engine]):
     async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
         return await self._thread.engine._run(op, inputs, out, options)
 
-    def _results(self, relay: "_Relay", items: Iterator[Item]) -> Generator[Result, None, None]:
-        thread, reader = self._thread, _Reader(items)
-        holder = thread.call(relay.hold, finish=False)
+    def _results(self, bridge: "_MapBridge", items: Iterator[Item]) -> Generator[Result, None, None]:
+        thread, reader = self._thread, _ItemReader(items)
+        holder = thread.call(bridge.hold, finish=False)
         pending, room = 0, 1
         try:
-            while (turn := reader.read(room)) or pending:
+            while (chunk := reader.read(room)) or pending:
                 thread.check_may_wait()
-                pending += len(turn)
-                exchange = functools.partial(relay.exchange, turn, reader.seconds)
+                pending += len(chunk)
+                exchange = functools.partial(bridge.exchange, chunk, reader.seconds)
                 results, room = wait_for(thread.call(exchange, finish=False))
                 pending -= len(results)
                 # Results lease pinned memory, so keep none that the caller has had.
@@ -97,9 +114,26 @@ def open_blocking(
     max_pending_jobs: int | None = None,
     max_pending_bytes: int | None = None,
 ) -> BlockingEngine:
-    """Open an engine, with `open_engine`'s arguments. Use it in a `with` block, or `close` it.
+    """Open an engine for code without trio: scripts, notebooks, threads and asyncio.
 
-    A normal exit finishes submitted jobs; an error or Ctrl-C abandons them.
+    Parameters
+    ----------
+    devices : str, Device or a list of them
+        "auto" (every GPU and accelerator, else the CPU), "all", a kind, an id such as "gpu:1", a `Device` or a
+        `pyopencl.Device`. A device named twice gets two workers.
+    memory_limit : int, optional
+        Bytes on each device. A larger job is cut into pieces.
+    isolate : bool
+        Put each worker in a process of its own, to survive crashing and endless kernels.
+    trace : path, optional
+        A file for a Chrome trace of every transfer and launch.
+    max_pending_jobs, max_pending_bytes : int, optional
+        How far each `map` or channel may run ahead of its reader.
+
+    Returns
+    -------
+    BlockingEngine
+        Use it in a `with` block, or `close` it. A normal exit finishes submitted jobs; an error abandons them.
     """
     opener = open_engine(
         devices,
@@ -120,7 +154,7 @@ def run_as_item(
     return wait_for(engine._thread.call(lambda: engine._run(op, inputs, out, options), finish=True))
 
 
-class _Reader:
+class _ItemReader:
     """The caller's side of a map. An exception from the items waits until earlier results are out."""
 
     def __init__(self, items: Iterator[Item]) -> None:
@@ -129,23 +163,23 @@ class _Reader:
         self.seconds = 0.0  # that the last read took
 
     def read(self, room: int) -> list[Item]:
-        turn: list[Item] = []
+        chunk: list[Item] = []
         clock = time.perf_counter
         started = clock()
-        turn_ends = started + _TURN_SECONDS
+        slice_ends = started + _SLICE_SECONDS
         try:
             for item in islice(self._items, room):
-                turn.append(item)
-                if clock() > turn_ends:
+                chunk.append(item)
+                if clock() > slice_ends:
                     break
         except Exception as error:
             self.error, self._items = error, iter(())
         self.seconds = clock() - started
-        return turn
+        return chunk
 
 
-class _Relay:
-    """The trio side of a map. Threads are changed once for each turn of reading, not for each job."""
+class _MapBridge:
+    """The trio side of a map. Threads are changed once for each chunk of items, not for each job."""
 
     def __init__(self, engine: Engine, op: Operator, options: Options, ordered: bool) -> None:
         self._opener = engine._open_stream(ordered=ordered)
@@ -165,7 +199,7 @@ class _Relay:
         if not self._opened.is_set():
             await self._opened.wait()
         self._backlog.offer(items)
-        if items and reading_seconds > 2 * _TURN_SECONDS:
+        if items and reading_seconds > 2 * _SLICE_SECONDS:
             await self._wait_briefly(reading_seconds * _WAIT_SHARE)
         results = await ResultChannel[Result](self._stream).receive_many() if self._stream.ready or not items else []
         return results, self._backlog.offer([])

@@ -13,9 +13,9 @@ import trio
 from distributed import Client, KilledWorker
 
 from clspool.engine.cluster.chunks import ChunkSizer
-from clspool.engine.cluster.sent_objects import SentObjects, Sweeper, sweep
+from clspool.engine.cluster.sent_objects import CleanupPlugin, SentObjects, remove_plugins
 from clspool.engine.cluster.statistics import ClusterStatistics
-from clspool.engine.cluster.worker_plugin import EnginePlugin, Work, as_parcel, run_chunk, take_snapshot
+from clspool.engine.cluster.worker_plugin import ChunkFunction, EnginePlugin, as_byte_array, run_chunk, take_snapshot
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.errors import DeviceError, Error, InvalidJobError
 
@@ -34,19 +34,21 @@ class ChunkSender:
         self.totals = ClusterStatistics()
         self.capacity = 1
         self._client: Any = client
-        self._quarantine = trio.Lock()
+        self._one_at_a_time = trio.Lock()
 
-    async def send(self, work: Work, items: list[Any], priority: float, sizer: ChunkSizer | None = None) -> list[Any]:
+    async def send(
+        self, work: ChunkFunction, items: list[Any], priority: float, sizer: ChunkSizer | None = None
+    ) -> list[Any]:
         """A value or an exception for each item. Raises `DeviceError` only if the cluster itself is lost."""
         with contextlib.suppress(KilledWorker, InvalidJobError):
             return await self._attempt(work, items, priority, sizer)
         # A dying worker takes innocent chunks with it, so suspects run one at a time.
-        async with self._quarantine:
+        async with self._one_at_a_time:
             if len(items) == 1:
-                return await self._sift(work, items, priority)
+                return await self._find_culprits(work, items, priority)
             return await self._halve(work, items, priority)
 
-    async def _sift(self, work: Work, items: list[Any], priority: float) -> list[Any]:
+    async def _find_culprits(self, work: ChunkFunction, items: list[Any], priority: float) -> list[Any]:
         error: Exception
         try:
             return await self._attempt(work, items, priority, None)
@@ -56,15 +58,19 @@ class ChunkSender:
             error = unpicklable
         return [error] if len(items) == 1 else await self._halve(work, items, priority)
 
-    async def _halve(self, work: Work, items: list[Any], priority: float) -> list[Any]:
+    async def _halve(self, work: ChunkFunction, items: list[Any], priority: float) -> list[Any]:
         half = len(items) // 2
-        return await self._sift(work, items[:half], priority) + await self._sift(work, items[half:], priority)
+        return await self._find_culprits(work, items[:half], priority) + await self._find_culprits(
+            work, items[half:], priority
+        )
 
-    async def _attempt(self, work: Work, items: list[Any], priority: float, sizer: ChunkSizer | None) -> list[Any]:
+    async def _attempt(
+        self, work: ChunkFunction, items: list[Any], priority: float, sizer: ChunkSizer | None
+    ) -> list[Any]:
         self._check_client()
-        pickled, receipts = await trio.to_thread.run_sync(self.sent.pack, (work, items))
+        pickled, references = await trio.to_thread.run_sync(self.sent.pack, (work, items))
         reply = await self._ask(lambda: self._run_task(pickled, priority))
-        del receipts  # only now may the workers drop what the chunk refers to
+        del references  # only now may the workers drop what the chunk refers to
         if isinstance(reply, Exception):
             return [reply] * len(items)
         try:
@@ -81,7 +87,7 @@ class ChunkSender:
         # The remedy that Dask's warning offers, scattering, would lose the inputs with their worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             key = f"clspool-{uuid.uuid4().hex}"
-            task = self._client.submit(run_chunk, self.sent.name, as_parcel(pickled), key=key, priority=priority)
+            task = self._client.submit(run_chunk, self.sent.name, as_byte_array(pickled), key=key, priority=priority)
         # Dask fetches many results in one call. Cancelling that fails them all, and can fail every later one too.
         reply = asyncio.ensure_future(_reply_of(task))
         try:
@@ -122,7 +128,7 @@ class ChunkSender:
 
     async def _install(self, host: EnginePlugin) -> None:
         client, name = self._client, self.sent.name
-        await self._ask(lambda: client.register_plugin(Sweeper(name, client.id), name=name))
+        await self._ask(lambda: client.register_plugin(CleanupPlugin(name, client.id), name=name))
         await trio.to_thread.run_sync(self.sent.register, host, name)
         snapshots = await self._ask(lambda: client.run(take_snapshot, name, on_error="ignore"))
         for snapshot in snapshots.values():
@@ -134,7 +140,7 @@ class ChunkSender:
         self.capacity = max(sum(threads.values()) + _SPARE_CHUNKS * len(threads), 1)
         self.totals.alive = set(threads)
 
-    async def _keep_house(self) -> None:
+    async def _poll_workers(self) -> None:
         while True:
             await trio.sleep(POLL_SECONDS)
             # The chunks report a lost cluster. The scheduler or a worker may never have got a plugin.
@@ -145,7 +151,7 @@ class ChunkSender:
 
     async def _uninstall(self) -> None:
         with trio.move_on_after(_CLOSING_SECONDS, shield=True), contextlib.suppress(DeviceError):
-            await self._ask(lambda: self._client.run_on_scheduler(sweep, self.sent.name))
+            await self._ask(lambda: self._client.run_on_scheduler(remove_plugins, self.sent.name))
 
     @contextlib.asynccontextmanager
     async def serving(self, host: EnginePlugin) -> AsyncIterator[None]:
@@ -153,7 +159,7 @@ class ChunkSender:
         try:
             await self._install(host)
             async with open_plain_nursery() as nursery:
-                nursery.start_soon(self._keep_house)
+                nursery.start_soon(self._poll_workers)
                 yield
                 nursery.cancel_scope.cancel()
         finally:

@@ -1,4 +1,4 @@
-"""How many jobs travel together."""
+"""Groups jobs into chunks, each of which goes to a Dask worker as one task."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> I
 
     def within_limits() -> Iterator[ValidJob | Exception]:
         nonlocal shared
-        nbytes, turn_ends = 0, time.perf_counter() + _READING_SECONDS
+        nbytes, slice_ends = 0, time.perf_counter() + _READING_SECONDS
         for item in islice(items, sizer.jobs):
             job: ValidJob | Exception
             inputs = item if isinstance(item, tuple) else (item,)
@@ -47,7 +47,7 @@ def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> I
                 shared = job.type.constants
             nbytes += job_bytes
             yield job
-            if nbytes >= CHUNK_BYTES or time.perf_counter() > turn_ends:
+            if nbytes >= CHUNK_BYTES or time.perf_counter() > slice_ends:
                 return
 
     return _chunks(iter(within_limits, None))

@@ -23,7 +23,7 @@ from clspool.kernels.authoring.operator import Operator
 
 
 @dataclass(eq=False)
-class _Ticket:
+class _PendingJob:
     """A single job. Once it is sent, `chunk` holds its chunk's jobs that are still wanted."""
 
     job: ValidJob
@@ -45,7 +45,7 @@ class ClientEngine:
         self._nursery = nursery
         self._admit = Admission().admit
         self._sizers = PerOperator(ChunkSizer)
-        self._waiting: dict[tuple[Operator, Options], deque[_Ticket]] = {}
+        self._waiting: dict[tuple[Operator, Options], deque[_PendingJob]] = {}
         self._in_flight = 0
         self._changed = trio.Event()
         nursery.start_soon(self._gather)
@@ -95,19 +95,19 @@ class ClientEngine:
         ]
 
     async def _run_alone(self, job: ValidJob, options: Options) -> Result:
-        ticket = _Ticket(job, options.deadline())
-        self._waiting.setdefault((job.operator, options), deque()).append(ticket)
+        pending = _PendingJob(job, options.deadline())
+        self._waiting.setdefault((job.operator, options), deque()).append(pending)
         self._changed.set()
         try:
-            with trio.move_on_at(ticket.deadline):
-                await ticket.ended.wait()
+            with trio.move_on_at(pending.deadline):
+                await pending.ended.wait()
         finally:
-            ticket.ended.set()
-            if ticket.chunk is not None:
-                ticket.chunk.wanted -= 1
-                if not ticket.chunk.wanted:
-                    ticket.chunk.scope.cancel()
-        return ticket.result or _timed_out(job, options)
+            pending.ended.set()
+            if pending.chunk is not None:
+                pending.chunk.wanted -= 1
+                if not pending.chunk.wanted:
+                    pending.chunk.scope.cancel()
+        return pending.result or _timed_out(job, options)
 
     async def _gather(self) -> None:
         """As in the engine, a chunk forms when there is room for one, so a lone job leaves at once."""
@@ -120,33 +120,33 @@ class ClientEngine:
     def _start_chunk(self) -> None:
         key = op, options = max(self._waiting, key=lambda key: key[1].priority)
         waiting, sizer = self._waiting.pop(key), self._sizers[op]
-        tickets: list[_Ticket] = []
+        jobs: list[_PendingJob] = []
         nbytes = 0
-        while waiting and len(tickets) < sizer.jobs and nbytes < CHUNK_BYTES:
-            if not (ticket := waiting.popleft()).ended.is_set():
-                tickets.append(ticket)
-                nbytes += ticket.job.type.group.job_bytes
+        while waiting and len(jobs) < sizer.jobs and nbytes < CHUNK_BYTES:
+            if not (pending := waiting.popleft()).ended.is_set():
+                jobs.append(pending)
+                nbytes += pending.job.type.group.job_bytes
         if waiting:
             self._waiting[key] = waiting  # now last, so that equal priorities take turns
-        if tickets:
-            chunk = _Chunk(len(tickets))
-            for ticket in tickets:
-                ticket.chunk = chunk
+        if jobs:
+            chunk = _Chunk(len(jobs))
+            for pending in jobs:
+                pending.chunk = chunk
             self._in_flight += 1
-            self._nursery.start_soon(self._send, chunk, tickets, options, sizer)
+            self._nursery.start_soon(self._send, chunk, jobs, options, sizer)
 
-    async def _send(self, chunk: _Chunk, tickets: list[_Ticket], options: Options, sizer: ChunkSizer) -> None:
+    async def _send(self, chunk: _Chunk, jobs: list[_PendingJob], options: Options, sizer: ChunkSizer) -> None:
         # The time left travels, not the deadline, so that the clocks need not agree.
-        left = None if options.timeout is None else max(round(tickets[-1].deadline - trio.current_time(), 3), 0)
-        work = RunJobs(tickets[0].job.operator, options.priority, left)
+        left = None if options.timeout is None else max(round(jobs[-1].deadline - trio.current_time(), 3), 0)
+        work = RunJobs(jobs[0].job.operator, options.priority, left)
         with chunk.scope:
             try:
-                results = await self._run_chunk(work, [each.job for each in tickets], sizer)
+                results = await self._run_chunk(work, [each.job for each in jobs], sizer)
             except Exception as error:
-                results = [Result(None, error=error)] * len(tickets)
-            for ticket, result in zip(tickets, results, strict=True):
-                ticket.result = result
-                ticket.ended.set()
+                results = [Result(None, error=error)] * len(jobs)
+            for pending, result in zip(jobs, results, strict=True):
+                pending.result = result
+                pending.ended.set()
         self._in_flight -= 1
         self._changed.set()
 

@@ -1,4 +1,4 @@
-"""What a cluster's users call."""
+"""`open_cluster` and `Cluster`: the blocking interface over Dask."""
 
 from __future__ import annotations
 
@@ -54,7 +54,28 @@ class Cluster(BlockingBase["ClientEngine"]):
         timeout: float | None = None,
         copy: bool = False,
     ) -> Generator[Result, None, None]:
-        """A `Result` for each item, whose `id` is the item's index. Items are read only so far ahead."""
+        """Run a job for each item. They travel to the Dask workers in chunks.
+
+        Parameters
+        ----------
+        op : Operator
+            What to compute.
+        items : iterable
+            Each is an input, or a tuple of inputs. They are read only as fast as results are taken.
+        ordered : bool
+            Give results in the order of the items, and not as they end.
+        priority : float
+            Higher goes first.
+        timeout : float, optional
+            Seconds for each item, from when it reaches a worker.
+        copy : bool
+            Snapshot the inputs as each item is read. Otherwise they are borrowed until its result arrives.
+
+        Returns
+        -------
+        iterator of Result
+            A result's `id` is its item's index. Closing or dropping the iterator cancels what is left.
+        """
         self._thread.check_open()
         options, sizer, ids = Options(priority, timeout), ChunkSizer(), count()
         options.check()
@@ -85,6 +106,7 @@ class Cluster(BlockingBase["ClientEngine"]):
 
         `function` gets its worker's engine and a list of items, such as paths, and returns a value for
         each. It may see an item twice: after a worker dies, and, one at a time, after it has raised.
+        The `items` go in chunks of `chunk_size`, and come back in their own order if `ordered`.
         """
         from clspool.engine.cluster.worker_plugin import CallFunction
 
@@ -105,7 +127,7 @@ class Cluster(BlockingBase["ClientEngine"]):
         return self._stream((functools.partial(run, chunk) for chunk in chunks), ordered)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
-        """An ordinary array, since the client has no device to pin it for."""
+        """An ordinary array of `shape` and `dtype`, since the client has no device to pin it for."""
         return np.empty(shape, dtype)
 
     def statistics(self) -> Statistics:
@@ -153,11 +175,23 @@ def open_cluster(
     isolate: bool = True,
     divide_devices: bool = True,
 ) -> Cluster:
-    """Open an engine in each of `client`'s workers, those that join later too. Use `with`, or `close` it.
+    """Open an engine in each worker of a Dask cluster, those that join later too.
 
-    devices, memory_limit: as for `open_engine`, on each worker.
-    isolate: keep each driver in a process of its own, so that a crashing kernel spares the Dask worker.
-    divide_devices: the workers on one host divide the chosen devices. Otherwise each opens them all.
+    Parameters
+    ----------
+    client : dask.distributed.Client
+        A blocking client, which must stay open for as long as the cluster.
+    devices, memory_limit
+        As for `open_engine`, on each worker. Devices are given by name.
+    isolate : bool
+        Keep each driver in a process of its own, so that a crashing kernel spares the Dask worker.
+    divide_devices : bool
+        The workers on one host divide the chosen devices. Otherwise each opens them all.
+
+    Returns
+    -------
+    Cluster
+        Use it in a `with` block, or `close` it.
     """
     try:
         from distributed import Client

@@ -25,10 +25,10 @@ from clspool.kernels.graph.pipeline import Pipeline
 _BROADCAST_ATTEMPTS = 3
 
 
-class Receipt:
+class Reference:
     """Keeps an object on the workers, and those that it refers to."""
 
-    def __init__(self, name: str, needs: set["Receipt"]) -> None:
+    def __init__(self, name: str, needs: set["Reference"]) -> None:
         self.name = name
         self.needs = needs
 
@@ -40,12 +40,12 @@ class SentObjects:
         self.name = name
         self.unused: deque[str] = deque()
         self._client = client
-        self._receipts: weakref.WeakKeyDictionary[object, Receipt] = weakref.WeakKeyDictionary()
+        self._references: weakref.WeakKeyDictionary[object, Reference] = weakref.WeakKeyDictionary()
         self._serial = itertools.count()
         self._lock = threading.RLock()
 
-    def pack(self, value: object, inline: tuple[object, ...] = ()) -> tuple[bytes, set[Receipt]]:
-        """The pickle, which is good for as long as the receipts are kept. Blocks while it sends new objects."""
+    def pack(self, value: object, inline: tuple[object, ...] = ()) -> tuple[bytes, set[Reference]]:
+        """The pickle, which is good for as long as the references are kept. Blocks while it sends new objects."""
         pickler = _Pickler(self, inline)
         try:
             pickler.dump(value)
@@ -53,19 +53,19 @@ class SentObjects:
             raise
         except Exception as error:  # a `__reduce__` may raise anything
             raise InvalidJobError(f"everything sent to a cluster must be picklable: {error}") from error
-        return pickler.file.getvalue(), pickler.receipts
+        return pickler.file.getvalue(), pickler.references
 
-    def place(self, value: object, inline: tuple[object, ...] = ()) -> Receipt:
-        if receipt := self._receipts.get(value):
-            return receipt
+    def place(self, value: object, inline: tuple[object, ...] = ()) -> Reference:
+        if reference := self._references.get(value):
+            return reference
         with self._lock:
-            if value not in self._receipts:
+            if value not in self._references:
                 pickled, needs = self.pack(value, (*inline, value))
-                receipt = Receipt(f"{self.name}-{next(self._serial)}", needs)
-                weakref.finalize(receipt, self.unused.append, receipt.name)
-                self.register(_SentObject(pickled), receipt.name)
-                self._receipts[value] = receipt
-            return self._receipts[value]
+                reference = Reference(f"{self.name}-{next(self._serial)}", needs)
+                weakref.finalize(reference, self.unused.append, reference.name)
+                self.register(_SentObject(pickled), reference.name)
+                self._references[value] = reference
+            return self._references[value]
 
     def register(self, plugin: WorkerPlugin, name: str) -> None:
         for attempts_left in reversed(range(_BROADCAST_ATTEMPTS)):
@@ -82,7 +82,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, sent: SentObjects, inline: tuple[object, ...]) -> None:
         self.file = io.BytesIO()
-        self.receipts: set[Receipt] = set()
+        self.references: set[Reference] = set()
         self._sent = sent
         self._inline = inline
         super().__init__(self.file, protocol=5)
@@ -94,12 +94,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             return super().reducer_override(value)
         if isinstance(value, Constant | Pipeline | CallFunction):
-            receipt = self._sent.place(value, self._inline)
-            self.receipts.add(receipt)
-            return _sent_object, (receipt.name,)
+            reference = self._sent.place(value, self._inline)
+            self.references.add(reference)
+            return _sent_object, (reference.name,)
         # Other operators are small, and often made anew for each job.
-        pickled, receipts = self._sent.pack(value, (*self._inline, value))
-        self.receipts |= receipts
+        pickled, references = self._sent.pack(value, (*self._inline, value))
+        self.references |= references
         return _operator, (self._sent.name, pickled)
 
 
@@ -130,7 +130,7 @@ def _operator(name: str, pickled: bytes) -> Operator:
     return plugin_of(name).operator(pickled)
 
 
-class Sweeper(SchedulerPlugin):
+class CleanupPlugin(SchedulerPlugin):
     """Frees the workers' devices if the client disappears without closing its cluster."""
 
     def __init__(self, name: str, client_id: str) -> None:
@@ -139,10 +139,10 @@ class Sweeper(SchedulerPlugin):
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         if client == self._client_id:
-            self._sweeping = asyncio.create_task(sweep(self.name, scheduler))
+            self._removing = asyncio.create_task(remove_plugins(self.name, scheduler))
 
 
-async def sweep(name: str, dask_scheduler: Any) -> None:
+async def remove_plugins(name: str, dask_scheduler: Any) -> None:
     """On the scheduler: remove every plugin of one cluster."""
     if name in dask_scheduler.plugins:
         dask_scheduler.remove_plugin(name)

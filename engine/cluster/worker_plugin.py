@@ -1,4 +1,4 @@
-"""What lives in a Dask worker: its engine, and the task that runs a chunk on it."""
+"""The Dask plugin that keeps an engine in each worker, and the task that runs a chunk on it."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ from clspool.workers.devices.device import Device
 
 T = TypeVar("T")
 
-Work: TypeAlias = Callable[["WorkerEngine", list[Any]], list[Any]]
+ChunkFunction: TypeAlias = Callable[["WorkerEngine", list[Any]], list[Any]]
 
 _DIVISION_SECONDS = 1.0
 _OPERATORS_KEPT = 256
@@ -68,7 +68,7 @@ class WorkerEngine:
 class EnginePlugin(WorkerPlugin):
     """A plugin, not an actor, because Dask gives those to workers that join or restart."""
 
-    station: WorkerEngine
+    worker_engine: WorkerEngine
 
     def __init__(self, devices: str | Sequence[str], divide: bool, options: dict[str, Any]) -> None:
         self._choice = devices
@@ -85,9 +85,9 @@ class EnginePlugin(WorkerPlugin):
         self._divider = asyncio.create_task(self._keep_dividing(worker))
 
     async def teardown(self, worker: Worker) -> None:
-        if hasattr(self, "station"):
+        if hasattr(self, "worker_engine"):
             self._divider.cancel()
-            await asyncio.to_thread(self.station.thread.close, finish=False)
+            await asyncio.to_thread(self.worker_engine.thread.close, finish=False)
 
     def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
         """Dask cannot interrupt a task that it has started, but we can cancel its jobs."""
@@ -111,8 +111,8 @@ class EnginePlugin(WorkerPlugin):
     async def _take_share(self, worker: Worker) -> None:
         addresses = list(await worker.scheduler.ncores()) if self._divide else []
         devices = share_of(self._devices, worker.address, addresses)
-        if not hasattr(self, "station") or devices != self.station.devices:
-            self.station = await asyncio.to_thread(WorkerEngine, worker.address, devices, self._options)
+        if not hasattr(self, "worker_engine") or devices != self.worker_engine.devices:
+            self.worker_engine = await asyncio.to_thread(WorkerEngine, worker.address, devices, self._options)
 
 
 def share_of(devices: list[T], address: str, addresses: Sequence[str]) -> list[T]:
@@ -130,10 +130,12 @@ class RunJobs:
     priority: float
     timeout: float | None
 
-    def __call__(self, station: WorkerEngine, items: list[Any]) -> list[Any]:
+    def __call__(self, worker_engine: WorkerEngine, items: list[Any]) -> list[Any]:
         worker = get_worker()
         key = worker.get_current_task()
-        jobs = _running[key] = station.thread.call(functools.partial(self._run, station, items), finish=False)
+        jobs = _running[key] = worker_engine.thread.call(
+            functools.partial(self._run, worker_engine, items), finish=False
+        )
         try:
             if worker.state.tasks[key].state == "cancelled":  # before the jobs could be found
                 jobs.cancel()
@@ -141,13 +143,17 @@ class RunJobs:
         finally:
             del _running[key]
         return [
-            (each.outputs, each.error and _portable(each.error), each.device and f"{station.address}/{each.device}")
+            (
+                each.outputs,
+                each.error and _portable(each.error),
+                each.device and f"{worker_engine.address}/{each.device}",
+            )
             for each in results
         ]
 
-    async def _run(self, station: WorkerEngine, items: list[Any]) -> list[Result]:
+    async def _run(self, worker_engine: WorkerEngine, items: list[Any]) -> list[Result]:
         results: list[Result] = []
-        engine = station.thread.engine
+        engine = worker_engine.thread.engine
         async with engine.map(self.op, items, priority=self.priority, timeout=self.timeout) as channel:
             while len(results) < len(items):
                 results += await channel.receive_many()
@@ -160,13 +166,13 @@ class CallFunction:
 
     function: Callable[[BlockingEngine, list[Any]], Sequence[Any]]
 
-    def __call__(self, station: WorkerEngine, items: list[Any]) -> list[Any]:
+    def __call__(self, worker_engine: WorkerEngine, items: list[Any]) -> list[Any]:
         try:
-            values = self.function(station.engine, items.copy())
+            values = self.function(worker_engine.engine, items.copy())
         except Exception as error:
             if len(items) == 1:
                 return [_portable(error)]
-            return [value for item in items for value in self(station, [item])]
+            return [value for item in items for value in self(worker_engine, [item])]
         if not isinstance(values, list | tuple) or len(values) != len(items):
             given = f"{len(values)} values" if isinstance(values, list | tuple) else type(values).__name__
             message = f"the function returned {given} for {len(items)} items; it must return a list, a value for each"
@@ -174,26 +180,26 @@ class CallFunction:
         return [_portable(value) if isinstance(value, Exception) else value for value in values]
 
 
-def as_parcel(pickled: bytes) -> Array:
+def as_byte_array(pickled: bytes) -> Array:
     """Dask neither searches nor unpickles an array of bytes, and moves it in half the time of `bytes`."""
     return np.frombuffer(pickled, np.uint8)
 
 
-def run_chunk(name: str, parcel: Array) -> Array:
+def run_chunk(name: str, payload: Array) -> Array:
     """The Dask task."""
     try:
-        station = plugin_of(name).station
-        work, items = pickle.loads(parcel.data)
+        worker_engine = plugin_of(name).worker_engine
+        work, items = pickle.loads(payload.data)
         start = time.perf_counter()
-        values = work(station, items)
+        values = work(worker_engine, items)
     finally:
         # A retiring worker closes its engine under the chunk. That is no failure of the jobs.
         if get_worker().status in (Status.closing, Status.closed):
             raise Reschedule
-    report = time.perf_counter() - start, station.snapshot()
+    report = time.perf_counter() - start, worker_engine.snapshot()
     with contextlib.suppress(Exception):
-        return as_parcel(cloudpickle.dumps((values, *report)))
-    return as_parcel(cloudpickle.dumps(([_picklable(value) for value in values], *report)))
+        return as_byte_array(cloudpickle.dumps((values, *report)))
+    return as_byte_array(cloudpickle.dumps(([_picklable(value) for value in values], *report)))
 
 
 def plugin_of(name: str) -> EnginePlugin:
@@ -203,8 +209,8 @@ def plugin_of(name: str) -> EnginePlugin:
 
 
 def take_snapshot(name: str, dask_worker: Any) -> Snapshot:
-    station: WorkerEngine = dask_worker.plugins[name].station
-    return station.snapshot()
+    worker_engine: WorkerEngine = dask_worker.plugins[name].worker_engine
+    return worker_engine.snapshot()
 
 
 def _picklable(value: object) -> object:

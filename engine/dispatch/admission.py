@@ -1,6 +1,6 @@
 """Validates jobs, once for each signature."""
 
-import itertools
+import traceback
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clspool.engine.jobs import Input
-from clspool.errors import Error, InvalidJobError
-from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, arguments_of
-from clspool.kernels.authoring.constant import Constant
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, arguments_of, array_bytes
+from clspool.kernels.authoring.constant import Constant, next_serial
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, as_array
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
@@ -20,7 +20,7 @@ from clspool.workers.runner import JobSignature
 
 _SIGNATURES_FOR_AN_OPERATOR = 1024
 
-_serial = itertools.count()
+_RAISED_IN = "Raised in:\n"
 
 
 class ConstantInfo(NamedTuple):
@@ -57,22 +57,34 @@ class ValidJob(NamedTuple):
 
 
 class InvalidJob(NamedTuple):
-    """An invalid job. `nbytes` are those of its inputs, which the frames of a traceback keep alive."""
+    """A refused job. `nbytes` are those of its inputs, which a user's own exception may refer to."""
 
     error: Exception
     nbytes: int
 
     @classmethod
     def because(cls, error: Exception, inputs: Iterable[object]) -> "InvalidJob":
-        if isinstance(error, Error):  # its message says it all
-            error.__traceback__ = error.__context__ = None
+        _replace_tracebacks_by_notes(error)
         arrays = (value.array if isinstance(value, Constant) else value for value in inputs)
         return cls(error, sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)))
 
 
+def _replace_tracebacks_by_notes(error: BaseException | None) -> None:
+    """A traceback's frames would keep the job's inputs and operator for as long as the error is kept."""
+    while error and error.__traceback__:
+        frames = [
+            (frame, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if not frame.f_globals.get("__name__", "").startswith("clspool.")
+        ]
+        if frames and not any(note.startswith(_RAISED_IN) for note in getattr(error, "__notes__", ())):
+            error.add_note(_RAISED_IN + "".join(traceback.StackSummary.extract(iter(frames)).format()).rstrip())
+        error.__traceback__, error = None, error.__cause__ or error.__context__
+
+
 @dataclass
 class _Known:
-    serial: int = field(default_factory=_serial.__next__)
+    serial: int = field(default_factory=next_serial)
     shapes: RecentlyUsed[Hashable, JobType] = field(default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR))
 
 
@@ -127,4 +139,6 @@ def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> JobTy
     kind = serial, job_bytes.bit_length(), all_bytes.bit_length(), *(info.dtype.num for info in infos)
     owned = operator.constants(*infos) if isinstance(operator, Pipeline) else arguments_of(operator)
     held = {ConstantInfo(c.key, c.serial, c.array.nbytes) for c in (*inputs, *owned) if isinstance(c, Constant)}
-    return JobType(JobSignature(infos, constants, outputs), Group(next(_serial), kind, job_bytes), tuple(held))
+    if nbytes := array_bytes(operator, constants=False):
+        held.add(ConstantInfo(f"operator {serial}", serial, nbytes))
+    return JobType(JobSignature(infos, constants, outputs), Group(next_serial(), kind, job_bytes), tuple(held))

@@ -25,7 +25,7 @@ from clspool.workers.backend import TooLargeError
 # A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.
 _HUGE_BYTES = 512 << 20
 _PIECE_BYTES = 32 << 20
-_MOST_PARTS = 256  # at once; the parts are cut again when their turn comes
+_MOST_PARTS = 256  # at once; the parts are cut again just before they run
 
 
 def is_huge(job: ValidJob) -> bool:
@@ -45,12 +45,12 @@ async def run_in_pieces(
     """`refusal` is the devices' answer to the whole job, if they were asked. The outputs may be `out` itself."""
     with dispatcher.working():
         try:
-            return await _Split(dispatcher, job, options, deadline, flow).run(refusal, out)
+            return await _CutJob(dispatcher, job, options, deadline, flow).run(refusal, out)
         except Exception as error:
             return Result(None, error=error)
 
 
-class _Split:
+class _CutJob:
     def __init__(self, dispatcher: Dispatcher, job: ValidJob, options: Options, deadline: float, flow: object) -> None:
         self._dispatcher = dispatcher
         self._job = job

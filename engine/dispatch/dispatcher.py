@@ -63,7 +63,7 @@ class Dispatcher:
         self.slots = slots
         self.admit = Admission().admit
         self._nursery = nursery
-        self._between = 0
+        self._outside_scheduler = 0
         self._jobs_done = self._jobs_failed = 0
         self._scheduler = Scheduler([slot.spec for slot in slots])
         self._running: dict[Batch, HostBatch] = {}
@@ -76,7 +76,7 @@ class Dispatcher:
         self._closed = False
         for index, slot in enumerate(slots):
             slot.on_exit = self._from_thread(self._on_exit, index)
-        nursery.start_soon(self._keep_time)
+        nursery.start_soon(self._run_timers)
 
     def check_open(self) -> None:
         if os.getpid() != self._pid:
@@ -94,7 +94,7 @@ class Dispatcher:
         if self._closed:  # a stream in an outer task can outlive the engine
             self._fail(Span(request, 0, request.count), Error(CLOSED), None)
         else:
-            self._carry_out(self._scheduler.submit(request, trio.current_time()))
+            self._execute(self._scheduler.submit(request, trio.current_time()))
         return request
 
     async def run(
@@ -126,17 +126,17 @@ class Dispatcher:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Marks an accepted job that is between submissions, so that `drain` waits for it."""
-        self._between += 1
+        self._outside_scheduler += 1
         try:
             yield
         finally:
-            self._between -= 1
+            self._outside_scheduler -= 1
             self._drained.unpark_all()
 
     @enable_ki_protection
     def cancel(self, requests: Iterable[Request]) -> None:
         if not self._closed:
-            self._carry_out(self._scheduler.cancel(requests, trio.current_time()))
+            self._execute(self._scheduler.cancel(requests, trio.current_time()))
 
     def cancel_flow(self, flow: object) -> None:
         self.cancel([request for request in self._scheduler.requests() if request.flow is flow])
@@ -144,7 +144,7 @@ class Dispatcher:
     async def drain(self) -> None:
         """Wait until every accepted job has ended."""
         await trio.lowlevel.checkpoint()
-        while self._scheduler.has_jobs or self._between:
+        while self._scheduler.has_jobs or self._outside_scheduler:
             await self._drained.park()
 
     @enable_ki_protection
@@ -181,7 +181,7 @@ class Dispatcher:
             workers=workers,
         )
 
-    def _carry_out(self, commands: list[Command], outputs: Sequence[Column] = ()) -> None:
+    def _execute(self, commands: list[Command], outputs: Sequence[Column] = ()) -> None:
         # Receivers may submit or cancel, so they hear last, when the workers match the scheduler again.
         for command in commands:
             match command:
@@ -190,11 +190,11 @@ class Dispatcher:
                 case Withdraw(batch) if batch in self._running:
                     self._running[batch].withdrawn = True
                 case Restart(index):
-                    self._dismiss(index)
+                    self._close_worker(index)
                     self.slots[index].restarts += 1
                     self._nursery.start_soon(self._restart, index)
                 case Retire(index):
-                    self._dismiss(index)
+                    self._close_worker(index)
                     self.slots[index].starter.cancel()
         for command in commands:
             match command:
@@ -242,13 +242,13 @@ class Dispatcher:
         if outcome.outputs is not None:
             ended = max(now - (time.monotonic() - outcome.ended), batch.started)
             timing = Timing(ended, outcome.report.kernel_seconds, outcome.report.warm_up)
-            self._carry_out(self._scheduler.batch_done(batch, timing, now), outcome.outputs)
+            self._execute(self._scheduler.batch_done(batch, timing, now), outcome.outputs)
         elif error is None:
-            self._carry_out(self._scheduler.batch_skipped(batch, now))
+            self._execute(self._scheduler.batch_skipped(batch, now))
         elif isinstance(error, DeviceError):
             self._lose(batch.worker, error, work.operator.label)
         else:
-            self._carry_out(self._scheduler.batch_refused(batch, error, now))
+            self._execute(self._scheduler.batch_refused(batch, error, now))
 
     def _on_exit(self, index: int, restarts: int, error: DeviceError) -> None:
         state = self._scheduler.fleet[index]
@@ -260,9 +260,9 @@ class Dispatcher:
         described = DeviceError(f"{self.slots[index].id} failed while running {operator}: {error}")
         _log.info("%s", described)
         killed = isinstance(error, WorkerKilledError)
-        self._carry_out(self._scheduler.worker_lost(index, described, trio.current_time(), killed=killed))
+        self._execute(self._scheduler.worker_lost(index, described, trio.current_time(), killed=killed))
 
-    def _dismiss(self, index: int) -> None:
+    def _close_worker(self, index: int) -> None:
         for batch in [batch for batch in self._running if batch.worker == index]:
             self._running.pop(batch).withdrawn = True
         self.slots[index].worker.close()
@@ -274,16 +274,16 @@ class Dispatcher:
             return
         now = trio.current_time()
         scheduler = self._scheduler
-        self._carry_out(scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now))
+        self._execute(scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now))
 
     @enable_ki_protection
-    async def _keep_time(self) -> None:
+    async def _run_timers(self) -> None:
         while True:
             with self._alarm:
                 await trio.sleep_forever()
             self._alarm, self._alarm_at = trio.CancelScope(), math.inf
             if not self._closed:
-                self._carry_out(self._scheduler.tick(trio.current_time()))
+                self._execute(self._scheduler.tick(trio.current_time()))
 
     def _from_thread(self, handler: Callable[..., None], *first: object) -> Callable[..., None]:
         """A function that any thread can call, to have `handler` run on ours while the engine is open."""

@@ -16,8 +16,8 @@ from clspool.kernels.authoring.tensor import TensorInfo
 _NARROWEST_LAST_AXIS = 5
 
 
-class Share(NamedTuple):
-    """The cells of a piece's output from `origin` on belong in `destination`. The rest are halo."""
+class OutputPart(NamedTuple):
+    """The elements of a piece's output from `origin` on belong in `destination`. The rest are halo."""
 
     destination: Array
     origin: tuple[int, ...]
@@ -29,21 +29,21 @@ class Share(NamedTuple):
 
 class Piece(NamedTuple):
     inputs: Sequence[Input]
-    shares: Sequence[Share]
+    outputs: Sequence[OutputPart]
 
     @classmethod
     def whole(cls, inputs: Sequence[Input], outputs: Sequence[Array]) -> Piece:
-        return cls(inputs, [Share(output, (0,) * output.ndim) for output in outputs])
+        return cls(inputs, [OutputPart(output, (0,) * output.ndim) for output in outputs])
 
     @property
     def nbytes(self) -> int:
         """Those that cross to the device and back."""
         arrays = [value for value in self.inputs if not isinstance(value, Constant)]
-        return sum(array.nbytes for array in (*arrays, *(share.destination for share in self.shares)))
+        return sum(array.nbytes for array in (*arrays, *(part.destination for part in self.outputs)))
 
-    def fill(self, outputs: Sequence[Array]) -> None:
-        for share, output in zip(self.shares, outputs, strict=True):
-            share.fill(output)
+    def fill(self, arrays: Sequence[Array]) -> None:
+        for part, output in zip(self.outputs, arrays, strict=True):
+            part.fill(output)
 
     def choose_cut(self, operator: Operator, parts: int, capacity: int, *, thin: bool) -> tuple[Cut, int] | None:
         """The outermost cut that makes the parts smaller and keeps their halos small, and how many it can give.
@@ -59,23 +59,23 @@ class Piece(NamedTuple):
 
     def split(self, cut: Cut, parts: int) -> Iterator[Piece]:
         lengths = [value.shape[axis] for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None]
-        first, length = self.shares[0].origin[cut.outputs[0]], self._length(cut)
+        first, length = self.outputs[0].origin[cut.outputs[0]], self._length(cut)
         for start, stop in pairwise(length * part // parts for part in range(parts + 1)):
             low = max(first + start - cut.before, 0)
             # Inputs may differ in length, by what cropping stencils take from one of them. Each loses
-            # the same number of cells at its end, which keeps those differences.
+            # the same number of elements at its end, which keeps those differences.
             lost = max(min(lengths) - (first + stop + cut.after), 0)
             inputs = [
                 value if axis is None else _slice(_array(value), axis, low, value.shape[axis] - lost)
                 for value, axis in zip(self.inputs, cut.inputs, strict=True)
             ]
-            shares = [
-                Share(
+            outputs = [
+                OutputPart(
                     _slice(destination, axis, start, stop), (*origin[:axis], first + start - low, *origin[axis + 1 :])
                 )
-                for (destination, origin), axis in zip(self.shares, cut.outputs, strict=True)
+                for (destination, origin), axis in zip(self.outputs, cut.outputs, strict=True)
             ]
-            yield Piece(inputs, shares)
+            yield Piece(inputs, outputs)
 
     def without_large_constants(self, operator: Operator, capacity: int) -> Piece | None:
         """With plain arrays for the constants that a cut could shrink, if those take much of `capacity`."""
@@ -98,7 +98,7 @@ class Piece(NamedTuple):
         return constant_bytes > capacity // 4 or other_bytes > self.nbytes // 2
 
     def _length(self, cut: Cut) -> int:
-        return max(int(share.destination.shape[axis]) for share, axis in zip(self.shares, cut.outputs, strict=True))
+        return max(int(part.destination.shape[axis]) for part, axis in zip(self.outputs, cut.outputs, strict=True))
 
     def _most_parts(self, cut: Cut, thinnest: int) -> int:
         pairs = [(value, axis) for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None]

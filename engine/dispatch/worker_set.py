@@ -27,20 +27,20 @@ _KILLED_START_ATTEMPTS = 20
 _log = logging.getLogger("clspool")
 
 
-class Sizing(NamedTuple):
+class Limits(NamedTuple):
     lanes: int
     batch_bytes: int
     pending_bytes: int
 
 
-def _size_for(device: Device) -> Sizing:
+def _limits_for(device: Device) -> Limits:
     if device.kind == "cpu":
         # One batch is staged while another runs, and small ones stay in the cache.
-        return Sizing(lanes=2, batch_bytes=8 << 20, pending_bytes=128 << 20)
+        return Limits(lanes=2, batch_bytes=8 << 20, pending_bytes=128 << 20)
     # One batch each in staging, upload, compute and download. Under load a batch can cost the host a
     # millisecond, in which a fast link moves 50 MB. Smaller cards have slower links and smaller hosts.
     batch_bytes = min(max(device.memory // 256, 32 << 20), 128 << 20)
-    return Sizing(lanes=4, batch_bytes=batch_bytes, pending_bytes=8 * batch_bytes)
+    return Limits(lanes=4, batch_bytes=batch_bytes, pending_bytes=8 * batch_bytes)
 
 
 class WorkerSlot:
@@ -111,19 +111,19 @@ def _select(choice: object) -> list[Device]:
 def _slot(index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None) -> WorkerSlot:
     from clspool.workers.starting import Starter
 
-    sizing = _size_for(device)
-    batch_bytes = min(sizing.batch_bytes, (memory_limit or device.memory) // (2 * sizing.lanes))
+    limits = _limits_for(device)
+    batch_bytes = min(limits.batch_bytes, (memory_limit or device.memory) // (2 * limits.lanes))
     model = device.name, device.driver, device.compute_units, device.memory
     starter = Starter(
         device,
-        lanes=sizing.lanes,
-        host_budget=2 * sizing.pending_bytes,
+        lanes=limits.lanes,
+        host_budget=2 * limits.pending_bytes,
         memory_limit=memory_limit,
         isolate=isolate,
         track=Track(timeline, index, f"{device.id} {device.name}") if timeline else None,
     )
-    spec = WorkerSpec(model, sizing.lanes, batch_bytes, discrete=device.kind != "cpu", killable=isolate)
-    return WorkerSlot(starter, spec, sizing.pending_bytes)
+    spec = WorkerSpec(model, limits.lanes, batch_bytes, discrete=device.kind != "cpu", killable=isolate)
+    return WorkerSlot(starter, spec, limits.pending_bytes)
 
 
 def _join(slots: Sequence[WorkerSlot]) -> None:

@@ -22,7 +22,7 @@ from clspool.kernels.authoring.operator import Operator
 Item: TypeAlias = Input | tuple[Input, ...]
 
 _COPIED_IN_PLACE = 256 << 10  # more bytes than this are copied on a thread
-_TURN_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
+_SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
 _LONGEST_RUN = 1024
 _END: Any = object()
 
@@ -39,13 +39,14 @@ async def snapshot(job: ValidJob) -> ValidJob:
 
 
 class JobChannel(trio.abc.SendChannel[Job]):
-    """`send` waits while too many results are pending. Closing it ends the results after the last one."""
+    """The jobs of `Engine.open_channels`. `send` waits while too many results are pending."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         stream.has_senders = True
 
     async def send(self, value: Job) -> None:
+        """Submit the job `value`. If it is invalid, its result says so."""
         if not isinstance(value, Job):
             raise TypeError(f"this channel takes clspool.Job(op, *inputs), not {type(value).__name__}")
         self._check_open()
@@ -54,11 +55,12 @@ class JobChannel(trio.abc.SendChannel[Job]):
         try:
             await self._accept(value)
         finally:
-            # Senders are woken one at a time, so each passes its turn on, used or not.
+            # Senders are woken one at a time, so each wakes the next, also if it was cancelled.
             if self._stream.senders and self._stream.credit.has_room:
                 self._stream.senders.unpark()
 
     async def aclose(self) -> None:
+        """Send no more. The jobs that were sent still run."""
         self._stream.stop_sending()
         await trio.lowlevel.checkpoint()
 
@@ -125,18 +127,18 @@ class Feeder:
         async with contextlib.AsyncExitStack() as stack:
             if inspect.isasyncgen(iterator):  # left to the collector, its clean-up could not await
                 stack.push_async_callback(iterator.aclose)
-            while await self._wait_for_turn():
-                turn_ends = time.perf_counter() + _TURN_SECONDS
-                while self.may_read() and time.perf_counter() < turn_ends:
+            while await self._wait_for_room():
+                slice_ends = time.perf_counter() + _SLICE_SECONDS
+                while self.may_read() and time.perf_counter() < slice_ends:
                     if (item := await anext(iterator, _END)) is _END:
                         return
                     await self._accept_alone(item)
 
     async def _feed(self, items: Iterator[Item]) -> None:
         item = _END
-        while await self._wait_for_turn():
+        while await self._wait_for_room():
             # The first item leaves alone, in case the second is slow to come.
-            turn_ends = time.perf_counter() + (_TURN_SECONDS if self._stream.accepted else 0)
+            slice_ends = time.perf_counter() + (_SLICE_SECONDS if self._stream.accepted else 0)
             while self.may_read():
                 if item is _END and (item := next(items, _END)) is _END:
                     return
@@ -145,16 +147,16 @@ class Feeder:
                     item = _END
                 else:
                     job = self.admit(item)
-                    item = self.accept_run(job, item, items, turn_ends) if job else _END
-                if time.perf_counter() > turn_ends:
+                    item = self.accept_run(job, item, items, slice_ends) if job else _END
+                if time.perf_counter() > slice_ends:
                     break
 
-    def accept_run(self, job: ValidJob, first: Item, items: Iterator[Item], turn_ends: float) -> Item:
+    def accept_run(self, job: ValidJob, first: Item, items: Iterator[Item], slice_ends: float) -> Item:
         """Accept `job` and the items like it that follow, as one. Returns the unlike item that ended the run."""
         stream, clock = self._stream, time.perf_counter
         rows: list[Any] = [first]
         more = min(stream.credit.room_for(job.type.group.job_bytes), _LONGEST_RUN) - 1
-        following = islice(items, max(more, 0) if clock() < turn_ends else 0)
+        following = islice(items, max(more, 0) if clock() < slice_ends else 0)
         try:
             if type(first) is np.ndarray:
                 shape, dtype = first.shape, first.dtype
@@ -162,14 +164,14 @@ class Feeder:
                     if type(item) is not np.ndarray or item.shape != shape or item.dtype != dtype:
                         return item
                     rows.append(item)
-                    if clock() > turn_ends:
+                    if clock() > slice_ends:
                         break
             else:
                 for item in following:
                     if not _is_like(item, first):
                         return item
                     rows.append(item)
-                    if clock() > turn_ends:
+                    if clock() > slice_ends:
                         break
             return _END  # type: ignore[no-any-return]
         finally:
@@ -196,11 +198,11 @@ class Feeder:
     def may_read(self) -> bool:
         return self._stream.reading and self._stream.credit.has_room
 
-    async def _wait_for_turn(self) -> bool:
+    async def _wait_for_room(self) -> bool:
         stream = self._stream
         await trio.lowlevel.checkpoint()
         while stream.reading and not stream.credit.has_room:
-            await stream.refillers.park()
+            await stream.feeders.park()
         stream.dispatcher.check_open()
         return stream.reading
 

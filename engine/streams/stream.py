@@ -21,7 +21,7 @@ from clspool.workers.backend import TooLargeError
 T = TypeVar("T")
 
 _PACKED_IN_PLACE = 256 << 10  # more bytes than this are packed on a thread
-_TURN_SECONDS = 100e-6  # how long `async for` may go on taking ready results before other tasks run
+_SLICE_SECONDS = 100e-6  # how long `async for` may go on taking ready results before other tasks run
 
 
 class Stream:
@@ -43,7 +43,7 @@ class Stream:
         self.ready: deque[tuple[list[Any], int]] = deque()
         self.readers = trio.lowlevel.ParkingLot()
         self.senders = trio.lowlevel.ParkingLot()
-        self.refillers = trio.lowlevel.ParkingLot()
+        self.feeders = trio.lowlevel.ParkingLot()
         self._constants = ConstantCredit(credit)
         self._ordered = ordered
         self._early: dict[int, tuple[list[Any], int]] = {}
@@ -61,12 +61,12 @@ class Stream:
         self._constants.take(first.type.constants, len(ids))
         if is_huge(first):
             for index in range(len(ids)):
-                self.nursery.start_soon(self._split, submission, index, None)
+                self.nursery.start_soon(self._cut, submission, index, None)
         else:
             self.dispatcher.submit(submission, self)
 
     def reject(self, job_id: Any, job: InvalidJob) -> None:
-        """An invalid job takes its turn among the results."""
+        """An invalid job takes its place among the results."""
         self.accepted += 1
         self.credit.take(1, job.nbytes)
         result = Result(job_id, error=job.error)
@@ -74,8 +74,8 @@ class Stream:
         self._put(self.accepted - 1, [_pack(result) if self.packed else result], job.nbytes)
 
     def wake_producers(self) -> None:
-        if self.refillers and self.credit.has_ample_room:
-            self.refillers.unpark_all()
+        if self.feeders and self.credit.has_ample_room:
+            self.feeders.unpark_all()
         if self.senders and self.credit.has_room:
             self.senders.unpark()
 
@@ -100,17 +100,17 @@ class Stream:
             await self._finishing.park()
 
     def _wake_all(self) -> None:
-        for lot in (self.readers, self.senders, self.refillers, self._finishing):
+        for lot in (self.readers, self.senders, self.feeders, self._finishing):
             lot.unpark_all()
 
     def _receive(self, submission: Submission, start: int, results: list[Result]) -> None:
         if isinstance(error := results[0].error, TooLargeError):
             for index in range(start, start + len(results)):
-                self.nursery.start_soon(self._split, submission, index, error)
+                self.nursery.start_soon(self._cut, submission, index, error)
         else:
             self._conclude(submission, start, results)
 
-    async def _split(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
+    async def _cut(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
         job = submission.first._replace(arrays=[column[index] for column in submission.columns])
         result = await run_in_pieces(self.dispatcher, job, submission.options, submission.deadline, refusal, flow=self)
         result.id = submission.ids[index]
@@ -155,10 +155,11 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._turn_ends = 0.0
+        self._slice_ends = 0.0
 
     @trio.lowlevel.enable_ki_protection
     async def receive(self) -> T:
+        """The next result. Raises `trio.EndOfChannel` after the last."""
         if self._stream.ready:
             await trio.lowlevel.checkpoint()
         if not self._stream.ready:
@@ -168,11 +169,11 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
     @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> T:
         # A pass through trio's loop costs more than a small job, so a quick reader makes one only now and then.
-        if time.perf_counter() < self._turn_ends:
+        if time.perf_counter() < self._slice_ends:
             await trio.lowlevel.checkpoint_if_cancelled()
         elif self._stream.ready:
             await trio.lowlevel.checkpoint()
-            self._turn_ends = time.perf_counter() + _TURN_SECONDS
+            self._slice_ends = time.perf_counter() + _SLICE_SECONDS
         if not self._stream.ready:
             try:
                 await self._wait()
@@ -197,6 +198,7 @@ class ResultChannel(trio.abc.ReceiveChannel[T], Generic[T]):
         return received
 
     async def aclose(self) -> None:
+        """Cancel the jobs that have not ended."""
         self._stream.stop_reading()
         await trio.lowlevel.checkpoint()
 

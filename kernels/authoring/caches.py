@@ -76,7 +76,7 @@ class PerOperator(Generic[V]):
             value = self._while_alive.get(operator)
         if value is not None:
             return value
-        if type(operator).__eq__ is object.__eq__ or _array_bytes(operator) > MAX_CACHE_BYTES // _OPERATORS_KEPT:
+        if type(operator).__eq__ is object.__eq__ or array_bytes(operator) > MAX_CACHE_BYTES // _OPERATORS_KEPT:
             return self._while_alive.setdefault(operator, self._make())
         return self._recent.put(operator, self._make())
 
@@ -102,6 +102,7 @@ def arguments_of(value: object) -> Iterator[object]:
         yield value
 
 
-def _array_bytes(operator: Operator) -> int:
-    values = (each.array if isinstance(each, Constant) else each for each in arguments_of(operator))
+def array_bytes(operator: Operator, *, constants: bool = True) -> int:
+    """The size of the arrays among an operator's arguments, such as a table."""
+    values = (each.array if constants and isinstance(each, Constant) else each for each in arguments_of(operator))
     return sum(np.asarray(each).nbytes for each in values if isinstance(each, np.ndarray | bytes))

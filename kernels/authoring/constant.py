@@ -39,7 +39,18 @@ class Constant:
 
 
 def constant(array: Array | Constant) -> Constant:
-    """Snapshot `array`. It is uploaded once to each device, and freed with its last reference."""
+    """Make an input that stays on the device from job to job, such as weights.
+
+    Parameters
+    ----------
+    array : array
+        It is copied, so later changes are not seen.
+
+    Returns
+    -------
+    Constant
+        It is uploaded once to each device, and freed with its last reference.
+    """
     if isinstance(array, Constant):
         return array
     return Constant(_snapshot(array), str(next_serial()))

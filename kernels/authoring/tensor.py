@@ -46,7 +46,7 @@ class TensorInfo:
         return self.size * self.dtype.itemsize
 
     def reshape(self, *shape: int) -> TensorInfo:
-        """The same cells in another shape. One size may be -1."""
+        """The same elements in another shape. One size may be -1."""
         known = math.prod(size for size in shape if size != -1)
         sizes = tuple(self.size // known if size == -1 and known else size for size in shape)
         if shape.count(-1) > 1 or math.prod(sizes) != self.size:

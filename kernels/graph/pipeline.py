@@ -22,7 +22,10 @@ _TRACES_KEPT = 1024
 
 
 class Pipeline(Operator):
-    """An operator made by `@pipeline`. Its function runs once for each signature of inputs."""
+    """An operator made by `@pipeline` from `function`.
+
+    The function runs once for each signature of inputs, and again if its steps have left the cache.
+    """
 
     def __init__(self, function: Callable[..., object]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -145,6 +148,24 @@ class Pipeline(Operator):
 def pipeline(function: Callable[..., object]) -> Pipeline:
     """Turn a function that calls operators into one operator.
 
-    Arrays that the function captures become constants, as they are when it first uses them.
+    Arrays that the function captures become constants, as they are when it first uses them. It must give the same
+    steps each time that it is called on the same shapes and dtypes.
+
+    Parameters
+    ----------
+    function
+        Takes a `Symbol` for each input, and returns one, or a tuple of them.
+
+    Returns
+    -------
+    Pipeline
+        The operator. Its intermediates stay on the device.
+
+    Examples
+    --------
+    >>> from clspool import kernels as k
+    >>> edges = k.pipeline(lambda image: k.MagnitudePhase()(*k.Sobel3x3()(image)))
+    >>> [str(info) for info in edges.validate(k.TensorInfo((4, 6), "uint8"))]
+    ['int16 (4, 6)', 'uint8 (4, 6)']
     """
     return Pipeline(function)

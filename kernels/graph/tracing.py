@@ -17,7 +17,7 @@ from clspool.kernels.authoring.dtypes import Array, DType, as_array
 from clspool.kernels.authoring.operator import Operator, current_tracer
 from clspool.kernels.authoring.tensor import TensorInfo
 
-_NO_BRANCHES = "a pipeline's tensors have no values yet; branch on shape or dtype only"
+_NO_BRANCHES = "a pipeline's tensors have no values yet; branch on shape or dtype only, and tell two apart with `is`"
 _NOT_FOR_NUMPY = "a pipeline's tensors have no values yet; pass them to operators, not to NumPy"
 _READ_NO_VALUES = (np.shape, np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj)
 
@@ -43,7 +43,7 @@ class Symbol:
         return self.info.ndim
 
     def reshape(self, shape: int | Sequence[int], *more: int) -> Symbol:
-        """The same cells in another shape, at no cost."""
+        """The same elements in another shape, at no cost."""
         sizes = shape if isinstance(shape, Sequence) else (shape,)
         return replace(self, info=self.info.reshape(*sizes, *more))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -71,14 +71,6 @@ def record_plan(
     return Recording(plan, tuple(session.captured), tuple(session.configurations))
 
 
-class _GridLaunch(NamedTuple):
-    """A launch without a `Window`. `extent` is all that could tell its kernel how many jobs there are."""
-
-    extent: Hashable
-    writes_many_jobs: bool
-    reads_shared_input: bool
-
-
 @dataclass
 class _Session:
     """What the recorders of one plan and of its derived plans share."""
@@ -99,7 +91,8 @@ class _Session:
         self.configurations.append(configuration)
         start = linker.launch_count
         queue = self._record(op, _PlanRecorder(self, linker, target, configuration, tuple(inputs), tuple(outputs)))
-        if queue.jobs > 1 and not self._covers_every_job(op, queue):
+        # A `Window` is repeated for each job, but any other grid may have been written with one job in mind.
+        if queue.jobs > 1 and queue._may_miss_jobs:
             linker.rewind(start)
             self._record_job_by_job(op, queue)
 
@@ -110,25 +103,6 @@ class _Session:
                 raise ValueError(f"{window} is not a sub-window of {whole}")
             op.run(window, queue)
         return queue
-
-    def _covers_every_job(self, op: Operator, queue: _PlanRecorder) -> bool:
-        """A `Window` is repeated for each job, but any other grid may have been written with one job in mind.
-
-        Such a launch is the same for a batch as for a lone job. Or its author has forgotten that the jobs share
-        one copy of a constant input, which a bare pointer does not show.
-        """
-        launches = [each for each in queue._grid_launches if each.writes_many_jobs]
-        if not launches:
-            return True
-        if any(each.reads_shared_input for each in launches):
-            return False
-        session = _Session(self.target, self.split, self.given_constants)
-        inputs, outputs = (tuple(tensor.job(0) for tensor in tensors) for tensors in (queue.inputs, queue.outputs))
-        lone = session._record(
-            op,
-            _PlanRecorder(session, Linker(self.target.alignment), queue.target, queue.configuration, inputs, outputs),
-        )
-        return {each.extent for each in lone._grid_launches}.isdisjoint(each.extent for each in launches)
 
     def _record_job_by_job(self, op: Operator, queue: _PlanRecorder) -> None:
         inputs, outputs = ([queue._aligned(tensor) for tensor in tensors] for tensors in (queue.inputs, queue.outputs))
@@ -170,7 +144,7 @@ class _PlanRecorder(Recorder):
         self.inputs = inputs
         self.outputs = outputs
         self.jobs = outputs[0].jobs
-        self._grid_launches: list[_GridLaunch] = []
+        self._may_miss_jobs = False
 
     def launch(
         self,
@@ -192,8 +166,7 @@ class _PlanRecorder(Recorder):
             local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[:3]
         else:
             window, global_size = [], grid
-            if not whole_batch:
-                self._note_grid(kernel, grid, scalars, writes, bare_reads=())
+            self._may_miss_jobs |= not whole_batch
             local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[: len(grid)]
         rounded = tuple(round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True))
         arguments = (*window, *map(self._tensor, (*reads, *writes)), *map(_scalar, scalars))
@@ -211,8 +184,7 @@ class _PlanRecorder(Recorder):
         program: Program | None = None,
         whole_batch: bool = False,
     ) -> None:
-        if not whole_batch:
-            self._note_grid(kernel, global_size, scalars, writes, bare_reads=reads)
+        self._may_miss_jobs |= not whole_batch
         arguments = (
             *(self._pointer(tensor, written=False) for tensor in reads),
             *(self._pointer(tensor, written=True) for tensor in writes),
@@ -262,25 +234,12 @@ class _PlanRecorder(Recorder):
             program=program,
         )
 
-    def _note_grid(
-        self,
-        kernel: str,
-        grid: Sequence[int],
-        scalars: Sequence[Scalar],
-        writes: Sequence[Tensor],
-        bare_reads: Sequence[Tensor],
-    ) -> None:
-        extent = kernel, tuple(map(int, grid)), tuple(map(_scalar, scalars))
-        shared = {tensor.storage for tensor in self.inputs if tensor.jobs < self.jobs}
-        reads_shared = any(tensor.storage in shared for tensor in bare_reads)
-        self._grid_launches.append(_GridLaunch(extent, any(tensor.jobs > 1 for tensor in writes), reads_shared))
-
     def _aligned(self, tensor: Tensor) -> Tensor:
         """The tensor if a bare pointer can point to each of its jobs, or else scratch memory where one can."""
-        cells = self.target.alignment // tensor.dtype.itemsize
-        if tensor.job_stride % cells == 0:
+        elements = self.target.alignment // tensor.dtype.itemsize
+        if tensor.job_stride % elements == 0:
             return tensor
-        return self.scratch(tensor.info, jobs=tensor.jobs, job_stride=round_up(tensor.size, cells))
+        return self.scratch(tensor.info, jobs=tensor.jobs, job_stride=round_up(tensor.size, elements))
 
     def _derive(self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]) -> tuple[Tensor, ...]:
         linker = Linker(self.target.alignment)

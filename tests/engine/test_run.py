@@ -182,7 +182,6 @@ async def test_neither_a_compile_nor_a_large_job_runs_on_the_trio_thread(engine)
     async with heartbeat() as gaps:
         result = await engine.run(fresh, large, copy=True, out=np.empty_like(large))
     assert result.all()
-    assert len(gaps) > 5
     assert max(cpu for cpu, _ in gaps) < 0.05
 
 

@@ -205,24 +205,31 @@ def test_eight_threads_with_different_scalars_get_their_own_answers(engine):
     assert answers == [[factor * i for i in range(300)] for factor in range(8)]
 
 
-def test_concurrent_callers_gather(engine):
+def test_concurrent_callers_gather(engine, gate):
+    gate.close()
+    blocker = engine.submit(spin, ints(1))
+    gate.reached.wait()
+    time.sleep(0.1)  # so that it is late, and no batch is queued behind it
     before = engine.statistics().launches
-    blockers = [engine.submit(spin, SLOW) for _ in range(2)]
     with ThreadPoolExecutor(32) as pool:
-        assert list(pool.map(lambda i: engine.run(double, ints(i))[0], range(32))) == list(range(0, 64, 2))
-    wait(blockers)
+        futures = list(pool.map(lambda i: engine.submit(double, ints(i)), range(32)))
+    gate.open()
+    assert [future.result()[0] for future in futures] == list(range(0, 64, 2))
+    blocker.result()
     assert engine.statistics().launches - before < 16
 
 
-def test_cancel_ends_a_running_job_and_a_queued_one_never_starts(engine):
+def test_cancel_ends_a_running_job_and_a_queued_one_never_starts(engine, gate):
     before = engine.statistics()
-    running = engine.submit(spin, SLOW)
-    time.sleep(0.05)
-    futures = [running, *(engine.submit(spin, SLOW) for _ in range(20))]
+    gate.close()
+    running = engine.submit(spin, ints(1))
+    gate.reached.wait()
+    futures = [running, *(engine.submit(spin, ints(1)) for _ in range(20))]
     assert all(future.cancel() for future in futures)
     assert wait(futures, 30).done == set(futures)
     with pytest.raises(CancelledError):
         running.result()
+    gate.open()
     assert engine.run(double, ints(4)) == 8
     assert engine.statistics().jobs_done == before.jobs_done + 1
     assert engine.statistics().launches - before.launches < 10

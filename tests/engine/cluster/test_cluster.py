@@ -285,11 +285,11 @@ def test_a_client_that_leaves_is_cleaned_up_after(client):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "shares"), [(4, [[0, 3], [1], [2]]), (3, [[0], [1], [2]]), (2, [[0], [1], [0]]), (1, [[0]] * 3)]
+    ("gpus", "parts_out"), [(4, [[0, 3], [1], [2]]), (3, [[0], [1], [2]]), (2, [[0], [1], [0]]), (1, [[0]] * 3)]
 )
-def test_the_workers_of_a_host_divide_its_devices(gpus, shares):
+def test_the_workers_of_a_host_divide_its_devices(gpus, parts_out):
     here = [f"tcp://here:{port}" for port in (1, 2, 3)]
-    assert [share_of(list(range(gpus)), each, ["tcp://there:1", *here[::-1]]) for each in here] == shares
+    assert [share_of(list(range(gpus)), each, ["tcp://there:1", *here[::-1]]) for each in here] == parts_out
 
 
 def test_killing_a_worker_loses_and_repeats_nothing(client, cluster):

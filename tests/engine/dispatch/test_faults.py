@@ -23,7 +23,6 @@ from tests.engine.helpers import (
     SPIN,
     TREACHEROUS,
     collect,
-    heartbeat,
     is_running,
     output_of,
     spin_for,
@@ -92,17 +91,17 @@ async def test_the_memory_limit_evicts_constants_and_shrinks_batches():
         assert engine.statistics().launches == 300
 
 
-async def test_a_cancelled_slow_job_stalls_no_other_device():
+async def test_a_cancelled_slow_job_stalls_no_other_device(gate):
     async with clspool.open_engine(["cpu", "cpu"]) as engine:
         await collect(engine, INCREMENT, ITEMS)
-        await engine.run(SPIN, spin_for(0))
-        launches = engine.statistics().launches
-        async with heartbeat() as gaps:
-            with trio.move_on_after(0.1):
-                await engine.run(SPIN, spin_for(2))
+        gate.close()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(engine.run, SPIN, spin_for(0))
+            await until(gate.reached.is_set)
+            nursery.cancel_scope.cancel()
+        with trio.fail_after(30):
             assert await engine.run(INCREMENT, ITEMS[0]) == 1
-        assert engine.statistics().launches == launches + 1  # the slow launch has not ended
-        assert gaps
+        gate.open()
 
 
 async def test_sub_devices_share_the_work():

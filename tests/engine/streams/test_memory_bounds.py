@@ -76,9 +76,8 @@ async def test_refused_jobs_take_credit(op):
     assert len(errors) == 40
     assert all(errors)
     if op is broken:
-        assert errors[0].__traceback__, "the user needs it"
-    else:
-        assert alive(inputs) <= 1, "errors that are kept must not keep their inputs"
+        assert 'raise KeyError("a fault' in errors[0].__notes__[0]
+    assert alive(inputs) <= 1, "errors that are kept must not keep their inputs"
 
 
 def test_refused_jobs_take_credit_in_a_blocking_map():
@@ -94,8 +93,9 @@ def test_refused_jobs_take_credit_in_a_blocking_map():
         lambda table: Job(ADD_FIRST, ROW, clspool.constant(table)),
         lambda table: Job(AddFirstOf(clspool.constant(table)), ROW),
         lambda table: Job(capturing(table), ROW),
+        lambda table: Job(k.TableLookup(np.resize(table, 1 << 16)), np.uint16([0])),
     ],
-    ids=["input", "argument", "captured"],
+    ids=["input", "argument", "captured", "table"],
 )
 async def test_a_new_constant_for_each_job_takes_credit(make_job):
     async with clspool.open_engine(DEVICE, max_pending_bytes=CREDIT) as engine, engine.open_channels() as channels:

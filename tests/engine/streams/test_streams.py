@@ -217,18 +217,23 @@ async def test_packed_results(engine):
     assert "not a msgpack value" in str(results["{1}"].error)
 
 
-async def test_priorities_and_timeouts_behind_a_long_job():
+async def test_priorities_and_timeouts_behind_a_long_job(gate):
     async with clspool.open_engine("cpu") as engine, engine.open_channels() as (jobs, results):
-        for _ in range(3):
-            await engine.run(INCREMENT, np.int32([1]))
+        for op in (INCREMENT, NEGATE) * 3:
+            await engine.run(op, np.int32([1]))
+        gate.close()
         async with jobs:
-            await jobs.send(Job(SPIN, spin_for(0.5), id="long"))
+            await jobs.send(Job(SPIN, spin_for(0), id="long"))
+            await until(gate.reached.is_set)
+            await trio.sleep(0.1)  # so that it is late, and no batch is queued behind it
             await jobs.send(Job(INCREMENT, np.int32([1]), id="low"))
             await jobs.send(Job(INCREMENT, np.int32([1, 1]), id="hurried", timeout=0.05, priority=9))
             await jobs.send(Job(NEGATE, np.int32([1]), id="high", priority=1))
-        ends = [(result.id, type(result.error)) async for result in results]
-        assert ends == [("hurried", clspool.JobTimeoutError), *((id, type(None)) for id in ("long", "high", "low"))]
-        assert engine.statistics().uploads == 6
+        hurried = await results.receive()
+        assert (hurried.id, type(hurried.error)) == ("hurried", clspool.JobTimeoutError)
+        gate.open()
+        assert {result.id: result.error async for result in results} == dict.fromkeys(["long", "high", "low"])
+        assert engine.statistics().uploads == 9
 
 
 async def test_good_invalid_cancelled_and_good_jobs_end_independently(engine):

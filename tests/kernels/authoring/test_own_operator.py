@@ -112,7 +112,8 @@ class Sum(k.Operator):
             queue.launch_plain("add", (size,), reads=[twice, b], writes=queue.outputs)
         else:
             jobs = queue.jobs if self.style == "batch" else 1
-            queue.launch_plain("add", (size * jobs,), reads=[a, b], writes=queue.outputs)
+            whole = self.style == "batch" and not b.is_constant
+            queue.launch_plain("add", (size * jobs,), reads=[a, b], writes=queue.outputs, whole_batch=whole)
 
 
 @pytest.mark.parametrize("style", ["lone", "tensors", "half", "batch"])
@@ -124,6 +125,6 @@ def test_a_launch_without_a_window_is_right_for_every_job_of_a_batch(style, shar
         assert_same(output, (2 if style == "half" else 1) * frame + background)
 
 
-def test_a_plain_launch_that_counts_the_jobs_is_shared_by_them():
+def test_a_plain_launch_for_the_whole_batch_is_shared_by_its_jobs():
     info = k.TensorInfo(100, "float32")
     assert len(record_plan(Sum("batch"), k.Target(), [info, info], jobs=5).plan.launches) == 1
