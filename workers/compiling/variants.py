@@ -19,6 +19,7 @@ from clspool.workers.compiling.trials import PassedTests, RunTrial, passes
 T = TypeVar("T")
 
 _VERDICTS_KEPT = 1024
+_ADVICE = "; update this device's OpenCL driver, or choose another device. `clspool doctor` shows which work"
 
 _log = logging.getLogger("clspool")
 
@@ -34,11 +35,13 @@ class Variants:
     """What is known about one device's kernels. It outlives a worker, so a variant that crashed one stays out.
 
     No lock is held while a trial runs, so it holds up no other operator. Two threads may then run the same one.
+    With `advise`, a refusal ends with what the user can do; a self-test gives its own advice.
     """
 
-    def __init__(self, passed: PassedTests, tuning: Mapping[str, Choice] | None = None) -> None:
+    def __init__(self, passed: PassedTests, tuning: Mapping[str, Choice] | None = None, *, advise: bool = True) -> None:
         self.target = Target(tuning=tuning or {})
         self._passed = passed
+        self._advice = _ADVICE if advise else ""
         self._verdicts: RecentlyUsed[Hashable, bool] = RecentlyUsed(_VERDICTS_KEPT)
         self._lock = threading.Lock()
 
@@ -127,8 +130,7 @@ class Variants:
 
     def _refusal(self, configuration: Configuration, reason: str) -> InvalidJobError:
         return InvalidJobError(
-            f"the {_kernels(configuration)} cannot be used on {self.target.architecture}: {reason}; "
-            "update this device's OpenCL driver, or choose another device. `clspool doctor` shows which work"
+            f"the {_kernels(configuration)} cannot be used on {self.target.architecture}: {reason}{self._advice}"
         )
 
 

@@ -72,7 +72,7 @@ def _main() -> None:
             continue
         failures, broken_variants = check_families(device, position)
         if symptoms := "\n".join(f"{family}: {symptom}" for family, symptom in failures.items()):
-            fault = f"{symptoms}\nJobs of these operators fail on this device. {remedy(device, symptoms)}"
+            fault = f"{symptoms}\nJobs of these operators fail on this device. {remedy(device)}"
         findings.append((name, fault, broken_variants))
     print(json.dumps(findings))
 

@@ -59,18 +59,18 @@ def fault_of(device: cl.Device, position: tuple[int, int], *, cached: bool = Tru
     if plan in passed:
         return None
     try:
-        with _worker_process(position, Variants(passed)) as worker:
+        with _worker_process(position, Variants(passed, advise=False)) as worker:
             check_worker(worker)
     except Error as error:
         passed.note(plan, False)
-        return f"{error}\n{remedy(device, str(error))}"
+        return f"{error}\n{remedy(device)}"
     passed.note(plan, True)
     return None
 
 
 def check_families(device: cl.Device, position: tuple[int, int]) -> FamilyResults:
     """Run a job of each family of kernels, and with it their trials, even those that have passed before."""
-    variants = Variants(PassedTests(driver_identity(device), trusted=False))
+    variants = Variants(PassedTests(driver_identity(device), trusted=False), advise=False)
     failures = {}
     remaining = list(SAMPLE_JOBS)
     while remaining:
@@ -87,14 +87,15 @@ def check_families(device: cl.Device, position: tuple[int, int]) -> FamilyResult
     return FamilyResults(failures, sorted(variants.target.broken_variants))
 
 
-def remedy(device: cl.Device, symptom: str) -> str:
+def remedy(device: cl.Device) -> str:
+    """What to do about a driver that failed a test."""
     if not quirks_of(device).needs_linker_and_disk:
         return "Update or reinstall this device's OpenCL driver."
     if shortage := lack_of_room():
         return shortage
-    if not shutil.which("ld") or "ld:" in symptom or "linking" in symptom.lower():
-        return _INSTALL_A_LINKER
-    return f"This PoCL does not work here. {INSTALL_A_DRIVER}"
+    if shutil.which("ld") and shutil.which("gcc"):
+        return f"This PoCL does not work here. {INSTALL_A_DRIVER}"
+    return f"{_INSTALL_A_LINKER} If that does not help, this PoCL does not work here. {INSTALL_A_DRIVER}"
 
 
 def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Array]:
@@ -113,9 +114,9 @@ def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Ar
 
 @contextlib.contextmanager
 def _worker_process(position: tuple[int, int], variants: Variants) -> Iterator[Worker]:
-    """An error from inside loses its advice, which is meant for users' jobs, and gains what the driver printed."""
+    """A worker in a process of its own. Any error from inside gains what the driver printed."""
     with tempfile.TemporaryFile() as stderr:
-        backend = RemoteExecutor(on_exit=lambda error: None, stderr=stderr)
+        backend = RemoteExecutor(on_exit=lambda error: None, stderr=stderr, advise=False)
         watchdog = threading.Timer(_SECONDS, backend.interrupt)
         watchdog.daemon = True
         watchdog.start()
@@ -127,7 +128,7 @@ def _worker_process(position: tuple[int, int], variants: Variants) -> Iterator[W
         except Error as error:
             stderr.seek(0)
             said = stderr.read().decode(errors="replace").strip()[-1000:]
-            raise DeviceError(f"{str(error).partition(';')[0]}\n{said}".strip()) from None
+            raise DeviceError(f"{error}\n{said}".strip()) from None
         finally:
             watchdog.cancel()
             backend.close()

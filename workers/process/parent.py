@@ -32,12 +32,17 @@ def python_command(module: str) -> tuple[list[str], dict[str, str]]:
 
 
 class RemoteExecutor:
-    """The `Backend` in a process of its own. `on_exit` hears of its death, unless we caused it."""
+    """The `Backend` in a process of its own. `on_exit` is called when that dies, unless `interrupt` killed it.
+
+    With `advise`, the error for a death suggests a cause in the user's job, which would mislead in a self-test.
+    """
 
     target: Target
     capacity: Capacity
 
-    def __init__(self, *, on_exit: Callable[[DeviceError], None], stderr: IO[bytes] | None = None) -> None:
+    def __init__(
+        self, *, on_exit: Callable[[DeviceError], None], stderr: IO[bytes] | None = None, advise: bool = True
+    ) -> None:
         ours, theirs = socket.socketpair()
         command, environment = python_command("clspool.workers.process.child")
         with theirs:
@@ -52,6 +57,7 @@ class RemoteExecutor:
         self.pid = self._process.pid
         self._link = Link(ours)
         self._on_exit = on_exit
+        self._advise = advise
         self._calls: dict[int, Future[Any]] = {}
         self._call_ids = itertools.count()
         self._sent: set[int | str] = set()
@@ -135,7 +141,7 @@ class RemoteExecutor:
                 call = self._calls.pop(call_id)
                 call.set_exception(answer) if isinstance(answer, Exception) else call.set_result(answer)
                 del call, answer
-        death = _cause_of_death(self._process.wait())
+        death = _cause_of_death(self._process.wait(), self._advise)
         with self._link.sending:
             self._death = death
         while self._calls:
@@ -153,10 +159,12 @@ def _shared_copy(constant: Constant) -> Block:
     return block
 
 
-def _cause_of_death(status: int) -> DeviceError:
+def _cause_of_death(status: int, advise: bool) -> DeviceError:
     if status >= 0:
         return DeviceError(f"the worker process exited with status {status}")
     description = f"signal {-status} ({signal.strsignal(-status)})"
     if -status in _KILLS:
-        return WorkerKilledError(f"the worker process was killed by {description}; the host may be out of memory")
-    return DeviceError(f"the worker process crashed with {description}; a kernel may have left its buffers")
+        advice = "; the host may be out of memory" if advise else ""
+        return WorkerKilledError(f"the worker process was killed by {description}{advice}")
+    advice = "; a kernel may have left its buffers" if advise else ""
+    return DeviceError(f"the worker process crashed with {description}{advice}")

@@ -144,7 +144,7 @@ def test_the_doctor_names_the_families_that_fail(pocl, monkeypatch, tmp_path):
         lambda path: path.read_text("utf-8").replace("to[i] = part.each[i]", "to[i] = part.each[0]"),
     )
     failures = selftest.check_families(device.opencl, device.position).failures
-    assert "wrong result" in failures["Add"]
+    assert failures["Add"].endswith("they gave a wrong result in a test")
 
 
 def as_a_gpu(monkeypatch):

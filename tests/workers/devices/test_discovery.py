@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import clspool
-from clspool.workers.devices import discovery
+from clspool.workers.devices import discovery, selftest
 from tests.engine.helpers import output_of, start_script
 
 ONE_JOB = """
@@ -81,6 +81,14 @@ def test_a_driver_whose_compiler_fails_gives_the_remedy(pocl, tmp_path):
     message = output_of(start_script(tmp_path, ONE_JOB, **broken))
     assert "failed its self-test" in message
     assert "pocl-opencl-icd" in message
+
+
+@pytest.mark.parametrize("tools", [(), ("ld",), ("ld", "gcc")])
+def test_a_linker_is_advised_only_where_one_is_missing(pocl, monkeypatch, tmp_path, tools):
+    for tool in tools:
+        (tmp_path / tool).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert ("apt install gcc" in selftest.remedy(clspool.devices()[-1].opencl)) == ("gcc" not in tools)
 
 
 def test_a_self_test_without_room_blames_the_disk_and_not_the_driver(pocl, tmp_path):
