@@ -103,17 +103,18 @@ def random_input(rng: np.random.Generator, info: TensorInfo) -> Array:
 
 
 def same_result(actual: Array, expected: Array) -> bool:
-    """Floats need only be close. A masked cell of `expected` may hold anything."""
+    """Floats need only be close, and NaN matches NaN. A masked element of `expected` may hold anything."""
     if actual.shape != expected.shape:
         return False
     judged = ~np.ma.getmaskarray(expected) if hasattr(expected, "mask") else ...
     actual, expected = actual[judged], np.asarray(expected)[judged]
     if actual.dtype.kind != "f":
-        return np.array_equal(actual, expected)
+        return np.array_equal(actual, expected, equal_nan=actual.dtype.kind == "c")
     tolerance = max(_FLOAT_TOLERANCE, float(np.finfo(actual.dtype).eps))
     with np.errstate(all="ignore"):  # a wrong result may hold anything
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        error = np.where(actual == expected, 0, actual - expected)  # equal infinities are no error
+        equal = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+        error = np.where(equal, 0, actual - expected)  # subtracting equal infinities would give NaN
         return bool(np.linalg.norm(error) <= tolerance * np.linalg.norm(expected[np.isfinite(expected)]))
 
 

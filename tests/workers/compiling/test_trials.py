@@ -79,6 +79,50 @@ def test_a_wrong_kernel_refuses_its_jobs_and_no_others(miscompile, old, new):
             assert engine.run(k.SimpleKernel("3 * x + 1"), np.int32([1])) == 4
 
 
+@dataclasses.dataclass(frozen=True)
+class Root(k.Operator):
+    """Its trial's random input is half negative, so half of the right result is NaN."""
+
+    expression: str
+
+    def validate(self, x):
+        return (x,)
+
+    def configure(self, target, x):
+        source = f"""kernel void root(global const float *xs, global float *y) {{
+            const float x = xs[get_global_id(0)];
+            y[get_global_id(0)] = {self.expression};
+        }}"""
+        trial = k.Trial(self, (k.TensorInfo(64, "float32"),), lambda op, x: np.sqrt(np.where(x < 0, np.nan, x)))
+        return k.Configuration(config_id="root", program=k.Program(source), trial=trial)
+
+    def run(self, window, queue):
+        queue.launch_plain("root", [queue.inputs[0].size], reads=queue.inputs, writes=queue.outputs)
+
+
+def test_a_kernel_passes_only_if_it_gives_nan_where_its_reference_does():
+    assert_close(run_once(Root("sqrt(x)"), np.float32([4, 9])), np.float32([2, 3]))
+    with pytest.raises(clspool.InvalidJobError, match="wrong result"):
+        run_once(Root("sqrt(fabs(x))"), np.float32([4, 9]))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", "complex64"])
+@pytest.mark.parametrize(
+    ("actual", "expected", "same"),
+    [
+        ([np.nan, np.inf, 1], [np.nan, np.inf, 1], True),
+        ([np.nan], [np.nan], True),
+        ([np.nan, 2], [np.nan, 1], False),
+        ([np.nan, 1], [0, 1], False),
+        ([0, 1], [np.nan, 1], False),
+        ([np.inf, 1], [np.nan, 1], False),
+        ([np.inf, 1], [-np.inf, 1], False),
+    ],
+)
+def test_nan_and_infinities_match_only_themselves(actual, expected, same, dtype):
+    assert trials.same_result(np.array(actual, dtype), np.array(expected, dtype)) is same
+
+
 def test_a_wrong_variant_gives_way_to_the_next(miscompile, monkeypatch, caplog):
     as_a_gpu(monkeypatch)
     miscompile(
