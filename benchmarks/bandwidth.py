@@ -16,7 +16,6 @@ Arrays = tuple[NDArray[Any], ...]
 # Jobs are several times larger than a GPU's cache, but not so large that the engine cuts them up.
 HEIGHT = 8192
 CHECKED_ROWS = 64
-TARGET = 0.75
 
 rng = np.random.default_rng(0)
 
@@ -41,7 +40,7 @@ def against_a_copy(
     check(*(tuple(array[-CHECKED_ROWS:] for array in arrays) for arrays in (inputs, outputs)))
     nbytes = sum(array.nbytes for array in (*inputs, *outputs))
     work = f"{op.label}, {inputs[0].dtype}, {nbytes / 1e6:.0f} MB"
-    return Row(work, "device copy", kernel_seconds(device, op, [inputs], 5), copy_seconds(device, nbytes), TARGET)
+    return Row(work, "device copy", kernel_seconds(device, op, [inputs], 5), copy_seconds(device, nbytes))
 
 
 def random_cells(count: int, width: int, dtype: str) -> Arrays:

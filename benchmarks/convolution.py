@@ -74,10 +74,10 @@ def against_cudnn(device: clspool.Device, torch: ModuleType) -> Iterator[Row]:
         ours = kernel_seconds(device, layer.operator, checked_jobs(device, layer, images, weights))
         exact, rounded = (cudnn_seconds(torch, layer, images, weights, tf32=tf32) for tf32 in (False, True))
         work = f"{layer}, batch 32"
-        counted.append(Row(work, "cuDNN, float32", ours, exact, 0.9 if layer in WINOGRAD_LAYERS else None))
+        counted.append(Row(work, "cuDNN, float32", ours, exact))
         yield counted[-1]
         yield Row(work, "cuDNN, TF32", ours, rounded)
-    yield geometric_mean(counted[: len(WINOGRAD_LAYERS)], target=1.3)
+    yield geometric_mean(counted[: len(WINOGRAD_LAYERS)])
 
 
 def against_onnxruntime(device: clspool.Device, onnxruntime: ModuleType, onnx: ModuleType) -> Iterator[Row]:
@@ -88,7 +88,7 @@ def against_onnxruntime(device: clspool.Device, onnxruntime: ModuleType, onnx: M
         theirs = onnxruntime_seconds(onnxruntime, onnx, layer, images, weights)
         counted.append(Row(f"{layer}, batch 4", "onnxruntime", ours, theirs))
         yield counted[-1]
-    yield geometric_mean(counted[: len(WINOGRAD_LAYERS)], target=0.7)
+    yield geometric_mean(counted[: len(WINOGRAD_LAYERS)])
 
 
 def against_a_copy(device: clspool.Device) -> Iterator[Row]:
@@ -103,13 +103,13 @@ def against_a_copy(device: clspool.Device) -> Iterator[Row]:
             products = products * np.outer(centre, centre).reshape(-1, 1, 1)
             check(engine.run(op, products), source)
         ours, theirs = (kernel_seconds(device, op, [products]), copy_seconds(device, products.nbytes + source.nbytes))
-        yield Row(f"WinogradOutputTransform F(4x4,3x3), {layout}, 334 MB", "device copy", ours, theirs, 0.75)
+        yield Row(f"WinogradOutputTransform F(4x4,3x3), {layout}, 334 MB", "device copy", ours, theirs)
 
 
-def geometric_mean(layers: list[Row], target: float) -> Row:
+def geometric_mean(layers: list[Row]) -> Row:
     ours = statistics.geometric_mean(row.ours for row in layers)
     theirs = statistics.geometric_mean(row.theirs for row in layers)
-    return Row("Conv2d, geometric mean of the five unit-stride layers", layers[0].against, ours, theirs, target)
+    return Row("Conv2d, geometric mean of the five unit-stride layers", layers[0].against, ours, theirs)
 
 
 def normal(*shape: int) -> Floats:

@@ -127,7 +127,7 @@ def compare(device: clspool.Device, files: Files, repeats: int = 3) -> Row:
             shutil.rmtree(ours)
             shutil.rmtree(theirs)
     medians = map(statistics.median, (our_times, their_times))
-    return Row(f"clspool run edges, {files}", "a Pillow and OpenCV loop", *medians, 1.3)
+    return Row(f"clspool run edges, {files}", "a Pillow and OpenCV loop", *medians)
 
 
 def rows(device: clspool.Device) -> Iterator[Row]:

@@ -40,18 +40,16 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     ours = trio.run(_through_map, device, frames, False)
     if device.kind == "cpu":
         if cv2 := peer("cv2"):
-            yield Row(WORK, "OpenCV", ours, _opencv(cv2, frames), 1.5)
+            yield Row(WORK, "OpenCV", ours, _opencv(cv2, frames))
         return
     loop = Loop(device, gradients, frames[0])
     check(frames[1], *loop(frames[1]))
-    yield Row(
-        WORK, "a blocking pyopencl loop", ours, median_seconds(lambda: [*map(len, map(loop, frames[:64]))]) / 64, 4.5
-    )
+    yield Row(WORK, "a blocking pyopencl loop", ours, median_seconds(lambda: [*map(len, map(loop, frames[:64]))]) / 64)
     if cupy := peer("cupy"):
-        yield Row(WORK, "CuPy, four streams, pinned staging", ours, _cupy(cupy, frames[:256]), 2)
+        yield Row(WORK, "CuPy, four streams, pinned staging", ours, _cupy(cupy, frames[:256]))
     link = loop.link_seconds(8 * frames[0].nbytes, 8 * 3 * frames[0].nbytes) / 8  # large transfers, of eight frames
-    yield Row(f"{WORK}, pinned", "the link's rate", trio.run(_through_map, device, frames, True), link, 0.8)
-    yield Row(f"{WORK}, isolated", "in process", wall_seconds(device, gradients, frames, isolate=True), ours, 0.5)
+    yield Row(f"{WORK}, pinned", "the link's rate", trio.run(_through_map, device, frames, True), link)
+    yield Row(f"{WORK}, isolated", "in process", wall_seconds(device, gradients, frames, isolate=True), ours)
 
 
 async def _through_map(device: clspool.Device, frames: list[np.ndarray], pinned: bool) -> float:

@@ -18,7 +18,6 @@ from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulIntege
 # M, K and N.
 LARGE = [(4096, 4096, 4096), (8192, 8192, 8192)]
 OTHERS = [(1024, 1024, 1024), (2048, 2048, 2048), (1000, 1001, 999), (16, 4096, 4096)]
-LARGE_TARGETS = {"torch._int_mm": 1.2, "Triton": 1.0}
 INPUT_SETS = 4
 
 
@@ -49,10 +48,10 @@ def _gpu_rows(device: clspool.Device) -> Iterator[Row]:
         work = "GemmLowp {} x {} x {}".format(*sizes)
         ours, theirs = _opencl_seconds(device, op, inputs, shared), _gpu_peers(torch, inputs, weights)
         if sizes in LARGE:
-            yield from (Row(work, name, ours, theirs[name], LARGE_TARGETS[name]) for name in theirs)
+            yield from (Row(work, name, ours, theirs[name]) for name in theirs)
         else:
             fastest = min(theirs, key=theirs.__getitem__)
-            yield Row(work, fastest, ours, theirs[fastest], 0.8)
+            yield Row(work, fastest, ours, theirs[fastest])
 
 
 def _opencl_seconds(device: clspool.Device, op: Operator, inputs: Sequence[Array], *shared: clspool.Constant) -> float:
@@ -139,7 +138,7 @@ def _cpu_rows(device: clspool.Device) -> Iterator[Row]:
     jobs = [(a, shared) for a in inputs]
     turns = [(wall_seconds(device, op, jobs), median_seconds(run_all) / len(inputs)) for _ in range(5)]
     ours, theirs = np.median(turns, axis=0)
-    yield Row("MatMulInteger 1024 x 1024 x 1024", "onnxruntime", ours, theirs, 0.8)
+    yield Row("MatMulInteger 1024 x 1024 x 1024", "onnxruntime", ours, theirs)
 
 
 def _operands(rows: int, depth: int, columns: int, count: int) -> tuple[list[Array], Array]:

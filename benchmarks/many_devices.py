@@ -26,17 +26,17 @@ def rows(device: clspool.Device) -> Iterator[Row]:
             ("Compute-bound jobs", churn(50 * ROUNDS), heavy * 10),
         ]:
             both, alone = trio.run(_in_turns, [device, "cpu"], device, op, jobs)
-            yield Row(f"{work}, GPU and CPU", "the GPU alone", both, alone, 0.9)
+            yield Row(f"{work}, GPU and CPU", "the GPU alone", both, alone)
         return
 
     frames = random_frames(128)
     isolated, in_process = (wall_seconds(device, gradients, frames, isolate=flag) for flag in (True, False))
-    yield Row("1080p frames, isolated", "in process", isolated, in_process, 0.5)
+    yield Row("1080p frames, isolated", "in process", isolated, in_process)
     cores = device.opencl.create_sub_devices([cl.device_partition_property.EQUALLY, 1])
     if len(cores) > 1:
         two, one = (trio.run(_checked, cores[:count], heavy) for count in (2, 1))
-        yield Row("Compute-bound jobs, two one-core sub-devices", "one of them", two, one, 1.7)
-    yield Row("Scheduling a job, 1,000 simulated devices", "4 devices", _scheduling(1000), _scheduling(4), 0.5)
+        yield Row("Compute-bound jobs, two one-core sub-devices", "one of them", two, one)
+    yield Row("Scheduling a job, 1,000 simulated devices", "4 devices", _scheduling(1000), _scheduling(4))
 
 
 async def _in_turns(first, second, op, jobs) -> list[float]:

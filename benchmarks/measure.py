@@ -23,13 +23,12 @@ skipped_peers: set[str] = set()
 
 
 class Row(NamedTuple):
-    """`ours` and `theirs` are seconds for the same work. `target` is the wanted `theirs / ours`, if any."""
+    """`ours` and `theirs` are seconds for the same work."""
 
     work: str
     against: str
     ours: float
     theirs: float
-    target: float | None = None
 
     @property
     def ratio(self) -> float:

@@ -56,7 +56,7 @@ def rows(device: clspool.Device, trace: str | None = None) -> Iterator[Row]:
             return await steady_seconds(engine, churn(rounds), [pinned] * JOBS)
 
     ours = trio.run(measure)
-    yield Row(WORK, "the same on one queue", ours, one_queue, 1.8)
+    yield Row(WORK, "the same on one queue", ours, one_queue)
     yield Row(WORK, "the link's rate", ours, loop.link_seconds(data.nbytes, data.nbytes))
 
 

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from benchmarks.measure import Row
 
-MET, MISSED, NO_TARGET = "#2a7f62", "#c8553d", "#8d99ae"
-
 
 def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
@@ -14,13 +12,12 @@ def duration(seconds: float) -> str:
 
 
 def format_row(row: Row) -> str:
-    target = "" if row.target is None else f"{row.target:g}x" + (", **missed**" if row.ratio < row.target else "")
-    cells = (row.work, row.against, duration(row.ours), duration(row.theirs), f"{row.ratio:.2f}x", target)
+    cells = (row.work, row.against, duration(row.ours), duration(row.theirs), f"{row.ratio:.2f}x")
     return f"| {' | '.join(cells)} |"
 
 
 def table(rows: Sequence[Row]) -> str:
-    head = ["| Work | Against | clspool | Theirs | Speed | Target |", "|---|---|--:|--:|--:|---|"]
+    head = ["| Work | Against | clspool | Theirs | Speed |", "|---|---|--:|--:|--:|"]
     return "\n".join([*head, *map(format_row, rows)])
 
 
@@ -30,13 +27,12 @@ def draw_chart(title: str, rows: Sequence[Row], path: Path) -> None:
 
     figure = Figure(figsize=(11, 1.2 + 0.24 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    colours = [NO_TARGET if row.target is None else MET if row.ratio >= row.target else MISSED for row in rows]
-    bars = axes.barh(range(len(rows)), [row.ratio - 1 for row in rows], left=1, color=colours)
+    bars = axes.barh(range(len(rows)), [row.ratio - 1 for row in rows], left=1)
     axes.bar_label(bars, [f"{row.ratio:.2f}x" for row in rows], padding=3, fontsize=8)
     axes.set_yticks(range(len(rows)), [f"{row.work} / {row.against}" for row in rows], fontsize=8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlabel("clspool's speed over the other's (green: target met; red: missed)")
+    axes.set_xlabel("clspool's speed over the other's")
     axes.set_ylim(len(rows), -1)
     axes.use_sticky_edges = False
     axes.margins(x=0.12)

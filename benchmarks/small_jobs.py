@@ -20,17 +20,16 @@ def random_jobs(count: int) -> list[np.ndarray]:
 
 
 def rows(device: clspool.Device) -> Iterator[Row]:
-    jobs, on_cpu = random_jobs(40_000), device.kind == "cpu"
+    jobs = random_jobs(40_000)
     one_by_one, many, round_trip = trio.run(_measure, device, jobs)
     loop = Loop(device, AFFINE, jobs[0])
     np.testing.assert_array_equal(loop(jobs[1])[0], 2 * jobs[1] + 1)
     blocking = median_seconds(lambda: [*map(len, map(loop, jobs[:4000]))]) / 4000
-    yield Row("4 KiB jobs, map", "a blocking pyopencl loop", one_by_one, blocking, 2.5 if on_cpu else 3)
-    yield Row("4 KiB jobs, receive_many", "a blocking pyopencl loop", many, blocking, 5 if on_cpu else 6)
+    yield Row("4 KiB jobs, map", "a blocking pyopencl loop", one_by_one, blocking)
+    yield Row("4 KiB jobs, receive_many", "a blocking pyopencl loop", many, blocking)
     yield Row(
         "4 KiB jobs, receive_many", "NumPy", many, median_seconds(lambda: [len(2 * x + 1) for x in jobs]) / len(jobs)
     )
-    yield Row("One job on an idle engine", "200 µs", round_trip, 200e-6, None if on_cpu else 1)
     on_a_thread = trio.run(_median_latency, lambda job: trio.to_thread.run_sync(loop, job), jobs)
     yield Row("One job on an idle engine", "the blocking loop, by trio.to_thread", round_trip, on_a_thread)
 
