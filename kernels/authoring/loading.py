@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
-from clspool.kernels.authoring.headers import inline_headers
+from clspool.kernels.authoring.headers import find_headers
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 
@@ -26,7 +26,7 @@ def load_program(
     """Join `defines`, the prelude (`TENSOR`, `WINDOW` and their like) and `sources`: files or text.
 
     A define that is `None` or `False` is left out. Each distinct program costs a compile, so pass
-    sizes as kernel arguments and never as defines. The headers that the sources include are read now.
+    sizes as kernel arguments and never as defines.
     """
     macros = {"TARGET_CPU": target.is_cpu, **(defines or {})}
     lines = [
@@ -35,9 +35,9 @@ def load_program(
         if value is not None and value is not False
     ]
     texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
-    inlined = inline_headers("\n".join([*lines, *texts]), options)
+    text = "\n".join([*lines, *texts])
     # PoCL prints its warnings to the process's stderr.
-    return Program(inlined.source, ("-w", *inlined.options), name)
+    return Program(text, ("-w", *find_headers(text, options).options), name)
 
 
 def _read(path: Path) -> str:

@@ -3,9 +3,9 @@
 import re
 from importlib.resources import files
 
-from clspool.kernels.authoring.headers import MAIN, Origin, origins
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.operators.imaging.cells import WRITTEN_AS_EXPRESSION
+from clspool.workers.quirks.include_folders import restore_folders
 
 _ERRORS_SHOWN = 10
 _LOG = re.compile(r"Build on <.*?>:\n(.*?)(\(options: |\Z)", re.DOTALL)
@@ -27,6 +27,7 @@ _MAIN_FILE = re.compile(r".*tempfile[^/]*\.cl|<kernel>|<source>|input\.cl|progra
 
 def explain_failure(program: Program, message: str) -> str:
     """The compiler's errors in one form for all drivers, or its whole log if that form is not found."""
+    message = restore_folders(message, program.options)
     found = _LOG.search(message)
     log = _NOISE.sub("", found[1] if found else "").strip() or message
     errors = [error for pattern in _ERRORS for error in pattern.finditer(log)]
@@ -35,10 +36,9 @@ def explain_failure(program: Program, message: str) -> str:
     if WRITTEN_AS_EXPRESSION in program.source:
         # The name shows the expression. It is expanded many times, on lines that its author never saw.
         return f"{program.name} did not compile: {errors[0]['text']}"
-    places = origins(program.source)
-    lines = {place.line: place.text for place in places if place.file == MAIN and place.line}
-    hidden = _lines_before_the_authors("\n".join(lines.get(number, "") for number in range(1, len(places) + 1)))
-    shown = list(dict.fromkeys(_show(error, places, lines, hidden) for error in errors))
+    lines = re.split(r"\r\n|\r|\n", program.source)
+    hidden = _lines_before_the_authors(program.source)
+    shown = list(dict.fromkeys(_show(error, lines, hidden) for error in errors))
     if len(shown) > _ERRORS_SHOWN:
         shown[_ERRORS_SHOWN:] = [f"and {len(shown) - _ERRORS_SHOWN} more"]
     return "\n".join([f"{program.name} did not compile:", *shown])
@@ -51,15 +51,13 @@ def _lines_before_the_authors(source: str) -> int:
     return (defines + found).count("\n") if found else 0
 
 
-def _show(error: re.Match[str], places: list[Origin], lines: dict[int, str], hidden: int) -> str:
-    file, line, column = error["file"], int(error["line"]), int(error["column"])
-    if _MAIN_FILE.fullmatch(file):  # some drivers, such as Rusticl, report lines without regard to #line
-        file, line = places[line - 1][:2] if 1 <= line <= len(places) else (MAIN, line)
-    if file != MAIN:
-        return f"{file}:{line}:{column}: {error['text']}"
+def _show(error: re.Match[str], lines: list[str], hidden: int) -> str:
+    line, column = int(error["line"]), int(error["column"])
+    if not _MAIN_FILE.fullmatch(error["file"]):
+        return f"{error['file']}:{line}:{column}: {error['text']}"
     place = f"line {line - hidden}" if line > hidden else f"prelude line {line}"
     heading = f"{place}:{column}: {error['text']}"
-    if line not in lines:
+    if not 1 <= line <= len(lines):
         return heading
-    indent = re.sub(r"[^\t]", " ", lines[line][: column - 1])
-    return f"{heading}\n    {lines[line]}\n    {indent}^"
+    indent = re.sub(r"[^\t]", " ", lines[line - 1][: column - 1])
+    return f"{heading}\n    {lines[line - 1]}\n    {indent}^"

@@ -9,6 +9,7 @@ import pyopencl as cl
 from clspool.workers.compiling.binaries import binary_of, binary_path, load_binary, save_binary
 from clspool.workers.compiling.invokers import create_kernel
 from clspool.workers.quirks.drivers import Quirks
+from clspool.workers.quirks.include_folders import linked_folders
 from clspool.workers.quirks.pocl_cache import build_lock
 
 
@@ -42,7 +43,8 @@ def _build_stored(context: cl.Context, path: Path, options: list[str]) -> cl.Pro
 def _build_quietly(program: cl.Program, options: list[str]) -> cl.Program:
     _thread.is_building = True
     try:
-        program.build(options)
+        with linked_folders(options) as linked:
+            program.build(linked)
     finally:
         _thread.is_building = False
     return program

@@ -1,14 +1,13 @@
 """The user's own OpenCL C as an operator."""
 
 import math
-import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import NamedTuple, TypeAlias
 
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_integer, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES
-from clspool.kernels.authoring.headers import Inlined, inline_headers
+from clspool.kernels.authoring.headers import find_headers
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Scalar
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
@@ -48,7 +47,7 @@ class CustomKernel(Operator):
     job too large for the device can be cut. The inputs at the positions in `shared`, such as weights,
     are neither stacked nor cut.
 
-    The headers that `source` includes are read when the operator is made.
+    An operator that is made after a header was edited is a new one, and is compiled again.
     """
 
     source: str = field(repr=False)
@@ -62,7 +61,6 @@ class CustomKernel(Operator):
     batched: bool = False
     shared: Sequence[int] = ()
     border_size: int | None = None
-    _inlined: Inlined = field(init=False, repr=False)
     _key: Hashable = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -74,8 +72,8 @@ class CustomKernel(Operator):
         arguments = tuple(getattr(self, each.name) for each in fields(self) if each.init)
         # What is not text is left for `validate` to refuse.
         is_text = isinstance(self.options, tuple) and all(isinstance(x, str) for x in (self.source, *self.options))
-        object.__setattr__(self, "_inlined", inline_headers(self.source, self.options) if is_text else Inlined("", ()))
-        object.__setattr__(self, "_key", (identity(arguments), self._inlined.source))
+        with_headers = find_headers(self.source, self.options).options if is_text else ()
+        object.__setattr__(self, "_key", (identity(arguments), with_headers))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CustomKernel) and type(other) is type(self) and other._key == self._key
@@ -100,17 +98,18 @@ class CustomKernel(Operator):
         limit = _register_limit(target, self._call(inputs, 1).local_size)
         if any("maxrregcount" in option for option in self.options):
             limit = ()
-        rows, code = self.border_size or 0, self._code()
+        rows, options = self.border_size or 0, find_headers(self.source, self.options).options
         return Configuration(
             config_id=f"{self.label}/{size_class(sum(info.size for info in inputs))}",
-            program=Program(code.source, (*quiet, *limit, *code.options), "CustomKernel"),
+            program=Program(self.source, (*quiet, *limit, *options), "CustomKernel"),
             border=Border(top=rows, bottom=rows),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
         infos = [tensor.info for tensor in queue.inputs]
         count = len(infos) + len(queue.outputs) + len(self._call(infos, 1).scalars)
-        read_only = read_only_parameters(self._code().source, self.name, count)
+        code = f"{find_headers(self.source, self.options).text}\n{self.source}"
+        read_only = read_only_parameters(code, self.name, count)
         together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in self.shared)
         call = self._call(infos, 1)
         if together and queue.jobs > 1:
@@ -137,11 +136,6 @@ class CustomKernel(Operator):
             return ()
         axes = tuple(None if position in self.shared else 0 for position in range(len(inputs)))
         return (Cut(axes, (0,) * len(self.validate(*inputs)), self.border_size, self.border_size),)
-
-    def _code(self) -> Inlined:
-        """A header may be written after the operator is made, or exist only on a cluster's workers."""
-        has_appeared = any(os.path.isfile(path) for path in self._inlined.missing)  # noqa: PTH113 (it never raises)
-        return inline_headers(self.source, self.options) if has_appeared else self._inlined
 
     def _call(self, inputs: Sequence[TensorInfo], jobs: int) -> _Call:
         if self.batched:

@@ -1,7 +1,6 @@
-"""Headers are read when an operator is made, and mean what they would to a compiler."""
+"""No cache hides an edit of a header, however it is included."""
 
 import pickle
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.errors import BuildError
-from clspool.kernels.authoring.headers import inline_headers
+from clspool.kernels.authoring.headers import find_headers
 from clspool.kernels.planning.plan import Launch
 from tests.kernels.harness import bench, run
 
@@ -35,15 +34,26 @@ def guarded(name, text):
     return f"// About {name}.\n#ifndef {name}_H\n#define {name}_H\n{text}\n#endif\n"
 
 
-def test_an_operator_keeps_the_headers_that_it_was_made_with():
-    write({"lib/outer.h": '#include "sub/inner.h"', "lib/sub/inner.h": "#define VALUE 2"})
-    old = operator("#include <outer.h>", "-Ilib")
-    assert old == operator("#include <outer.h>", "-Ilib")
-    write({"lib/sub/inner.h": "#define VALUE 3"})
-    new = pickle.loads(pickle.dumps(operator("#include <outer.h>", "-Ilib")))
-    shutil.rmtree("lib")
-    with clspool.open_blocking(isolate=True) as engine:
-        assert [engine.run(each).item() for each in (old, new, old)] == [2, 3, 2]
+@pytest.mark.parametrize("isolate", [False, True])
+def test_an_operator_made_after_an_edit_uses_the_new_header(isolate):
+    write({"my lib/outer.h": '#include "sub/inner.h"'})
+    with clspool.open_blocking(isolate=isolate) as engine:
+        for value in (2, 3, 2):
+            write({"my lib/sub/inner.h": f"#define VALUE {value}"})
+            op = operator("#include <outer.h>", "-Imy lib")
+            assert op == operator("#include <outer.h>", "-Imy lib")
+            assert engine.run(pickle.loads(pickle.dumps(op))).item() == value
+
+
+def test_a_restored_header_does_not_get_the_build_from_in_between():
+    write({"a.h": "#define VALUE 2", "other.h": "#define VALUE 3"})
+    first = operator('#include "a.h"')
+    Path("a.h").rename("kept.h")
+    Path("other.h").rename("a.h")
+    with clspool.open_blocking() as engine:
+        assert engine.run(first).item() == 3
+        Path("kept.h").replace("a.h")
+        assert engine.run(operator('#include "a.h"')).item() == 2
 
 
 def test_a_header_may_be_written_after_the_operator_is_made():
@@ -65,9 +75,9 @@ def test_a_header_may_be_written_after_the_operator_is_made():
 )
 def test_an_include_folder_may_be_written_in_any_way(options, others):
     write({"my - lib/a.h": "found"})
-    inlined = inline_headers('#include "a.h"', options)
-    assert "\nfound\n" in inlined.source
-    assert inlined.options == others
+    headers = find_headers('#include "a.h"', options)
+    assert headers.text == "found"
+    assert headers.options[:-1] == (f"-I{Path.cwd()}", f"-I{Path.cwd()}/my - lib", *others)
 
 
 CASES = {
@@ -105,7 +115,7 @@ CASES = {
         'enum { VALUE = 0\n#include "a.h"\n};',
     ),
     "comments, continued lines and files from Windows": (
-        {"a.h": b"\xef\xbb\xbf// Gr\xf6\xdfe\r\n#define VALUE \\ \r\n 7 \\", "bad.h": "*/\n#error"},
+        {"a.h": b"\xef\xbb\xbf// Gr\xf6\xdfe\r\n#define VALUE \\ \r\n 7", "bad.h": "*/\n#error"},
         '/*\n#include "bad.h"\n*/\n// \\\n#include "bad.h"\n#define S "/*"\n/* */ # include \\\n "a.h" /*\n*/',
     ),
     "__has_include": (
@@ -121,29 +131,52 @@ CASES = {
         "#define S_(x) #x\n#define S(x) S_(x)\n#define J_(a, b) a ## b\n#define J(a, b) J_(a, b)\n"
         "#include S(lib/J(taps_, TAPS).h)",
     ),
+    "a computed name with any suffix, from a variadic macro": (
+        {"lib/sub/a.txt": "#define VALUE 7"},
+        "#define S(...) #__VA_ARGS__\n#include S(sub/a.txt)",
+    ),
+    "__has_include of a macro": (
+        {"lib/a.h": ""},
+        '#define NAME "a.h"\n#if __has_include(NAME)\n#define VALUE 7\n#else\n#define VALUE 0\n#endif',
+    ),
+    "a condition on the compiler's macro that looks like a guard": (
+        {"a.h": "#ifndef __OPENCL_VERSION__\n#define __OPENCL_VERSION__\n#else\n+ 3\n#endif"},
+        'enum { VALUE = 1\n#include "a.h"\n#include "a.h"\n};',
+    ),
+    "#include_next": ({"a.h": "#include_next <a.h>", "lib/a.h": "#define VALUE 7"}, "#include <a.h>"),
+    "#import": ({"lib/a.h": "enum { VALUE = 7 };"}, '#import "a.h"\n#import "a.h"'),
+    "comments inside the directive": ({"lib/a.h": "#define VALUE 7"}, '#/**/include/* "b.h" */"a.h"'),
 }
 
 
 @pytest.mark.parametrize(("files", "source"), CASES.values(), ids=CASES)
-def test_headers_mean_what_they_would_to_the_compiler(files, source):
+def test_a_header_is_included_and_its_edit_is_seen(files, source):
+    def make():
+        return operator(source, "-I", "lib", "-DTAPS=5")
+
     write(files)
-    op = operator(source, "-I", "lib", "-DTAPS=5")
+    assert run(make()).item() == 7
     for name in files:
-        Path(name).unlink()
-    assert run(op).item() == 7
+        before = make()
+        Path(name).write_bytes(Path(name).read_bytes() + b"\n")
+        assert make() != before, name
+
+
+def test_a_file_that_nothing_includes_is_not_watched():
+    write({"a.h": "// Remember to include b.h"})
+    before = operator('#include "a.h"')
+    write({"b.h": ""})
+    assert operator('#include "a.h"') == before
 
 
 def test_the_drivers_own_headers_are_left_to_it():
     assert run(operator("#include <pyopencl-complex.h>\n#define VALUE cfloat_new(7, 0).real")).item() == 7
 
 
-@pytest.mark.parametrize("protect", [guarded, lambda name, text: f"#pragma once\n{text}"])
-def test_headers_that_all_include_each_other_are_copied_once(protect):
-    includes = "".join(f'#include "{index}.h"\n' for index in range(20))
-    write({f"{index}.h": protect(f"H{index}", f"{includes}int f{index}(void);") for index in range(20)})
-    source = inline_headers(includes, ()).source
-    assert source.count("(void)") == 20
-    assert "#error" not in source
+def test_headers_that_all_include_each_other_are_read_once():
+    includes = "".join(f'#include "../lib/{index}.h"\n' for index in range(20))
+    write({f"lib/{index}.h": f"{includes}int f{index}(void);" for index in range(20)})
+    assert find_headers(includes, ["-Ilib"]).text.count("(void)") == 20
 
 
 @pytest.mark.parametrize(
@@ -152,7 +185,7 @@ def test_headers_that_all_include_each_other_are_copied_once(protect):
         ('#include "good.h"\n#if 0\n#include "good.h"\n#endif\nenum { a=oops };', "line 5:10: .*oops'\n    enum {"),
         ('#include "good.h"\n#include "none.h"', 'line 2:10: .*none.h.* not found\n    #include "none.h"'),
         ('#include "bad.h"', "/my lib/bad.h:3:10: .*oops"),
-        ('#include "endless.h"', "included too deeply"),
+        ('#include "endless.h"', "nested too deeply"),
     ],
 )
 def test_a_build_error_points_at_the_users_file_and_line(source, message):
