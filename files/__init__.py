@@ -17,9 +17,9 @@ from typing import Any, BinaryIO
 from clspool.errors import Error, FormatError
 from clspool.files.colour import to_grey
 from clspool.files.contents import Contents, LabelledArray
-from clspool.files.options import SMALL_BYTES, Request
+from clspool.files.options import SMALL_BYTES, ReadOptions
 
-__all__ = ["Contents", "LabelledArray", "Request", "is_data", "read", "read_contents", "write"]
+__all__ = ["Contents", "LabelledArray", "ReadOptions", "is_data", "read", "read_contents", "write"]
 
 _HEAD_BYTES = 512
 _SUFFIXES = (
@@ -53,25 +53,25 @@ def is_data(path: str) -> bool:
         return False
 
 
-def read(path: str, request: Request) -> list[LabelledArray]:
+def read(path: str, options: ReadOptions) -> list[LabelledArray]:
     """Raises `FormatError`, or `OSError` if the file cannot be opened."""
-    contents = read_contents(path, request)
+    contents = read_contents(path, options)
     if contents.error is not None:
         raise FormatError(f"it holds no tensors, but the error of a failed job: {contents.error}")
-    arrays = [each.named(request.axes) for each in contents.arrays]
-    return [to_grey(each, request) for each in arrays] if request.grey else arrays
+    arrays = [each.named(options.axes) for each in contents.arrays]
+    return [to_grey(each, options) for each in arrays] if options.grey else arrays
 
 
-def read_contents(path: str, request: Request) -> Contents:
-    """The arrays before `request.axes` and `request.grey` are seen to, and the rest of a msgpack result."""
+def read_contents(path: str, options: ReadOptions) -> Contents:
+    """The arrays before `options.axes` and `options.grey` are seen to, and the rest of a msgpack result."""
     with _open(path) as source:
         head = source.read(_HEAD_BYTES)
         source.seek(0)
         if (kind := _kind_of(head)) is None:
             raise FormatError("its content is none of " + ", ".join(_READERS) if head else "the file is empty")
-        reader: Callable[[BinaryIO, Request], Contents] = _function(_READERS[kind][1])
+        reader: Callable[[BinaryIO, ReadOptions], Contents] = _function(_READERS[kind][1])
         try:
-            return reader(source, request)
+            return reader(source, options)
         except (Error, MemoryError):
             raise
         except Exception as error:  # decoders raise all sorts on damaged data

@@ -12,7 +12,7 @@ from clspool.engine import msgpack_format
 from clspool.engine.results import Result
 from clspool.errors import FormatError
 from clspool.files.contents import Contents, LabelledArray
-from clspool.files.options import Request, check_length
+from clspool.files.options import ReadOptions, check_length
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType, native
 from clspool.kernels.authoring.tensor import TensorInfo
 
@@ -29,25 +29,25 @@ class _Header(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def read_npy(file: BinaryIO, request: Request) -> Contents:
+def read_npy(file: BinaryIO, options: ReadOptions) -> Contents:
     header = _read_header(file)
     start, end = file.tell(), file.tell() + header.nbytes
     check_length(file, end)
-    data = _load(file, request)
+    data = _load(file, options)
     if data[end : end + np.lib.format.MAGIC_LEN].startswith(np.lib.format.MAGIC_PREFIX):
         raise FormatError("it holds several arrays, one after the other; save each by itself, or all as .npz")
     array: Array = np.ndarray(header.shape, header.dtype, data, start, order=header.order)
-    return Contents(request.choose([LabelledArray(array)]))
+    return Contents(options.select_series([LabelledArray(array)]))
 
 
-def read_npz(file: BinaryIO, request: Request) -> Contents:
+def read_npz(file: BinaryIO, options: ReadOptions) -> Contents:
     """The arrays in the order in which they were saved."""
     with zipfile.ZipFile(file) as archive:
-        members, nbytes = request.choose(archive.infolist()), 0
+        members, nbytes = options.select_series(archive.infolist()), 0
         for member in members:
             with archive.open(member) as stream:
                 nbytes += _read_header(stream).nbytes
-        request.claim(nbytes)
+        options.check_and_reserve(nbytes)
         arrays = []
         for member in members:
             with archive.open(member) as stream:
@@ -55,11 +55,11 @@ def read_npz(file: BinaryIO, request: Request) -> Contents:
     return Contents(arrays)
 
 
-def read_msgpack(file: BinaryIO, request: Request) -> Contents:
-    data = _load(file, request)
+def read_msgpack(file: BinaryIO, options: ReadOptions) -> Contents:
+    data = _load(file, options)
     is_tensor = data[1:2] == b"\xc4"  # a tensor's keys are binary, and a result's are text
     result = Result(None, (msgpack_format.unpack(data, copy=False),)) if is_tensor else Result.unpack(data, copy=False)
-    arrays = () if result.error else request.choose([LabelledArray(array) for array in result.outputs])
+    arrays = () if result.error else options.select_series([LabelledArray(array) for array in result.outputs])
     return Contents(arrays, result.id, result.device, result.error)
 
 
@@ -86,11 +86,11 @@ def _read_header(file: IO[bytes]) -> _Header:
     return _Header(shape, dtype, "F" if is_fortran else "C")
 
 
-def _load(file: BinaryIO, request: Request) -> bytes | mmap.mmap:
+def _load(file: BinaryIO, options: ReadOptions) -> bytes | mmap.mmap:
     """The whole file. It decodes to no more than its own size, so the limit does not apply."""
     if isinstance(file, io.BytesIO):
         return file.getvalue()
     size = file.seek(0, io.SEEK_END)
-    request.reserve(size)
+    options.reserve(size)
     file.seek(0)
-    return request.map_file(file) if request.map_file and size > _HUGE_BYTES else file.read(size)
+    return options.map_file(file) if options.map_file and size > _HUGE_BYTES else file.read(size)

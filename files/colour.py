@@ -4,7 +4,7 @@ import numpy as np
 
 from clspool.errors import FormatError
 from clspool.files.contents import LabelledArray
-from clspool.files.options import Request
+from clspool.files.options import ReadOptions
 from clspool.kernels.authoring.dtypes import Array, native
 
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 65536ths
@@ -12,17 +12,17 @@ _BAND_PIXELS = 1 << 18
 _PILLOW_CELLS = 1 << 27  # it makes a copy
 
 
-def to_grey(labelled: LabelledArray, request: Request) -> LabelledArray:
+def to_grey(labelled: LabelledArray, options: ReadOptions) -> LabelledArray:
     """Colour as luma, and anything else as it is."""
     array, axes, metadata = labelled.with_colour_guessed()
-    if axes and axes.endswith("B") and not request.keep_bands:
+    if axes and axes.endswith("B") and not options.keep_bands:
         raise FormatError(f"its {array.shape[-1]} bands are not colours, so it cannot be made grey; leave out --grey")
     if not axes or "S" not in axes:
         return labelled
     colour = np.moveaxis(array, axes.index("S"), -1)
     if colour.shape[-1] < 3:
         raise FormatError(f"its axes are {axes} and its shape is {array.shape}, but colour (S) takes three samples")
-    request.claim(array.nbytes)
+    options.check_and_reserve(array.nbytes)
     return LabelledArray(luma(colour), axes.replace("S", ""), metadata)
 
 

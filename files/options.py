@@ -13,7 +13,7 @@ SMALL_BYTES = 16 << 20  # a file up to this size is read in one call
 T = TypeVar("T")
 
 
-class Request(NamedTuple):
+class ReadOptions(NamedTuple):
     limit: int  # the most bytes that a file may decode to
     grey: bool = False
     keep_bands: bool = False  # with `grey`: pass measured bands on, where they would be dropped or refused
@@ -22,7 +22,7 @@ class Request(NamedTuple):
     reserve: Callable[[int], None] = lambda nbytes: None  # hears of bytes before they are allocated
     map_file: Callable[[BinaryIO], mmap.mmap] | None = None  # for a huge array, which is otherwise read whole
 
-    def claim(self, nbytes: int) -> None:
+    def check_and_reserve(self, nbytes: int) -> None:
         """Call this with what a header announces, before allocating it."""
         if nbytes > self.limit:
             raise FormatError(
@@ -31,7 +31,7 @@ class Request(NamedTuple):
             )
         self.reserve(nbytes)
 
-    def choose(self, series: Sequence[T]) -> Sequence[T]:
+    def select_series(self, series: Sequence[T]) -> Sequence[T]:
         if self.series is None:
             return series
         if self.series >= len(series):

@@ -1,7 +1,7 @@
 """JPEG, BMP, WebP and GIF, through Pillow.
 
 `Image.open` refuses sizes that real microscopy reaches, by a limit that the whole process shares. So each
-format's class is called directly, and `Request.limit` does that job.
+format's class is called directly, and `ReadOptions.limit` does that job.
 """
 
 import io
@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile, ImageMode
 from clspool.errors import FormatError
 from clspool.files.colour import apply_palette, upright
 from clspool.files.contents import Contents, LabelledArray, Metadata
-from clspool.files.options import SMALL_BYTES, Request
+from clspool.files.options import SMALL_BYTES, ReadOptions
 from clspool.kernels.authoring.dtypes import Array
 
 _JPEG_END = b"\xff\xd9"
@@ -25,7 +25,7 @@ _WEBP_MOST_BYTES = 4 * 16383**2
 _WEBP_HAS_FRAMES, _WEBP_HAS_EXIF = 2, 8
 
 
-def read_jpeg(file: BinaryIO, request: Request) -> Contents:
+def read_jpeg(file: BinaryIO, options: ReadOptions) -> Contents:
     """The first picture. Any that a camera put after it are previews."""
     from PIL.JpegImagePlugin import JpegImageFile
 
@@ -35,29 +35,29 @@ def read_jpeg(file: BinaryIO, request: Request) -> Contents:
         raise FormatError("the JPEG is cut short: it has no end marker")
     if image.info.get("jfif_unit") not in (1, 2) and ExifTags.Base.XResolution not in _exif(image.info):
         image.info.pop("dpi", None)  # Pillow makes one up
-    return read_frames(image, request)
+    return read_frames(image, options)
 
 
-def read_bmp(file: BinaryIO, request: Request) -> Contents:
+def read_bmp(file: BinaryIO, options: ReadOptions) -> Contents:
     from PIL.BmpImagePlugin import BmpImageFile
 
-    return read_frames(open_picture(BmpImageFile, file), request)
+    return read_frames(open_picture(BmpImageFile, file), options)
 
 
-def read_gif(file: BinaryIO, request: Request) -> Contents:
+def read_gif(file: BinaryIO, options: ReadOptions) -> Contents:
     from PIL.GifImagePlugin import GifImageFile
 
     file.seek(max(file.seek(0, io.SEEK_END) - _GIF_TAIL_BYTES, 0))
     if _GIF_END not in file.read():  # Pillow would give the frames before the cut
         raise FormatError("the GIF is cut short: it has no end marker")
-    return read_frames(open_picture(GifImageFile, file), request)
+    return read_frames(open_picture(GifImageFile, file), options)
 
 
-def read_webp(file: BinaryIO, request: Request) -> Contents:
+def read_webp(file: BinaryIO, options: ReadOptions) -> Contents:
     from PIL.WebPImagePlugin import WebPImageFile
 
     try:
-        return read_frames(open_picture(WebPImageFile, file), request)
+        return read_frames(open_picture(WebPImageFile, file), options)
     except Image.DecompressionBombError:  # this class alone applies Pillow's limit itself
         import imagecodecs
 
@@ -66,9 +66,9 @@ def read_webp(file: BinaryIO, request: Request) -> Contents:
         flags = data[20] if data[12:16] == b"VP8X" else 0
         if flags & _WEBP_HAS_FRAMES:
             raise
-        request.claim(_WEBP_MOST_BYTES)
+        options.check_and_reserve(_WEBP_MOST_BYTES)
         info = {"exif": data.rpartition(b"EXIF")[2][4:]} if flags & _WEBP_HAS_EXIF else {}
-        return picture_contents(imagecodecs.webp_decode(data), "YX", info, request)
+        return picture_contents(imagecodecs.webp_decode(data), "YX", info, options)
 
 
 def open_picture(kind: Callable[[BinaryIO], ImageFile.ImageFile], file: BinaryIO) -> ImageFile.ImageFile:
@@ -81,22 +81,24 @@ def open_picture(kind: Callable[[BinaryIO], ImageFile.ImageFile], file: BinaryIO
     return image
 
 
-def read_frames(image: ImageFile.ImageFile, request: Request) -> Contents:
+def read_frames(image: ImageFile.ImageFile, options: ReadOptions) -> Contents:
     """One array: (H, W) or (H, W, C), with an axis in front for the frames of an animation."""
     # An animated PNG's default image is no part of it.
     indices = range(1 if image.info.get("default_image") else 0, getattr(image, "n_frames", 1))
     mode = ImageMode.getmode("RGB" if image.mode == "P" else image.mode)
-    request.claim(len(indices) * image.width * image.height * len(mode.bands) * np.dtype(mode.typestr).itemsize)
+    options.check_and_reserve(
+        len(indices) * image.width * image.height * len(mode.bands) * np.dtype(mode.typestr).itemsize
+    )
     frames = []
     for index in indices:
         image.seek(index)
-        frames.append(_pixels(image, request.grey))
+        frames.append(_pixels(image, options.grey))
     if len(frames) == 1:
-        return picture_contents(frames[0], "YX", image.info, request)
-    return picture_contents(_stack(frames), "TYX", image.info, request)
+        return picture_contents(frames[0], "YX", image.info, options)
+    return picture_contents(_stack(frames), "TYX", image.info, options)
 
 
-def picture_contents(pixels: Array, axes: str, info: Mapping[Any, Any], request: Request) -> Contents:
+def picture_contents(pixels: Array, axes: str, info: Mapping[Any, Any], options: ReadOptions) -> Contents:
     """`axes` leaves out the colour, if there is any. `info` is as Pillow collects it."""
     orientation, dpi = _exif(info).get(ExifTags.Base.Orientation), info.get("dpi", (0, 0))
     metadata = Metadata()
@@ -104,7 +106,7 @@ def picture_contents(pixels: Array, axes: str, info: Mapping[Any, Any], request:
         resolution = dpi[::-1] if orientation in (5, 6, 7, 8) else dpi
         metadata = Metadata({"resolution": tuple(map(float, resolution)), "resolutionunit": "inch"})
     pixels = upright(pixels, orientation, axes.index("Y"))
-    return Contents(request.choose([LabelledArray(pixels, axes.ljust(pixels.ndim, "S"), metadata)]))
+    return Contents(options.select_series([LabelledArray(pixels, axes.ljust(pixels.ndim, "S"), metadata)]))
 
 
 def _pixels(image: Image.Image, grey: bool) -> Array:

@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngImageFile, PngStream
 
 from clspool.errors import FormatError
 from clspool.files.contents import Contents, LabelledArray
-from clspool.files.options import Request
+from clspool.files.options import ReadOptions
 from clspool.files.pictures import open_picture, picture_contents, read_frames
 from clspool.files.viewing import picture_of
 
@@ -23,14 +23,14 @@ _METADATA_CHUNKS = (b"IHDR", b"PLTE", b"acTL", b"pHYs", b"eXIf", b"tEXt", b"zTXt
 _EFFORT = 1  # zlib's default takes several times as long
 
 
-def read_png(file: BinaryIO, request: Request) -> Contents:
+def read_png(file: BinaryIO, options: ReadOptions) -> Contents:
     header = _read_metadata(file)
     layout, (width, height) = header.im_rawmode, header.im_size
     is_deep = ";16" in layout
     if header.im_n_frames and not is_deep:
-        return read_frames(open_picture(PngImageFile, file), request)
+        return read_frames(open_picture(PngImageFile, file), options)
     channels = {"P": 3, "RGB": 3, "RGBA": 4, "LA": 2}.get(layout.partition(";")[0], 1)
-    request.claim((header.im_n_frames or 1) * width * height * channels * (2 if is_deep else 1))
+    options.check_and_reserve((header.im_n_frames or 1) * width * height * channels * (2 if is_deep else 1))
     file.seek(0)
     pixels = (imagecodecs.apng_decode if header.im_n_frames else imagecodecs.png_decode)(file.read())
     pixels = pixels.reshape(header.im_n_frames or 1, height, width, -1)
@@ -42,8 +42,8 @@ def read_png(file: BinaryIO, request: Request) -> Contents:
     elif not header.im_palette:  # libpng turns a transparent colour into alpha
         pixels = pixels[..., :channels]
     if len(pixels) == 1:
-        return picture_contents(pixels[0], "YX", header.im_info, request)
-    return picture_contents(pixels, "TYX", header.im_info, request)
+        return picture_contents(pixels[0], "YX", header.im_info, options)
+    return picture_contents(pixels, "TYX", header.im_info, options)
 
 
 def write_png(file: BinaryIO, labelled: LabelledArray) -> None:

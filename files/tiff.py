@@ -14,7 +14,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, Tiff
 from clspool.errors import FormatError
 from clspool.files.colour import apply_palette, rgb_from_cmyk, upright
 from clspool.files.contents import Contents, LabelledArray, row_axis
-from clspool.files.options import Request, check_length
+from clspool.files.options import ReadOptions, check_length
 from clspool.files.tiff_metadata import is_measured, orientation_of, read_metadata
 from clspool.kernels.authoring.dtypes import Array
 
@@ -28,14 +28,14 @@ _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION
 _ALPHAS = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
 
 
-def read_tiff(file: BinaryIO, request: Request) -> Contents:
+def read_tiff(file: BinaryIO, options: ReadOptions) -> Contents:
     """Images that are alike make one stack. Otherwise each is an array of its own."""
     # Other files of a set are inputs of their own, and must not be read as parts of this one.
     with TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
         tiff.pages.cache = True  # they are gone through several times
-        chosen = request.choose(_without_previews(_all_series(tiff, file)))
-        request.claim(sum(each.nbytes * (3 if _has_palette(each.keyframe) else 1) for each in chosen))
-        images = [_read_series(each, file, request) for each in chosen]
+        chosen = options.select_series(_without_previews(_all_series(tiff, file)))
+        options.check_and_reserve(sum(each.nbytes * (3 if _has_palette(each.keyframe) else 1) for each in chosen))
+        images = [_read_series(each, file, options) for each in chosen]
         if len(images) > 1 and len({(each.array.shape, each.array.dtype, each.axes) for each in images}) == 1:
             axes = images[0].axes or ""
             stack = np.empty((len(images), *images[0].array.shape), images[0].array.dtype)
@@ -112,7 +112,7 @@ def _without_previews(found: Sequence[TiffPageSeries]) -> list[TiffPageSeries]:
     return [each for each in found if not is_preview(each)]
 
 
-def _read_series(series: TiffPageSeries, file: BinaryIO, request: Request) -> LabelledArray:
+def _read_series(series: TiffPageSeries, file: BinaryIO, options: ReadOptions) -> LabelledArray:
     page = series.keyframe
     _check_whole(series, file)
     array, axes = _decode(series, file)
@@ -123,7 +123,7 @@ def _read_series(series: TiffPageSeries, file: BinaryIO, request: Request) -> La
             array, axes = array.take(0, axes.index("S")), axes.replace("S", "")  # without the alpha
         axes = axes.replace("S", "B")
     elif "S" in axes:
-        array, axes = _colours(array, axes, page, request)
+        array, axes = _colours(array, axes, page, options)
     if _has_palette(page):
         array = apply_palette(array.astype(np.uint16, copy=False), _palette(page))
         axes = axes.ljust(array.ndim, "S")
@@ -178,7 +178,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
     return page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel == 3 and is_plain
 
 
-def _colours(array: Array, axes: str, page: TiffPage, request: Request) -> tuple[Array, str]:
+def _colours(array: Array, axes: str, page: TiffPage, options: ReadOptions) -> tuple[Array, str]:
     """RGB and any further samples, as the last axis. Samples that cannot be made RGB stay as they are stored."""
     samples, others = np.moveaxis(array, axes.index("S"), -1), axes.replace("S", "")
     count, photometric = samples.shape[-1] - len(page.extrasamples), page.photometric
@@ -193,7 +193,7 @@ def _colours(array: Array, axes: str, page: TiffPage, request: Request) -> tuple
     elif count < 3 or not (photometric == PHOTOMETRIC.RGB or (photometric == PHOTOMETRIC.YCBCR and is_converted)):
         return array, axes.replace("S", "B")
     has_bands = bool(page.extrasamples) and page.extrasamples not in _ALPHAS  # such as near infrared
-    return samples, others + ("B" if has_bands and (request.keep_bands or not request.grey) else "S")
+    return samples, others + ("B" if has_bands and (options.keep_bands or not options.grey) else "S")
 
 
 def _has_palette(page: TiffPage) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clspool.commands.cli.text import note, plain_lines
+from clspool.commands.cli.text import escape_lines, print_stderr
 from clspool.commands.folder_run.errors import UsageError
 from clspool.errors import Error
 from clspool.files.sizes import parse_size
@@ -44,5 +44,5 @@ def reporting_errors() -> Iterator[None]:
             warnings.filterwarnings("ignore", module=r"PIL\.")
             yield
     except Error as error:
-        note(f"clspool: {plain_lines(str(error))}")
+        print_stderr(f"clspool: {escape_lines(str(error))}")
         raise typer.Exit(WRONG_CALL if isinstance(error, UsageError) else FAILED) from None

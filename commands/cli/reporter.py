@@ -11,30 +11,30 @@ from typing import Self
 import typer
 
 from clspool.commands.cli.options import FAILED, INTERRUPTED
-from clspool.commands.cli.text import note, plain, plain_lines, say
+from clspool.commands.cli.text import escape, escape_lines, print_stderr, print_stdout
 from clspool.commands.folder_run.errors import StopError
 from clspool.commands.folder_run.finding import HIDDEN, ZARR
-from clspool.commands.folder_run.run import Failure, Skipped, Summary
+from clspool.commands.folder_run.run import Failure, RunSummary, Skipped
 
 _TO_CONTINUE = "The same command continues from here."
 _SKIPPED_SHOWN = 5
 _KINDS_SHOWN = 40
 
 
-class Report:
+class Reporter:
     """As a context manager, it prints the summary of a run that got under way, and sets the exit status."""
 
     def __init__(self, output: Path, as_json: bool) -> None:
-        self.summary = Summary()
+        self.summary = RunSummary()
         self._output = output
         self._as_json = as_json
         self._start = time.monotonic()
 
     def waiting(self, event: str) -> None:
-        note(f"Waiting for {plain(event)}.")
+        print_stderr(f"Waiting for {escape(event)}.")
 
     def failure(self, failure: Failure) -> None:
-        note(f"{plain(failure.file)}: {plain_lines(failure.error)}")
+        print_stderr(f"{escape(failure.file)}: {escape_lines(failure.error)}")
 
     @contextlib.contextmanager
     def progress(self, label: str, count: Callable[[], int]) -> Iterator[None]:
@@ -49,7 +49,7 @@ class Report:
 
         name = TextColumn("{task.description}", markup=False)
         bar = Progress(name, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=console)
-        task = bar.add_task(plain(label), total=count())
+        task = bar.add_task(escape(label), total=count())
 
         def render() -> Progress:
             bar.update(task, completed=self.summary.seen)
@@ -72,11 +72,11 @@ class Report:
         else:
             return
         for line in _skipped_lines(self.summary.skipped):
-            note(plain(line))
+            print_stderr(escape(line))
         if stopped:
-            note(f"clspool: {plain_lines(stopped)}. {_TO_CONTINUE}")
+            print_stderr(f"clspool: {escape_lines(stopped)}. {_TO_CONTINUE}")
         seconds = time.monotonic() - self._start
-        say(self._json(seconds, stopped) if self._as_json else self._text(seconds))
+        print_stdout(self._json(seconds, stopped) if self._as_json else self._text(seconds))
         if status:
             raise typer.Exit(status) from None
 
@@ -101,7 +101,7 @@ class Report:
         summary = self.summary
         text = (
             f"{summary.done} done, {summary.up_to_date} up to date, {len(summary.skipped)} skipped, "
-            f"{len(summary.failures)} failed in {seconds:.1f} s. Outputs are in {plain(str(self._output))}"
+            f"{len(summary.failures)} failed in {seconds:.1f} s. Outputs are in {escape(str(self._output))}"
         )
         if summary.renamed:
             text += f"\n{summary.renamed} renamed with a ~, so as not to overwrite another file."

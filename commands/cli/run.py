@@ -89,31 +89,34 @@ def run(
     failed, 2 for a wrong call and 130 after Ctrl-C.
     """
     # Imported here, so that other commands and --help need not load the image libraries.
-    from clspool.commands.cli.report import Report
+    from clspool.commands.cli.reporter import Reporter
     from clspool.commands.folder_run.finding import check_inputs
-    from clspool.commands.folder_run.on_cluster import open_remote
-    from clspool.commands.folder_run.on_threads import open_local
+    from clspool.commands.folder_run.on_cluster import open_on_cluster
+    from clspool.commands.folder_run.on_threads import open_on_threads
+    from clspool.commands.folder_run.operator_spec import OperatorSpec
     from clspool.commands.folder_run.output_folder import open_folder
-    from clspool.commands.folder_run.recipe import Recipe
-    from clspool.commands.folder_run.run import Run
-    from clspool.commands.folder_run.tasks import EngineOptions, Order
+    from clspool.commands.folder_run.run import FolderRun
+    from clspool.commands.folder_run.tasks import EngineOptions, RunSettings
 
     atexit.register(gc.freeze)  # spares the last collection, which takes as long as hundreds of small files
-    with reporting_errors(), Report(output, as_json) as report, contextlib.ExitStack() as stack:
+    with reporting_errors(), Reporter(output, as_json) as reporter, contextlib.ExitStack() as stack:
         stack.enter_context(stdout_to_stderr())  # the user's code may print
         check_inputs(inputs, output)
-        recipe = Recipe(
+        spec = OperatorSpec(
             operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd(), axes, series
         )
-        prepared = recipe.prepare()
+        loaded = spec.load()
         # In this process a late kernel could not be stopped, and every file after it would time out too.
         chosen = ",".join(devices).split(",") if devices else "auto"
         options = EngineOptions(chosen, memory_limit, isolate or timeout is not None, trace)
         process = stack.enter_context(
-            open_remote(scheduler, options, report.waiting) if scheduler else open_local(prepared, options)
+            open_on_cluster(scheduler, options, reporter.waiting) if scheduler else open_on_threads(loaded, options)
         )
-        folder = stack.enter_context(open_folder(output, report.waiting))
-        work = Run(inputs, folder, file_format, prepared.fingerprint, force, report.summary, report.failure)
-        order = Order(recipe, prepared.fingerprint, str(folder.drafts), file_format, timeout)
-        with report.progress(operator, work.count), contextlib.closing(process(order, work.tasks())) as outcomes:
-            work.conclude(outcomes)
+        folder = stack.enter_context(open_folder(output, reporter.waiting))
+        work = FolderRun(inputs, folder, file_format, loaded.fingerprint, force, reporter.summary, reporter.failure)
+        run_settings = RunSettings(spec, loaded.fingerprint, str(folder.drafts), file_format, timeout)
+        with (
+            reporter.progress(operator, work.count),
+            contextlib.closing(process(run_settings, work.tasks())) as results,
+        ):
+            work.record_results(results)

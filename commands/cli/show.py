@@ -11,7 +11,7 @@ import typer
 
 from clspool import files
 from clspool.commands.cli.options import DECODE_LIMIT, FAILED, AsJson, DecodeLimit, reporting_errors
-from clspool.commands.cli.text import note, plain, plain_lines, say
+from clspool.commands.cli.text import escape, escape_lines, print_stderr, print_stdout
 from clspool.commands.folder_run.errors import UsageError, cause_of
 from clspool.errors import Error, FormatError
 
@@ -29,7 +29,7 @@ def show(
     with reporting_errors():
         contents = _load(file, decode_limit)
         facts = _facts(contents)
-        say(json.dumps(facts, indent=2) if as_json else _text(facts, contents))
+        print_stdout(json.dumps(facts, indent=2) if as_json else _text(facts, contents))
         if contents.error is not None:
             raise typer.Exit(FAILED)
         if picture is not None:
@@ -40,8 +40,10 @@ def _load(file: Path, limit: int) -> files.Contents:
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
     try:
-        request = files.Request(limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ))
-        return files.read_contents(str(file), request)
+        read_options = files.ReadOptions(
+            limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ)
+        )
+        return files.read_contents(str(file), read_options)
     except (Error, OSError) as error:
         raise FormatError(f"{file}: {cause_of(error)}") from None
 
@@ -66,10 +68,10 @@ def _facts(contents: files.Contents) -> dict[str, Any]:
 
 
 def _text(facts: dict[str, Any], contents: files.Contents) -> str:
-    lines = [f"{key}: {plain_lines(str(facts[key]))}" for key in ("id", "device", "error") if facts[key] is not None]
+    lines = [f"{key}: {escape_lines(str(facts[key]))}" for key in ("id", "device", "error") if facts[key] is not None]
     for index, (tensor, labelled) in enumerate(zip(facts["tensors"], contents.arrays, strict=True)):
         values = "" if tensor["min"] is None else f", from {tensor['min']} to {tensor['max']}"
-        axes = f", axes {plain(tensor['axes'])}" if "axes" in tensor else ""
+        axes = f", axes {escape(tensor['axes'])}" if "axes" in tensor else ""
         lines.append(f"{index}: {tensor['dtype']} {tensor['shape']}{values}{axes}")
         lines.append(np.array2string(labelled.array, threshold=100))
     return "\n".join(lines)
@@ -87,4 +89,4 @@ def _save(arrays: Sequence[files.LabelledArray], path: Path, source: Path) -> No
         raise UsageError(f"{path} has no picture's suffix; use one such as .png") from None
     except OSError as error:
         raise Error(f"cannot save {path}: {cause_of(error)}") from None
-    note(f"Saved {plain(str(path))}")
+    print_stderr(f"Saved {escape(str(path))}")

@@ -9,7 +9,7 @@ from typing import TextIO
 from clspool.errors import Error
 
 
-def say(text: str) -> None:
+def print_stdout(text: str) -> None:
     """To stdout. What its encoding lacks becomes escapes."""
     try:
         _print(text, sys.stdout)
@@ -19,7 +19,7 @@ def say(text: str) -> None:
         raise Error(f"cannot write to standard output: {error.strerror}") from None
 
 
-def note(text: str) -> None:
+def print_stderr(text: str) -> None:
     """To stderr. A closed terminal or a full log does not end a run."""
     with contextlib.suppress(OSError):
         _print(text, sys.stderr)
@@ -50,11 +50,11 @@ def _print(text: str, stream: TextIO | None) -> None:
         raise
 
 
-def plain(text: str) -> str:
+def escape(text: str) -> str:
     """Control characters, and the bytes of a name that are not text, become escapes such as `\\x1b`."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def plain_lines(text: str) -> str:
+def escape_lines(text: str) -> str:
     """Further lines are indented, so that none can pass for a message of its own."""
-    return "\n    ".join(map(plain, text.rstrip().split("\n")))
+    return "\n    ".join(map(escape, text.rstrip().split("\n")))

@@ -19,7 +19,7 @@ _FEW_BANDS = 16
 _COMPARED_CELLS = 1 << 22
 
 
-class Fitter:
+class StencilAdapter:
     """Gives the operator with each of its stencils set to the rows and columns of a file's arrays."""
 
     def __init__(self, operator: Operator) -> None:

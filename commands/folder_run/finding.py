@@ -19,7 +19,7 @@ ZARR = "it is a Zarr store, which clspool does not read"
 _ZARR_METADATA = (".zarray", ".zgroup", "zarr.json")
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     """A file, or a folder that is not searched.
 
     `path` is absolute and the same however the input was spelled, and `real` has no link among its folders.
@@ -51,7 +51,7 @@ def check_inputs(inputs: Sequence[Path], output: Path) -> None:
             raise UsageError(f"{given} is both an input and the output folder; try -o {given / 'results'}")
 
 
-def find(inputs: Sequence[Path], output: Path) -> Iterator[Found]:
+def find(inputs: Sequence[Path], output: Path) -> Iterator[FoundFile]:
     """In the order of `inputs` and then by name, with links last. `output` must exist, and is not entered."""
     return iter(_Search(inputs, output))
 
@@ -67,10 +67,10 @@ class _Search:
         self._met: set[str] = set()  # folders
         self._searched: set[str] = set()  # those of them whose files were listed
         self._taken: dict[str, str] = {}  # from a file's real path to the one by which it was found
-        self._folder_links: deque[Found] = deque()
-        self._file_links: dict[str, Found] = {}
+        self._folder_links: deque[FoundFile] = deque()
+        self._file_links: dict[str, FoundFile] = {}
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[FoundFile]:
         for found in self._arguments:
             if os.path.isdir(found.real):
                 yield from self._walk(found)
@@ -86,13 +86,13 @@ class _Search:
         for link in self._file_links.values():
             yield from self._follow(link)
 
-    def _argument(self, given: Path) -> Found:
+    def _argument(self, given: Path) -> FoundFile:
         is_folder = given.is_dir()
         path = str(given.resolve() if is_folder else given.parent.resolve() / given.name)
         route = os.path.relpath(path, self._output)
-        return Found(path, path, route, "" if is_folder else given.name, str(given), is_named=True)
+        return FoundFile(path, path, route, "" if is_folder else given.name, str(given), is_named=True)
 
-    def _walk(self, top: Found) -> Iterator[Found]:
+    def _walk(self, top: FoundFile) -> Iterator[FoundFile]:
         stack = [self._list(top)]  # not recursion, which Python limits
         while stack:
             for found, is_folder in stack[-1]:
@@ -106,7 +106,7 @@ class _Search:
             else:
                 stack.pop()
 
-    def _list(self, folder: Found) -> Iterator[tuple[Found, bool]]:
+    def _list(self, folder: FoundFile) -> Iterator[tuple[FoundFile, bool]]:
         """Each entry but the links, and whether it is a folder to search."""
         if folder.real in self._met:
             return
@@ -127,7 +127,7 @@ class _Search:
         path, real, route, relative, shown = (os.path.join(start, "") for start in starts)
         for name, (is_link, is_folder) in sorted(kinds.items()):
             is_named = real + name in self._named
-            found = Found(path + name, real + name, route + name, relative + name, shown + name, is_named)
+            found = FoundFile(path + name, real + name, route + name, relative + name, shown + name, is_named)
             if name.startswith("."):
                 if not is_named:  # or else it is taken as that argument
                     yield found._replace(skipped=HIDDEN), False
@@ -138,7 +138,7 @@ class _Search:
             else:
                 self._file_links.setdefault(found.real, found)
 
-    def _follow(self, link: Found) -> Iterator[Found]:
+    def _follow(self, link: FoundFile) -> Iterator[FoundFile]:
         if _is_endless(link.real):
             yield link
             return
@@ -158,7 +158,7 @@ class _Search:
         else:
             yield from self._take(link, target)
 
-    def _take(self, found: Found, target: str) -> Iterator[Found]:
+    def _take(self, found: FoundFile, target: str) -> Iterator[FoundFile]:
         if target not in self._taken:
             self._taken[target] = found.real
             yield found

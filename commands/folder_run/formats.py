@@ -17,7 +17,7 @@ class Format(StrEnum):
         return f"{name}.{self}" if self is Format.MSGPACK else f"{name}.{index}.{self}"
 
 
-def name_behind(file_name: str) -> str | None:
+def name_of_output(file_name: str) -> str | None:
     """The name whose output, in some format, would be called `file_name`."""
     match = _OUTPUT_SUFFIX.search(file_name)
     return file_name[: match.start()] if match else None

@@ -23,7 +23,7 @@ _LINE = (
 )
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     """Tells whether a file has changed. A program can put `mtime_ns` back, but not `ctime_ns`."""
 
     size: int = 0
@@ -40,15 +40,15 @@ class Stamp(NamedTuple):
             return None
         return cls(status.st_size, status.st_mtime_ns, max(status.st_ctime_ns, link.st_ctime_ns), status.st_ino)
 
-    def is_unchanged_since(self, old: "Stamp") -> bool:
+    def is_unchanged_since(self, old: "FileStamp") -> bool:
         # Some file systems number their inodes afresh at each mount.
         return (self.size, self.mtime_ns, self.ctime_ns) == (old.size, old.mtime_ns, old.ctime_ns)
 
-    def may_be_moved_from(self, old: "Stamp") -> bool:
+    def may_be_moved_from(self, old: "FileStamp") -> bool:
         return (self.size, self.mtime_ns, self.inode) == (old.size, old.mtime_ns, old.inode)
 
 
-class Record(NamedTuple):
+class JournalRecord(NamedTuple):
     """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place.
 
     `route` is the input's path from the output folder, which lasts when both are copied or moved together.
@@ -59,16 +59,16 @@ class Record(NamedTuple):
     format: Format
     input: str
     route: str
-    stamp: Stamp
-    recipe: str
+    stamp: FileStamp
+    fingerprint: str
     sizes: tuple[int, ...] = ()
     reads: tuple[tuple[str, str], ...] = ()
 
     def to_line(self) -> bytes:
         """`json.dumps` of the whole would take as long as computing a small file."""
-        name, path, route, recipe = map(json.dumps, (self.name, self.input, self.route, self.recipe))
+        name, path, route, fingerprint = map(json.dumps, (self.name, self.input, self.route, self.fingerprint))
         reads = f',"reads":{json.dumps(dict(self.reads))}' if self.reads else ""
-        return (_LINE % (name, self.format, path, route, *self.stamp, recipe, [*self.sizes], reads)).encode()
+        return (_LINE % (name, self.format, path, route, *self.stamp, fingerprint, [*self.sizes], reads)).encode()
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
@@ -79,12 +79,12 @@ class Record(NamedTuple):
                 "input": str(path),
                 "route": str(route),
                 "stamp": dict(stamp),
-                "recipe": str(recipe),
+                "recipe": str(fingerprint),
                 "sizes": list(sizes),
                 **others,
             } if isinstance(reads := others.get("reads", {}), dict):
                 if all(type(number) is int for number in (*stamp.values(), *sizes)):
-                    record = cls(name, Format(file_format), path, route, Stamp(**stamp), recipe, tuple(sizes))
+                    record = cls(name, Format(file_format), path, route, FileStamp(**stamp), fingerprint, tuple(sizes))
                     return record._replace(reads=tuple(reads.items())) if reads else record
         raise ValueError("not a record")
 
@@ -97,8 +97,8 @@ class Journal:
         self._fold = fold
         self._positions: dict[Format, dict[str, int]] = {file_format: {} for file_format in Format}
         self._tagged_names: dict[str, str] = {}
-        self._doubted_before = 0
-        self._is_tidy = True
+        self._stale_before = 0
+        self._is_compact = True
         self._unwritten = bytearray()
         self._appender = path.open("ab", buffering=0)
         self._reader = path.open("rb")
@@ -113,11 +113,11 @@ class Journal:
             self.close()
             raise
 
-    def get(self, name: str, file_format: Format) -> Record | None:
+    def get(self, name: str, file_format: Format) -> JournalRecord | None:
         position = self._positions[file_format].get(self._fold(name))
         return None if position is None else self._read(position)
 
-    def owner(self, name: str) -> Record | None:
+    def owner(self, name: str) -> JournalRecord | None:
         """The newest record of `name`, in any format."""
         key = self._fold(name)
         positions = [each[key] for each in self._positions.values() if key in each]
@@ -127,9 +127,9 @@ class Journal:
         """The name with a `~` that the file at the end of `route` has had."""
         return self._tagged_names.get(route)
 
-    def append(self, record: Record) -> None:
+    def append(self, record: JournalRecord) -> None:
         """It reaches the file at the next `flush`."""
-        self._is_tidy = False
+        self._is_compact = False
         self._index(record, self._end)
         self._add(record.to_line())
 
@@ -140,9 +140,9 @@ class Journal:
         except OSError as error:
             raise StopError(f"cannot write {self._path}: {error.strerror}") from None
 
-    def tidy(self, draft: Path) -> None:
+    def compact(self, draft: Path) -> None:
         """Leave one line for each record, sorted, so that the file does not show how the runs went."""
-        if self._is_tidy:
+        if self._is_compact:
             return
         with draft.open("wb") as file:
             file.write(_HEADER)
@@ -166,18 +166,18 @@ class Journal:
                 if not position:
                     self._check_version(json.loads(line)["version"])
                 else:
-                    record = Record.from_line(line)
+                    record = JournalRecord.from_line(line)
                     self._index(record, position)
                     place = list(Format).index(record.format), self._fold(record.name)
-                    self._is_tidy &= place > previous
+                    self._is_compact &= place > previous
                     previous = place
             except (ValueError, TypeError, KeyError):
                 # The lost line may have withdrawn any record before it.
-                self._doubted_before, self._is_tidy = position, False
+                self._stale_before, self._is_compact = position, False
             position += len(line)
         return position
 
-    def _index(self, record: Record, position: int) -> None:
+    def _index(self, record: JournalRecord, position: int) -> None:
         self._positions[record.format][self._fold(record.name)] = position
         if "~" in record.name:
             self._tagged_names[record.route] = record.name
@@ -193,10 +193,12 @@ class Journal:
         self.flush()
         self._reader.seek(position)
         line = self._reader.readline()
-        return Record.from_line(line)._replace(recipe="").to_line() if position < self._doubted_before else line
+        return (
+            JournalRecord.from_line(line)._replace(fingerprint="").to_line() if position < self._stale_before else line
+        )
 
-    def _read(self, position: int) -> Record:
-        return Record.from_line(self._line(position))
+    def _read(self, position: int) -> JournalRecord:
+        return JournalRecord.from_line(self._line(position))
 
     def _add(self, line: bytes) -> None:
         self._unwritten += line

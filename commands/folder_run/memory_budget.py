@@ -6,19 +6,19 @@ import threading
 from typing import Self
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.used = 0
         self.freed = threading.Condition()
 
-    def account(self, *, free: int) -> Account:
+    def reservation(self, *, free: int) -> Reservation:
         """For one file, in a `with` block. It pays nothing while it needs at most `free` bytes."""
-        return Account(self, free)
+        return Reservation(self, free)
 
 
-class Account:
-    def __init__(self, budget: Budget, free: int) -> None:
+class Reservation:
+    def __init__(self, budget: MemoryBudget, free: int) -> None:
         self._budget = budget
         self._free = free
         self._held = 0

@@ -5,25 +5,25 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from clspool.commands.folder_run.finding import Found
-from clspool.commands.folder_run.formats import name_behind
-from clspool.commands.folder_run.journal import Journal, Record, Stamp
+from clspool.commands.folder_run.finding import FoundFile
+from clspool.commands.folder_run.formats import name_of_output
+from clspool.commands.folder_run.journal import FileStamp, Journal, JournalRecord
 
 _LONGEST_NAME = 255 - len(".9999.tiff")  # in bytes
 
 
-def names_in_the_way(inputs: Sequence[Path], output: Path) -> set[str]:
+def reserved_names(inputs: Sequence[Path], output: Path) -> set[str]:
     """The names whose outputs would replace an input and, ending in "/", the input folders in `output`."""
     top, names = output.resolve(), set()
     for given in inputs:
         is_folder = given.is_dir()
-        if (is_folder or name_behind(given.name)) and top in (path := given.resolve()).parents:
+        if (is_folder or name_of_output(given.name)) and top in (path := given.resolve()).parents:
             inside = str(path.relative_to(top))
-            names.add(f"{inside}/" if is_folder else name_behind(inside) or "")
+            names.add(f"{inside}/" if is_folder else name_of_output(inside) or "")
     return names
 
 
-def choose_name(found: Found, stamp: Stamp, journal: Journal, reserved: Collection[str]) -> str:
+def choose_name(found: FoundFile, stamp: FileStamp, journal: Journal, reserved: Collection[str]) -> str:
     """The relative path, unless another file has it or it is `reserved`. Then it gets a tag."""
 
     def is_available(name: str) -> bool:
@@ -33,12 +33,12 @@ def choose_name(found: Found, stamp: Stamp, journal: Journal, reserved: Collecti
     return next(filter(is_available, _candidates(found, reserved, journal.tagged_name(found.route))))
 
 
-def _candidates(found: Found, reserved: Collection[str], earlier: str | None) -> Iterator[str]:
+def _candidates(found: FoundFile, reserved: Collection[str], earlier: str | None) -> Iterator[str]:
     *folders, base = found.relative.split("/")
     folder = ""
     for part in folders:
         # A folder called like an output file would be in that file's way.
-        is_free = name_behind(part) is None and f"{folder}{part}/" not in reserved
+        is_free = name_of_output(part) is None and f"{folder}{part}/" not in reserved
         folder += f"{part}/" if is_free else f"{part}~/"
     if len(os.fsencode(base)) <= _LONGEST_NAME:
         yield folder + base
@@ -51,7 +51,7 @@ def _candidates(found: Found, reserved: Collection[str], earlier: str | None) ->
         yield folder + base + tag
 
 
-def _is_same_file(owner: Record, found: Found, stamp: Stamp) -> bool:
+def _is_same_file(owner: JournalRecord, found: FoundFile, stamp: FileStamp) -> bool:
     if owner.input == found.path or owner.route == found.route:
         return True
     return stamp.may_be_moved_from(owner.stamp) and not os.path.lexists(owner.input)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from clspool.commands.folder_run.errors import StopError, UsageError, cause_of
-from clspool.commands.folder_run.processing import Processor
-from clspool.commands.folder_run.recipe import Prepared
-from clspool.commands.folder_run.tasks import EngineOptions, Outcome, Outcomes, Process, Task
+from clspool.commands.folder_run.operator_spec import LoadedOperator
+from clspool.commands.folder_run.processing import FileProcessor
+from clspool.commands.folder_run.tasks import EngineOptions, FileResult, FileResults, FileTask, MapFiles
 from clspool.engine.blocking.engine import open_blocking
 from clspool.errors import DeviceError
 from clspool.workers.memory.staging import usable_cores
@@ -19,16 +19,16 @@ from clspool.workers.quirks.pocl_cache import lack_of_room
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20
 _MOST_THREADS = 32
-_REPORT_SECONDS = 0.2
+_GROUP_SECONDS = 0.2
 
 
-class _Report(NamedTuple):
-    outcomes: list[tuple[Task, Outcome]]
+class _ResultGroup(NamedTuple):
+    results: list[tuple[FileTask, FileResult]]
     is_last: bool  # of its chunk
 
 
 @contextlib.contextmanager
-def open_local(recipe: Prepared, options: EngineOptions) -> Iterator[Process]:
+def open_on_threads(loaded: LoadedOperator, options: EngineOptions) -> Iterator[MapFiles]:
     try:
         engine = open_blocking(**options._asdict())
     except DeviceError as error:
@@ -41,32 +41,32 @@ def open_local(recipe: Prepared, options: EngineOptions) -> Iterator[Process]:
         uses_cpu = any(worker.id.startswith("cpu") for worker in engine.statistics().workers)
         if uses_cpu and (shortage := lack_of_room()):
             raise StopError(shortage)
-        yield lambda order, tasks: _on_threads(Processor(engine, recipe, order), tasks)
+        yield lambda settings, tasks: _on_threads(FileProcessor(engine, loaded, settings), tasks)
         try:
             engine.close()
         except OSError as error:
             raise StopError(f"cannot write the trace {options.trace}: {cause_of(error)}") from None
 
 
-def _on_threads(process: Processor, tasks: Iterable[Task]) -> Outcomes:
+def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> FileResults:
     """Outcomes as they come. `tasks` is read on the caller's thread, and only a little ahead."""
-    waiting: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
-    ended: queue.SimpleQueue[_Report | BaseException] = queue.SimpleQueue()
+    waiting: queue.SimpleQueue[list[FileTask] | None] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[_ResultGroup | BaseException] = queue.SimpleQueue()
 
     def work() -> None:
         while chunk := waiting.get():
             try:
-                for report in _reports(process(chunk)):
-                    ended.put(report)
+                for group in _grouped(process(chunk)):
+                    ended.put(group)
             except BaseException as error:
                 ended.put(error)
 
-    def until_a_chunk_ends() -> Outcomes:
-        while not isinstance(report := ended.get(), BaseException):
-            yield from report.outcomes
-            if report.is_last:
+    def until_a_chunk_ends() -> FileResults:
+        while not isinstance(group := ended.get(), BaseException):
+            yield from group.results
+            if group.is_last:
                 return
-        raise report
+        raise group
 
     # One more than the cores, since each spends some time waiting for the device or the disk. They are
     # daemons, unlike an executor's, so that Ctrl-C need not wait for a long decode.
@@ -91,19 +91,19 @@ def _on_threads(process: Processor, tasks: Iterable[Task]) -> Outcomes:
             waiting.put(None)
 
 
-def _reports(outcomes: Outcomes) -> Iterator[_Report]:
+def _grouped(results: FileResults) -> Iterator[_ResultGroup]:
     """Quick files are handed over together. Slow ones go at once, so that a stopped run loses little."""
-    held, due = [], time.monotonic() + _REPORT_SECONDS
-    for outcome in outcomes:
-        held.append(outcome)
+    held, due = [], time.monotonic() + _GROUP_SECONDS
+    for result in results:
+        held.append(result)
         if time.monotonic() >= due:
-            yield _Report(held, is_last=False)
-            held, due = [], time.monotonic() + _REPORT_SECONDS
-    yield _Report(held, is_last=True)
+            yield _ResultGroup(held, is_last=False)
+            held, due = [], time.monotonic() + _GROUP_SECONDS
+    yield _ResultGroup(held, is_last=True)
 
 
-def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
-    chunk: list[Task] = []
+def _chunks(tasks: Iterable[FileTask]) -> Iterator[list[FileTask]]:
+    chunk: list[FileTask] = []
     nbytes = 0
     for task in tasks:
         chunk.append(task)

@@ -54,15 +54,15 @@ def _built_in_named(name: str) -> object:
     return known[name]
 
 
-class Prepared(NamedTuple):
+class LoadedOperator(NamedTuple):
     operator: k.Operator
     constants: tuple[Constant, ...]
-    request: files.Request
+    read_options: files.ReadOptions
     fingerprint: str
 
 
 @dataclass(frozen=True)
-class Recipe:
+class OperatorSpec:
     """The words of the command, which can travel to another machine. Paths are relative to `folder`."""
 
     operator: str
@@ -74,14 +74,16 @@ class Recipe:
     axes: str | None = None
     series: int | None = None
 
-    def prepare(self) -> Prepared:
+    def load(self) -> LoadedOperator:
         """Loads everything that the words name, or raises `UsageError`."""
         array_files: list[Path] = []
 
         def read(path: Path) -> list[Array]:
             array_files.append(self.folder / path)
             try:
-                return [each.array for each in files.read(str(self.folder / path), files.Request(self.decode_limit))]
+                return [
+                    each.array for each in files.read(str(self.folder / path), files.ReadOptions(self.decode_limit))
+                ]
             except (Error, OSError) as error:
                 raise UsageError(f"{path}: {cause_of(error)}") from None
 
@@ -99,19 +101,21 @@ class Recipe:
         except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load {self.operator}: {cause_of(error)}{_place_of(error)}") from error
         constants = tuple(constant(array) for path in self.constant_files for array in read(path))
-        request = files.Request(self.decode_limit, self.grey or target is edges, not self.grey, self.axes, self.series)
+        read_options = files.ReadOptions(
+            self.decode_limit, self.grey or target is edges, not self.grey, self.axes, self.series
+        )
         facts = [
             clspool.__version__,
             Path(self.operator).name,
             sorted(dict(setting.split("=", 1) for setting in self.settings).items()),
-            request.grey,
+            read_options.grey,
             [_digest(path) for path in array_files],
             sorted((path.name, _digest(path)) for path in code_files),
         ]
         if self.axes or self.series is not None or (self.grey and target is edges):
             facts.append([self.grey, self.axes, self.series])
         fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-        return Prepared(operator, constants, request, fingerprint)
+        return LoadedOperator(operator, constants, read_options, fingerprint)
 
     @contextlib.contextmanager
     def _find(self, code_files: set[Path]) -> Iterator[object]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from clspool.commands.folder_run.errors import StopError, UsageError, cause_of, write_error
 from clspool.commands.folder_run.formats import Format
-from clspool.commands.folder_run.journal import Journal, Record
+from clspool.commands.folder_run.journal import Journal, JournalRecord
 from clspool.commands.folder_run.writing import Draft
 
 _STATE = ".clspool"
@@ -28,7 +28,7 @@ class OutputFolder:
         self.drafts = drafts
         self._was_empty = all(each.name == _STATE for each in path.iterdir())
 
-    def holds(self, record: Record) -> bool:
+    def holds(self, record: JournalRecord) -> bool:
         """Whether the outputs of a finished record are all there, at their full sizes."""
         try:
             sizes = [os.stat(self._file(record, index)).st_size for index in range(len(record.sizes))]
@@ -36,13 +36,13 @@ class OutputFolder:
             return False
         return bool(sizes) and tuple(sizes) == record.sizes
 
-    def begin(self, record: Record, old: Record | None) -> None:
+    def begin(self, record: JournalRecord, old: JournalRecord | None) -> None:
         """Clear the way for `record`: whatever happens next, no old output is left to pass for its own."""
         if not self._was_empty:
             self._remove(old or record)
         self.journal.append(record)
 
-    def finish(self, record: Record, drafts: Sequence[Draft]) -> None:
+    def finish(self, record: JournalRecord, drafts: Sequence[Draft]) -> None:
         self.journal.flush()  # no output appears before the record that gives it its name
         try:
             for index, draft in enumerate(drafts):
@@ -53,10 +53,10 @@ class OutputFolder:
         self.journal.append(record._replace(sizes=tuple(draft.size for draft in drafts)))
         self.journal.flush()
 
-    def _file(self, record: Record, index: int) -> str:
+    def _file(self, record: JournalRecord, index: int) -> str:
         return f"{self.path}/{record.format.file_name(record.name, index)}"
 
-    def _remove(self, record: Record) -> None:
+    def _remove(self, record: JournalRecord) -> None:
         # An unfinished record does not say how many files it has. They appear from the first to the last
         # and go from the last to the first, so they are those up to the first gap.
         count = 1 if record.format is Format.MSGPACK else len(record.sizes)
@@ -89,10 +89,10 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
             if isinstance(stop := write_error(error), StopError):
                 raise stop from None
             raise UsageError(f"cannot use {path} as the output folder: {cause_of(error)}") from None
-        stack.push(lambda kind, *_: _clear(drafts, in_a_hurry=kind is KeyboardInterrupt))
+        stack.push(lambda kind, *_: _clear(drafts, interrupted=kind is KeyboardInterrupt))
         yield folder
         with contextlib.suppress(OSError):  # on a full disk it stays untidy, and just as valid
-            journal.tidy(drafts / "journal")
+            journal.compact(drafts / "journal")
 
 
 def ignores_case(state: Path) -> bool:
@@ -131,10 +131,10 @@ def _make_folders(path: str) -> None:
             os.mkdir(folder)
 
 
-def _clear(drafts: Path, *, in_a_hurry: bool) -> None:
+def _clear(drafts: Path, *, interrupted: bool) -> None:
     """Gigabytes take seconds to delete, so after Ctrl-C they are left to the next run."""
     with contextlib.suppress(OSError):
         drafts = drafts.rename(drafts.with_suffix(".closed"))  # shuts out threads that are still at work
-        if in_a_hurry and sum(draft.stat().st_size for draft in drafts.iterdir()) > _SLOW_TO_DELETE:
+        if interrupted and sum(draft.stat().st_size for draft in drafts.iterdir()) > _SLOW_TO_DELETE:
             return
     shutil.rmtree(drafts.parent, ignore_errors=True)

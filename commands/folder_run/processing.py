@@ -9,13 +9,13 @@ from typing import BinaryIO, NamedTuple
 
 from clspool import files
 from clspool.commands.folder_run import axes
-from clspool.commands.folder_run.budget import Account, Budget
 from clspool.commands.folder_run.errors import StopError, cause_of
 from clspool.commands.folder_run.formats import Format
-from clspool.commands.folder_run.journal import Record, Stamp
-from clspool.commands.folder_run.recipe import Prepared
-from clspool.commands.folder_run.tasks import Order, Outcome, Outcomes, Task
-from clspool.commands.folder_run.writing import Writer
+from clspool.commands.folder_run.journal import FileStamp, JournalRecord
+from clspool.commands.folder_run.memory_budget import MemoryBudget, Reservation
+from clspool.commands.folder_run.operator_spec import LoadedOperator
+from clspool.commands.folder_run.tasks import FileResult, FileResults, FileTask, RunSettings
+from clspool.commands.folder_run.writing import DraftWriter
 from clspool.engine.blocking.engine import BlockingEngine, run_as_item
 from clspool.engine.jobs import Input
 from clspool.errors import Error, FormatError, InvalidJobError
@@ -32,8 +32,8 @@ _BUDGET_FOR_A_CORE = 128 << 20
 _COPIED_BYTES = 4 << 20
 
 
-class _Job(NamedTuple):
-    task: Task
+class _FileJob(NamedTuple):
+    task: FileTask
     operator: Operator
     arrays: Sequence[LabelledArray]
     inputs: tuple[Input, ...]
@@ -41,50 +41,50 @@ class _Job(NamedTuple):
     nbytes: int  # of its own inputs and its outputs
 
 
-class Processor:
-    def __init__(self, engine: BlockingEngine, recipe: Prepared, order: Order) -> None:
+class FileProcessor:
+    def __init__(self, engine: BlockingEngine, loaded: LoadedOperator, settings: RunSettings) -> None:
         self._engine = engine
-        self._recipe = recipe
-        self._writer = Writer(order.drafts, order.format)
-        self._request = recipe.request._replace(map_file=functools.partial(_map_copy, folder=order.drafts))
-        self._keeps_labels = order.format in (Format.TIFF, Format.PNG)
-        self._operator_for = axes.Fitter(recipe.operator)
+        self._loaded = loaded
+        self._writer = DraftWriter(settings.drafts, settings.format)
+        self._read_options = loaded.read_options._replace(map_file=functools.partial(_map_copy, folder=settings.drafts))
+        self._keeps_labels = settings.format in (Format.TIFF, Format.PNG)
+        self._operator_for = axes.StencilAdapter(loaded.operator)
         self._validated = functools.lru_cache(self._validate)
-        self._timeout = order.timeout
-        self._budget = Budget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
+        self._timeout = settings.timeout
+        self._budget = MemoryBudget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
 
-    def __call__(self, tasks: Sequence[Task]) -> Outcomes:
+    def __call__(self, tasks: Sequence[FileTask]) -> FileResults:
         """Each task with its outcome, as they end."""
-        group: list[_Job] = []
+        group: list[_FileJob] = []
         for task in tasks:
-            outcome: Outcome | None = None
-            with self._budget.account(free=_GROUP_BYTES) as account:
+            result: FileResult | None = None
+            with self._budget.reservation(free=_GROUP_BYTES) as reservation:
                 try:
-                    group.append(self._read(task, account))
+                    group.append(self._read(task, reservation))
                     if group[-1].nbytes > _GROUP_BYTES:
-                        outcome = self._run_alone(group.pop())
+                        result = self._run_alone(group.pop())
                 except (Exception, SystemExit) as error:  # a user's pipeline may call sys.exit
-                    outcome = _plain(error)
-            if outcome is not None:
-                yield task, outcome
+                    result = _portable(error)
+            if result is not None:
+                yield task, result
             if sum(job.nbytes for job in group) > _GROUP_BYTES:
                 yield from self._run_together(group)
                 group.clear()
         yield from self._run_together(group)
 
-    def _read(self, task: Task, account: Account) -> _Job:
+    def _read(self, task: FileTask, reservation: Reservation) -> _FileJob:
         try:
-            arrays = files.read(task.record.input, self._request._replace(reserve=account.grow_to))
+            arrays = files.read(task.record.input, self._read_options._replace(reserve=reservation.grow_to))
         except FormatError:
             _check_unchanged(task.record)  # the likelier cause
             raise
         _check_unchanged(task.record)
-        inputs: tuple[Input, ...] = (*(each.array for each in arrays), *self._recipe.constants)
+        inputs: tuple[Input, ...] = (*(each.array for each in arrays), *self._loaded.constants)
         signature = tuple((each.shape, each.dtype) for each in inputs)
         operator, outputs = self._validated(signature, tuple(each.axes for each in arrays))
         nbytes = sum(each.array.nbytes for each in arrays) + sum(info.nbytes for info in outputs)
-        account.grow_to(nbytes)
-        return _Job(task, operator, arrays, inputs, outputs, nbytes)
+        reservation.grow_to(nbytes)
+        return _FileJob(task, operator, arrays, inputs, outputs, nbytes)
 
     def _validate(
         self, signature: tuple[tuple[tuple[int, ...], DType], ...], file_axes: tuple[str | None, ...]
@@ -102,22 +102,22 @@ class Processor:
         self._writer.check(outputs)
         return operator, outputs
 
-    def _run_together(self, jobs: Sequence[_Job]) -> Outcomes:
-        by_operator: dict[Operator, list[_Job]] = {}
+    def _run_together(self, jobs: Sequence[_FileJob]) -> FileResults:
+        by_operator: dict[Operator, list[_FileJob]] = {}
         for job in jobs:
             by_operator.setdefault(job.operator, []).append(job)
         for operator, alike in by_operator.items():
-            for result in self._engine.map(operator, [job.inputs for job in alike], timeout=self._timeout):
-                job = alike[result.id]
-                outcome: Outcome
+            for job_result in self._engine.map(operator, [job.inputs for job in alike], timeout=self._timeout):
+                job = alike[job_result.id]
+                result: FileResult
                 try:
-                    result.unwrap()
-                    outcome = self._writer.write(job.task.record.name, self._label(job, result.outputs))
+                    job_result.unwrap()
+                    result = self._writer.write(job.task.record.name, self._label(job, job_result.outputs))
                 except Exception as error:
-                    outcome = _plain(error)
-                yield job.task, outcome
+                    result = _portable(error)
+                yield job.task, result
 
-    def _run_alone(self, job: _Job) -> Outcome:
+    def _run_alone(self, job: _FileJob) -> FileResult:
         def compute(out: tuple[Array, ...] | None = None) -> list[LabelledArray]:
             outputs = run_as_item(self._engine, job.operator, job.inputs, out, self._timeout)
             return self._label(job, outputs if isinstance(outputs, tuple) else (outputs,))
@@ -126,16 +126,16 @@ class Processor:
             return self._writer.stream(job.task.record.name, job.outputs, compute)
         return self._writer.write(job.task.record.name, compute())
 
-    def _label(self, job: _Job, outputs: Sequence[Array]) -> list[LabelledArray]:
+    def _label(self, job: _FileJob, outputs: Sequence[Array]) -> list[LabelledArray]:
         if not (self._keeps_labels and job.arrays):
             return [LabelledArray(output) for output in outputs]
         inputs = [TensorInfo(each.shape, each.dtype) for each in job.inputs]
         return axes.label_outputs(job.operator, job.arrays[0], inputs, outputs)
 
 
-def _check_unchanged(record: Record) -> None:
+def _check_unchanged(record: JournalRecord) -> None:
     """After this, nothing reads the file, so what the journal calls done was computed from one whole version."""
-    stamp = Stamp.of(record.input)
+    stamp = FileStamp.of(record.input)
     if stamp is None or not stamp.is_unchanged_since(record.stamp):
         raise FormatError("the file changed while the run was under way; run again")
 
@@ -151,6 +151,6 @@ def _map_copy(file: BinaryIO, folder: str) -> mmap.mmap:
         raise Error(f"cannot make a working copy of it in the output folder: {cause_of(error)}") from None
 
 
-def _plain(error: BaseException) -> Error:
+def _portable(error: BaseException) -> Error:
     """Without the traceback, which holds the file's arrays, and of a type that any process can load."""
     return (StopError if isinstance(error, StopError) else Error)(cause_of(error))

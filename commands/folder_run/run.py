@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clspool.commands.folder_run.errors import StopError, cause_of, write_error
-from clspool.commands.folder_run.finding import Found, find
+from clspool.commands.folder_run.finding import FoundFile, find
 from clspool.commands.folder_run.formats import Format
-from clspool.commands.folder_run.journal import Record, Stamp
-from clspool.commands.folder_run.names import choose_name, names_in_the_way
+from clspool.commands.folder_run.journal import FileStamp, JournalRecord
+from clspool.commands.folder_run.names import choose_name, reserved_names
 from clspool.commands.folder_run.output_folder import OutputFolder
-from clspool.commands.folder_run.tasks import Outcome, Task
+from clspool.commands.folder_run.tasks import FileResult, FileTask
 from clspool.commands.folder_run.user_code import digest, watch_reads
 from clspool.files import is_data
 
@@ -30,7 +30,7 @@ class Skipped(NamedTuple):
 
 
 @dataclass
-class Summary:
+class RunSummary:
     """`renamed` counts the files whose name in the output folder is not their relative path."""
 
     done: int = 0
@@ -45,7 +45,7 @@ class Summary:
 
 
 @dataclass
-class Run:
+class FolderRun:
     """All of it happens on one thread, so names are given in the same order every time."""
 
     inputs: Sequence[Path]
@@ -53,7 +53,7 @@ class Run:
     format: Format
     fingerprint: str
     force: bool
-    summary: Summary
+    summary: RunSummary
     on_failure: Callable[[Failure], None]
     _digest: Callable[[str], str] = field(init=False, default_factory=lambda: functools.cache(digest))
 
@@ -61,9 +61,9 @@ class Run:
         """What `summary.seen` will reach."""
         return sum(1 for _ in find(self.inputs, self.folder.path))
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self) -> Iterator[FileTask]:
         """The files that need work. Taking one removes its old outputs."""
-        reserved = names_in_the_way(self.inputs, self.folder.path)
+        reserved = reserved_names(self.inputs, self.folder.path)
         for found in find(self.inputs, self.folder.path):
             if found.error:
                 self._fail(found.shown, found.error)
@@ -74,29 +74,29 @@ class Run:
             elif task := self._plan(found, reserved):
                 yield task
 
-    def conclude(self, outcomes: Iterable[tuple[Task, Outcome]]) -> None:
+    def record_results(self, results: Iterable[tuple[FileTask, FileResult]]) -> None:
         """Raises `StopError` if there is no point in going on."""
         with watch_reads({}) as reads:
-            for task, outcome in outcomes:
-                if isinstance(outcome, Exception):
-                    self._fail_or_stop(task.shown, outcome)
+            for task, result in results:
+                if isinstance(result, Exception):
+                    self._fail_or_stop(task.shown, result)
                     continue
                 # A copy, since other threads may add to it.
                 record = task.record._replace(reads=tuple(sorted(reads.copy().items()))) if reads else task.record
                 try:
-                    self.folder.finish(record, outcome)
+                    self.folder.finish(record, result)
                     self.summary.done += 1
                 except OSError as error:
                     self._fail_or_stop(task.shown, write_error(error))
 
-    def _plan(self, found: Found, reserved: set[str]) -> Task | None:
+    def _plan(self, found: FoundFile, reserved: set[str]) -> FileTask | None:
         try:
-            stamp = Stamp.of(found.path)
+            stamp = FileStamp.of(found.path)
         except OSError as error:
             if error.errno == errno.ENAMETOOLONG:
                 self._fail(found.shown, "its path is longer than the system allows; move it to a shorter one")
                 return None
-            stamp = Stamp()  # reading it will fail too, and say why
+            stamp = FileStamp()  # reading it will fail too, and say why
         if stamp is None:
             self._leave_out(found, "it is a pipe, a socket or a device")
             return None
@@ -107,7 +107,7 @@ class Run:
             self._leave_out(found, _why_not_data(found.path))
             return None
         self.summary.renamed += name != found.relative
-        record = Record(name, self.format, found.path, found.route, stamp, self.fingerprint)
+        record = JournalRecord(name, self.format, found.path, found.route, stamp, self.fingerprint)
         if old is not None and not self.force and self._is_up_to_date(old, record):
             if old.route != record.route:  # the output folder has moved, and the old route leads elsewhere
                 self.folder.journal.append(old._replace(route=record.route))
@@ -119,14 +119,14 @@ class Run:
         except OSError as error:
             self._fail_or_stop(found.shown, write_error(error))
             return None
-        return Task(record, found.shown)
+        return FileTask(record, found.shown)
 
-    def _is_up_to_date(self, old: Record, new: Record) -> bool:
-        is_same_work = (old.name, old.input, old.recipe) == (new.name, new.input, new.recipe)
+    def _is_up_to_date(self, old: JournalRecord, new: JournalRecord) -> bool:
+        is_same_work = (old.name, old.input, old.fingerprint) == (new.name, new.input, new.fingerprint)
         is_same_work = is_same_work and all(self._digest(path) == then for path, then in old.reads)
         return is_same_work and new.stamp.is_unchanged_since(old.stamp) and self.folder.holds(old)
 
-    def _leave_out(self, found: Found, reason: str) -> None:
+    def _leave_out(self, found: FoundFile, reason: str) -> None:
         if found.is_named:
             self._fail(found.shown, reason)
         else:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from clspool.commands.folder_run.formats import Format
-from clspool.commands.folder_run.journal import Record
-from clspool.commands.folder_run.recipe import Recipe
+from clspool.commands.folder_run.journal import JournalRecord
+from clspool.commands.folder_run.operator_spec import OperatorSpec
 from clspool.commands.folder_run.writing import Draft
 
 
@@ -17,23 +17,23 @@ class EngineOptions(NamedTuple):
     trace: Path | None
 
 
-class Order(NamedTuple):
+class RunSettings(NamedTuple):
     """All that the tasks of a run have in common. `drafts` is the folder to write to."""
 
-    recipe: Recipe
+    spec: OperatorSpec
     fingerprint: str
     drafts: str
     format: Format
     timeout: float | None
 
 
-class Task(NamedTuple):
+class FileTask(NamedTuple):
     """One file. `shown` is its name in messages."""
 
-    record: Record
+    record: JournalRecord
     shown: str
 
 
-Outcome: TypeAlias = list[Draft] | Exception
-Outcomes: TypeAlias = Generator[tuple[Task, Outcome], None, None]
-Process: TypeAlias = Callable[[Order, Iterable[Task]], Outcomes]
+FileResult: TypeAlias = list[Draft] | Exception
+FileResults: TypeAlias = Generator[tuple[FileTask, FileResult], None, None]
+MapFiles: TypeAlias = Callable[[RunSettings, Iterable[FileTask]], FileResults]

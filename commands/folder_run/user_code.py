@@ -136,11 +136,11 @@ def _watch_opens() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and (_opened or _watchers):
             path, _, flags = arguments
-            if not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY and _user_is_asking():
+            if not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY and _called_by_user_code():
                 _note(os.fsdecode(path))
         elif event == "exec" and _watchers and not _opened:  # an import inside a function
             path = getattr(arguments[0], "co_filename", "<")
-            if not path.startswith(("<", *_LIBRARY_FOLDERS)) and _user_is_asking(to_import=True):
+            if not path.startswith(("<", *_LIBRARY_FOLDERS)) and _called_by_user_code(to_import=True):
                 _note(path)
 
     sys.addaudithook(hook)
@@ -157,7 +157,7 @@ def _note(path: str) -> None:
             reads[path] = digest(path)
 
 
-def _user_is_asking(*, to_import: bool = False) -> bool:
+def _called_by_user_code(*, to_import: bool = False) -> bool:
     """As opposed to clspool, or, unless it is `to_import`, the import system or a library that is being imported."""
     is_loading = threading.get_ident() in _opened
     frame: FrameType | None = sys._getframe(2)  # past the hook

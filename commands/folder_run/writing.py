@@ -31,7 +31,7 @@ class Draft(NamedTuple):
     size: int
 
 
-class Writer:
+class DraftWriter:
     """Its drafts never share a name with those of another writer, in any process."""
 
     def __init__(self, folder: str, file_format: Format) -> None:

@@ -11,31 +11,31 @@ from clspool.engine.results import Result
 from clspool.errors import JobTimeoutError
 
 FAULTS = ("wrong", "lost", "repeated", "failed")
-ENDINGS = ("verified", "cancelled", "timed_out", *FAULTS)
+OUTCOMES = ("verified", "cancelled", "timed_out", *FAULTS)
 
 _BUCKETS_IN_A_DOUBLING = 16
 
 
-class Ledger:
+class JobAccounts:
     def __init__(self) -> None:
-        self.counts = Counter(dict.fromkeys(ENDINGS, 0))
+        self.counts = Counter(dict.fromkeys(OUTCOMES, 0))
         self.first_error: str | None = None
         self.last_progress = time.monotonic()
         self._open: dict[int, tuple[Case, float]] = {}
-        self._tickets = itertools.count()
+        self._job_ids = itertools.count()
         self._latencies: Counter[int] = Counter()
 
     def open(self, case: Case) -> int:
-        ticket = next(self._tickets)
-        self._open[ticket] = case, time.monotonic()
-        return ticket
+        job_id = next(self._job_ids)
+        self._open[job_id] = case, time.monotonic()
+        return job_id
 
-    def close(self, ticket: int, result: Result, *, may_time_out: bool = False) -> None:
+    def close(self, job_id: int, result: Result, *, may_time_out: bool = False) -> None:
         self.last_progress = now = time.monotonic()
-        if ticket not in self._open:
+        if job_id not in self._open:
             self.counts["repeated"] += 1
             return
-        case, opened = self._open.pop(ticket)
+        case, opened = self._open.pop(job_id)
         if may_time_out and isinstance(result.error, JobTimeoutError):
             self.counts["timed_out"] += 1
         elif result.error:
@@ -48,10 +48,10 @@ class Ledger:
             self.counts["wrong"] += 1
             self.first_error = self.first_error or f"a wrong result from {result.device}"
 
-    def cancel(self, tickets: Iterable[int]) -> None:
-        self.counts["cancelled"] += sum(self._open.pop(ticket, None) is not None for ticket in tickets)
+    def cancel(self, job_ids: Iterable[int]) -> None:
+        self.counts["cancelled"] += sum(self._open.pop(job_id, None) is not None for job_id in job_ids)
 
-    def write_off(self) -> None:
+    def count_open_as_lost(self) -> None:
         """At the end: what is still open never ended."""
         self.counts["lost"] += len(self._open)
         self._open.clear()

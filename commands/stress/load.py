@@ -9,50 +9,55 @@ from collections.abc import Callable, Iterator, Sequence
 
 import trio
 
-from clspool.commands.stress.accounts import Ledger
+from clspool.commands.stress.accounts import JobAccounts
 from clspool.commands.stress.cases import Case, Workload
 from clspool.engine.engine import Engine
 from clspool.engine.jobs import Input, Job
 from clspool.engine.results import Result
 from clspool.errors import Error
 
-_SILENCE = 120  # seconds without any result, after which the open jobs count as lost
+_STALL_SECONDS = 120  # seconds without any result, after which the open jobs count as lost
 
 
-class Traffic:
+class LoadGenerator:
     """Each source draws from a generator of its own, so a seed fixes its jobs whatever the timing."""
 
     def __init__(
-        self, engine: Engine, workloads: Sequence[Workload], ledger: Ledger, seed: int, is_over: Callable[[], bool]
+        self,
+        engine: Engine,
+        workloads: Sequence[Workload],
+        accounts: JobAccounts,
+        seed: int,
+        is_over: Callable[[], bool],
     ) -> None:
         self.kills = 0
         self._engine = engine
         self._workloads = workloads
-        self._ledger = ledger
+        self._accounts = accounts
         self._seeds = random.Random(seed)
         self._is_over = is_over
 
     async def run(self, *, faults: bool) -> None:
         async with trio.open_nursery() as helpers:
-            helpers.start_soon(self._give_up_on_silence, helpers.cancel_scope)
+            helpers.start_soon(self._cancel_if_stalled, helpers.cancel_scope)
             async with trio.open_nursery() as sources:
                 for source in (self._maps, self._maps, self._maps, self._channel, self._calls, self._calls):
                     sources.start_soon(source, random.Random(self._seeds.random()))
                 if faults:
                     helpers.start_soon(self._kill_workers, random.Random(self._seeds.random()))
             helpers.cancel_scope.cancel()
-        self._ledger.write_off()
+        self._accounts.count_open_as_lost()
 
     async def _maps(self, rng: random.Random) -> None:
         while not self._is_over():
             workload = rng.choice(self._workloads)
             cases = rng.choices(workload.cases, k=rng.randint(1, workload.longest_run))
             leave_after = rng.randrange(len(cases)) if rng.random() < 0.1 else None
-            tickets: list[int] = []
+            job_ids: list[int] = []
 
-            def items(cases: Sequence[Case] = cases, tickets: list[int] = tickets) -> Iterator[tuple[Input, ...]]:
+            def items(cases: Sequence[Case] = cases, job_ids: list[int] = job_ids) -> Iterator[tuple[Input, ...]]:
                 for case in cases:
-                    tickets.append(self._ledger.open(case))
+                    job_ids.append(self._accounts.open(case))
                     yield case.inputs
 
             ordered, priority, received = rng.random() < 0.5, rng.randint(-1, 1), 0
@@ -61,10 +66,10 @@ class Traffic:
                     while leave_after is None or received <= leave_after:
                         for result in await results.receive_many():
                             # An ordered result is checked against the job that is due, not the one that it names.
-                            self._ledger.close(tickets[received if ordered else result.id], result)
+                            self._accounts.close(job_ids[received if ordered else result.id], result)
                             received += 1
             if leave_after is not None:
-                self._ledger.cancel(tickets)
+                self._accounts.cancel(job_ids)
 
     async def _channel(self, rng: random.Random) -> None:
         in_flight = trio.Semaphore(200)
@@ -76,30 +81,30 @@ class Traffic:
                     case = rng.choice(workload.cases)
                     timeout = rng.uniform(0, 0.02) if rng.random() < 0.05 else None
                     await in_flight.acquire()
-                    job_id = [self._ledger.open(case), timeout is not None]
+                    label = [self._accounts.open(case), timeout is not None]
                     priority = rng.randint(-1, 2)
-                    await jobs.send(Job(workload.operator, *case.inputs, id=job_id, priority=priority, timeout=timeout))
+                    await jobs.send(Job(workload.operator, *case.inputs, id=label, priority=priority, timeout=timeout))
 
         async with self._engine.open_channels(packed=True) as (jobs, frames), trio.open_nursery() as nursery:
             nursery.start_soon(send)
             async for frame in frames:
                 result = Result.unpack(frame, copy=False)
-                self._ledger.close(result.id[0], result, may_time_out=result.id[1])
+                self._accounts.close(result.id[0], result, may_time_out=result.id[1])
                 in_flight.release()
 
     async def _calls(self, rng: random.Random) -> None:
         while not self._is_over():
             workload = rng.choice(self._workloads)
             case = rng.choice(workload.cases)
-            ticket = self._ledger.open(case)
+            job_id = self._accounts.open(case)
             with trio.move_on_after(rng.uniform(0, 0.01) if rng.random() < 0.3 else float("inf")) as scope:
                 try:
                     output = await self._engine.run(workload.operator, *case.inputs, priority=rng.randint(0, 2))
-                    self._ledger.close(ticket, Result(None, (output,)))
+                    self._accounts.close(job_id, Result(None, (output,)))
                 except Error as error:
-                    self._ledger.close(ticket, Result(None, error=error))
+                    self._accounts.close(job_id, Result(None, error=error))
             if scope.cancelled_caught:
-                self._ledger.cancel([ticket])
+                self._accounts.cancel([job_id])
 
     async def _kill_workers(self, rng: random.Random) -> None:
         """Only the engine's own processes, and each only once it has done some work."""
@@ -117,7 +122,7 @@ class Traffic:
                     os.kill(victim.pid, signal.SIGKILL)
                     self.kills += 1
 
-    async def _give_up_on_silence(self, scope: trio.CancelScope) -> None:
-        while (quiet := time.monotonic() - self._ledger.last_progress) < _SILENCE:  # noqa: ASYNC110
-            await trio.sleep(_SILENCE - quiet)
+    async def _cancel_if_stalled(self, scope: trio.CancelScope) -> None:
+        while (quiet := time.monotonic() - self._accounts.last_progress) < _STALL_SECONDS:  # noqa: ASYNC110
+            await trio.sleep(_STALL_SECONDS - quiet)
         scope.cancel()

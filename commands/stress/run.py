@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import trio
 
-from clspool.commands.stress.accounts import FAULTS, Ledger
+from clspool.commands.stress.accounts import FAULTS, JobAccounts
 from clspool.commands.stress.cases import workloads
-from clspool.commands.stress.traffic import Traffic
+from clspool.commands.stress.load import LoadGenerator
 from clspool.engine.engine import open_engine
 
 _MEMORY_SAMPLES = 16
@@ -24,21 +24,21 @@ async def run_stress(
 
     After Ctrl-C it reports what it has seen so far.
     """
-    ledger, mix = Ledger(), workloads(np.random.default_rng(seed))
+    accounts, mix = JobAccounts(), workloads(np.random.default_rng(seed))
     memory: list[int] = []
     interrupted = False
     async with open_engine(devices, isolate=isolate or faults) as engine:
         start = time.monotonic()
 
         def is_over() -> bool:
-            has_enough = ledger.counts["verified"] >= jobs or any(ledger.counts[fault] for fault in FAULTS)
+            has_enough = accounts.counts["verified"] >= jobs or any(accounts.counts[fault] for fault in FAULTS)
             return has_enough and time.monotonic() - start >= seconds
 
-        traffic = Traffic(engine, mix, ledger, seed, is_over)
+        load = LoadGenerator(engine, mix, accounts, seed, is_over)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_sample_memory, memory)
-                await traffic.run(faults=faults)
+                await load.run(faults=faults)
                 nursery.cancel_scope.cancel()
         except* KeyboardInterrupt:
             interrupted = True
@@ -46,15 +46,15 @@ async def run_stress(
 
     return {
         "version": 1,
-        "passed": not any(ledger.counts[fault] for fault in FAULTS),
+        "passed": not any(accounts.counts[fault] for fault in FAULTS),
         "interrupted": interrupted,
         "seed": seed,
         "seconds": elapsed,
-        "jobs": dict(ledger.counts),
-        "first_error": ledger.first_error,
-        "jobs_per_second": ledger.counts["verified"] / elapsed,
-        "latency_seconds": {f"p{percentile:g}": ledger.latency(percentile) for percentile in (50, 90, 99, 99.9)},
-        "kills": traffic.kills,
+        "jobs": dict(accounts.counts),
+        "first_error": accounts.first_error,
+        "jobs_per_second": accounts.counts["verified"] / elapsed,
+        "latency_seconds": {f"p{percentile:g}": accounts.latency(percentile) for percentile in (50, 90, 99, 99.9)},
+        "kills": load.kills,
         "resident_bytes": memory,
         "workers": [
             {

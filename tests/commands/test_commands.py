@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import clspool
 from clspool.commands.cli import app
-from clspool.commands.stress.accounts import Ledger
+from clspool.commands.stress.accounts import JobAccounts
 from clspool.commands.stress.cases import Case
 from clspool.workers.memory.staging import Stager
 
@@ -62,23 +62,23 @@ def test_stress_notices_results_that_change_places(monkeypatch):
 
 @pytest.mark.slow
 def test_stress_reports_after_ctrl_c(monkeypatch):
-    close = Ledger.close
+    close = JobAccounts.close
 
-    def close_or_interrupt(ledger, *arguments, **options):
-        if ledger.counts["verified"] >= 100:
+    def close_or_interrupt(accounts, *arguments, **options):
+        if accounts.counts["verified"] >= 100:
             raise KeyboardInterrupt
-        close(ledger, *arguments, **options)
+        close(accounts, *arguments, **options)
 
-    monkeypatch.setattr(Ledger, "close", close_or_interrupt)
+    monkeypatch.setattr(JobAccounts, "close", close_or_interrupt)
     result = call("stress", "--devices", "cpu", "--seconds", "1000")
     assert result.exit_code == 130
     assert "100 verified" in result.stdout and "0 lost" in result.stdout
 
 
-def test_the_ledger_notices_lost_and_repeated_results():
-    ledger = Ledger()
-    twice, _ = (ledger.open(Case((), ())) for _ in range(2))
+def test_the_accounts_notice_lost_and_repeated_results():
+    accounts = JobAccounts()
+    twice, _ = (accounts.open(Case((), ())) for _ in range(2))
     for _ in range(2):
-        ledger.close(twice, clspool.Result(0))
-    ledger.write_off()
-    assert +ledger.counts == {"verified": 1, "repeated": 1, "lost": 1}
+        accounts.close(twice, clspool.Result(0))
+    accounts.count_open_as_lost()
+    assert +accounts.counts == {"verified": 1, "repeated": 1, "lost": 1}

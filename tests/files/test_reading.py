@@ -29,7 +29,7 @@ def path(tmp_path):
 
 
 def read_all(path, grey=False, limit=1 << 30):
-    return [each.array for each in files.read(str(path), files.Request(limit, grey))]
+    return [each.array for each in files.read(str(path), files.ReadOptions(limit, grey))]
 
 
 def check(path, expected, grey=False):
@@ -469,7 +469,7 @@ def test_corrupt_lzw_is_named(path):
 
 def test_false_headers_are_refused_before_anything_is_reserved(path):
     def refused():
-        request = files.Request(4 << 30, reserve=lambda nbytes: pytest.fail("reserved"))
+        request = files.ReadOptions(4 << 30, reserve=lambda nbytes: pytest.fail("reserved"))
         with pytest.raises(clspool.FormatError) as caught:
             files.read(str(path), request)
         return str(caught.value)
@@ -508,9 +508,9 @@ def test_pillows_own_limit_neither_applies_nor_is_lifted(path, monkeypatch, kind
 def test_a_library_is_loaded_only_for_a_file_that_needs_it(path):
     Image.fromarray(RGB).save(path, "JPEG")
     script = (
-        "import sys; from clspool.commands.folder_run import local, reading\n"
+        "import sys; from clspool.commands.folder_run import on_threads; from clspool import files\n"
         "def show(): print(sorted({'PIL', 'tifffile', 'imagecodecs'} & {*sys.modules}))\n"
-        f"show(); files.read({str(path)!r}, files.Request(1 << 20)); show()"
+        f"show(); files.read({str(path)!r}, files.ReadOptions(1 << 20)); show()"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n['PIL']\n"
 

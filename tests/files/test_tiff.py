@@ -20,7 +20,7 @@ def path(tmp_path):
 
 
 def read(path, **options):
-    return files.read(str(path), files.Request(1 << 30, **options))
+    return files.read(str(path), files.ReadOptions(1 << 30, **options))
 
 
 def check(path, expected, axes, **options):

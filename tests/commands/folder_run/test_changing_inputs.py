@@ -54,10 +54,10 @@ def replace_with_a_pipe(path):
     "change", [rewrite_and_restore_the_time, lambda path: os.truncate(path, 99), replace_with_a_pipe]
 )
 def test_an_input_that_changes_as_it_is_read_fails_alone(source, out, monkeypatch, change):
-    def read_changed(path, request):
+    def read_changed(path, options):
         if path.endswith("b.npy"):
             change(source / "b.npy")
-        return read(path, request)
+        return read(path, options)
 
     for name in "abc":
         np.save(source / f"{name}.npy", noise(9, 9))

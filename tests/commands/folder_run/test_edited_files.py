@@ -90,13 +90,13 @@ def test_a_copy_of_the_operator_or_a_nearer_header_redoes_them_too(gain):
 def test_inputs_are_not_taken_for_the_operators_files_where_numpy_is_on_pythonpath(gain, source, out, monkeypatch):
     monkeypatch.setattr(user_code, "_LIBRARY_FOLDERS", ("/nowhere/",))
     monkeypatch.setattr(user_code, "_imported", set())
-    read = processing.Processor._read
+    read = processing.FileProcessor._read
 
-    def read_through_numpy(self, task, account):
+    def read_through_numpy(self, task, reservation):
         np.load(task.record.input)
-        return read(self, task, account)
+        return read(self, task, reservation)
 
-    monkeypatch.setattr(processing.Processor, "_read", read_through_numpy)
+    monkeypatch.setattr(processing.FileProcessor, "_read", read_through_numpy)
     gain("code/ops.py:reads_data")
     record = json.loads((out / ".clspool/journal.jsonl").read_text().splitlines()[-1])
     assert [Path(path).name for path in record["reads"]] == ["gain.h"]

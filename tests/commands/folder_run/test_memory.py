@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from clspool.commands.folder_run import on_threads, processing
-from clspool.commands.folder_run.budget import Budget
+from clspool.commands.folder_run.memory_budget import MemoryBudget
 from tests.commands.support import counts, run
 
 
@@ -29,15 +29,19 @@ def test_small_files_that_decode_to_much_are_not_held_together(source, out, monk
 
 
 def test_the_budget_admits_a_giant_alone_and_never_blocks_a_holder():
-    budget, used_when_admitted = Budget(100), []
+    budget, used_when_admitted = MemoryBudget(100), []
 
     def giant():
-        with budget.account(free=0) as account:
-            account.grow_to(500)
+        with budget.reservation(free=0) as reservation:
+            reservation.grow_to(500)
             used_when_admitted.append(budget.used)
 
     thread = threading.Thread(target=giant)
-    with budget.account(free=0) as first, budget.account(free=0) as second, budget.account(free=10) as small:
+    with (
+        budget.reservation(free=0) as first,
+        budget.reservation(free=0) as second,
+        budget.reservation(free=10) as small,
+    ):
         first.grow_to(60)
         second.grow_to(40)
         thread.start()

@@ -7,7 +7,7 @@ import signal
 import pytest
 import tifffile
 
-from clspool.commands.folder_run.run import Run
+from clspool.commands.folder_run.run import FolderRun
 from tests.commands.support import GEO_TAGS, call, contents, counts, noise, outputs, picture, run
 from tests.engine.cluster.local_cluster import local_cluster
 
@@ -38,17 +38,17 @@ def test_a_cluster_leaves_the_same_folder_as_one_machine_though_a_worker_dies(
     for index in range(200):
         picture(source / f"{index % 3}/{index}.png", index)
     (source / "broken.png").touch()
-    conclude = Run.conclude
+    record_results = FolderRun.record_results
     with distributed.Client(cluster, set_as_default=False) as client:
         victim = min(client.run(os.getpid).values())
 
-    def killing(outcomes):
-        yield next(outcomes)
+    def killing(results):
+        yield next(results)
         os.kill(victim, signal.SIGKILL)
-        yield from outcomes
+        yield from results
 
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "conclude", lambda self, outcomes: conclude(self, killing(outcomes)))
+        patch.setattr(FolderRun, "record_results", lambda self, results: record_results(self, killing(results)))
         summary = run(*command, status=1)
     assert counts(summary) == {"done": 201, "failed": 1}
     assert summary["failures"] == [{"file": "in/broken.png", "error": "the file is empty"}]
@@ -67,14 +67,14 @@ def test_a_cluster_leaves_the_same_folder_as_one_machine_though_a_worker_dies(
 )
 @pytest.mark.slow
 def test_workers_that_see_other_files_stop_the_run(command, out, monkeypatch, hide, message):
-    tasks = Run.tasks
+    tasks = FolderRun.tasks
 
     def tasks_then_hide(self):
         planned = list(tasks(self))
         hide(out.parent)
         yield from planned
 
-    monkeypatch.setattr(Run, "tasks", tasks_then_hide)
+    monkeypatch.setattr(FolderRun, "tasks", tasks_then_hide)
     result = call("run", *command)
     assert result.exit_code == 1
     assert message in result.stderr

@@ -8,7 +8,7 @@ import pytest
 
 from clspool import kernels as k
 from clspool.commands.folder_run.errors import UsageError
-from clspool.commands.folder_run.recipe import Recipe
+from clspool.commands.folder_run.operator_spec import OperatorSpec
 
 MODULE = """
 from pathlib import Path
@@ -34,13 +34,15 @@ number = 3
 
 
 @pytest.fixture
-def recipe(tmp_path):
+def spec(tmp_path):
     (tmp_path / "my_ops.py").write_text(MODULE)
     (tmp_path / "my_levels.py").write_text("LEVEL = 10")
     (tmp_path / "kernel.cl").write_text("// 1")
     for name in ("table.npy", "weights.npy"):
         np.save(tmp_path / name, np.arange(256, dtype=np.uint8))
-    return lambda operator, *settings, constants=(): Recipe(operator, settings, constants, False, 1 << 20, tmp_path)
+    return lambda operator, *settings, constants=(): OperatorSpec(
+        operator, settings, constants, False, 1 << 20, tmp_path
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,8 +61,8 @@ def recipe(tmp_path):
         (["clspool.kernels:Erode", "border=reflect"], k.Erode(border="reflect")),
     ],
 )
-def test_words_become_an_operator(recipe, words, expected):
-    assert recipe(*words).prepare().operator == expected
+def test_words_become_an_operator(spec, words, expected):
+    assert spec(*words).load().operator == expected
 
 
 @pytest.mark.parametrize(
@@ -73,48 +75,48 @@ def test_words_become_an_operator(recipe, words, expected):
         (["my_ops.py"], "file.py:name"),
     ],
 )
-def test_what_is_no_operator_is_explained(recipe, words, message):
+def test_what_is_no_operator_is_explained(spec, words, message):
     with pytest.raises(UsageError, match=message):
-        recipe(*words).prepare()
+        spec(*words).load()
 
 
-def test_an_error_in_the_users_code_names_its_line(recipe, tmp_path):
+def test_an_error_in_the_users_code_names_its_line(spec, tmp_path):
     (tmp_path / "my_levels.py").write_text("\nLEVEL = 1 / 0")
     with pytest.raises(UsageError, match=r"ZeroDivisionError.*my_levels.py, line 2"):
-        recipe("my_ops.py:instance").prepare()
+        spec("my_ops.py:instance").load()
 
 
 @pytest.mark.parametrize("operator", ["my_ops.py:instance", "my_ops:instance"])
 @pytest.mark.parametrize("name", ["my_ops.py", "my_levels.py", "kernel.cl", "table.npy", "weights.npy"])
-def test_every_file_behind_an_operator_is_in_its_fingerprint(recipe, tmp_path, operator, name):
-    recipe, path = recipe(operator, constants=("weights.npy",)), tmp_path / name
-    before, status = recipe.prepare(), path.stat()
-    assert recipe.prepare().fingerprint == before.fingerprint
+def test_every_file_behind_an_operator_is_in_its_fingerprint(spec, tmp_path, operator, name):
+    spec, path = spec(operator, constants=("weights.npy",)), tmp_path / name
+    before, status = spec.load(), path.stat()
+    assert spec.load().fingerprint == before.fingerprint
     path.write_bytes(path.read_bytes()[:-1] + (b"#" if name == "my_ops.py" else b"2"))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    after = recipe.prepare()
+    after = spec.load()
     assert after.fingerprint != before.fingerprint
     assert after.operator == k.Threshold(12 if name == "my_levels.py" else 10)
 
 
 @pytest.mark.parametrize("name", ["level.txt", "late_level.py"])
-def test_what_a_factory_reads_or_imports_is_in_the_fingerprint(recipe, tmp_path, name):
+def test_what_a_factory_reads_or_imports_is_in_the_fingerprint(spec, tmp_path, name):
     for each in ("level.txt", "late_level.py"):
         (tmp_path / each).write_text("LEVEL = 1")
-    recipe = recipe("my_ops.py:from_files", f"path={tmp_path}/level.txt")
-    before = recipe.prepare()
-    assert recipe.prepare().fingerprint == before.fingerprint
+    spec = spec("my_ops.py:from_files", f"path={tmp_path}/level.txt")
+    before = spec.load()
+    assert spec.load().fingerprint == before.fingerprint
     (tmp_path / name).write_text("LEVEL = 2")
-    after = recipe.prepare()
+    after = spec.load()
     assert (before.operator, after.operator) == (k.Threshold(2), k.Threshold(3))
     assert after.fingerprint != before.fingerprint
 
 
-def test_the_fingerprint_follows_the_meaning_of_the_words(recipe, monkeypatch):
-    base = recipe("Erode", "border=constant", "constant=1")
-    fingerprint = base.prepare().fingerprint
-    assert recipe("Erode", "constant=1", "border=constant").prepare().fingerprint == fingerprint
-    assert dataclasses.replace(base, decode_limit=1).prepare().fingerprint == fingerprint
+def test_the_fingerprint_follows_the_meaning_of_the_words(spec, monkeypatch):
+    base = spec("Erode", "border=constant", "constant=1")
+    fingerprint = base.load().fingerprint
+    assert spec("Erode", "constant=1", "border=constant").load().fingerprint == fingerprint
+    assert dataclasses.replace(base, decode_limit=1).load().fingerprint == fingerprint
     for change in [
         {"operator": "Dilate"},
         {"settings": ("border=constant",)},
@@ -122,6 +124,6 @@ def test_the_fingerprint_follows_the_meaning_of_the_words(recipe, monkeypatch):
         {"axes": "YXC"},
         {"series": 0},
     ]:
-        assert dataclasses.replace(base, **change).prepare().fingerprint != fingerprint
+        assert dataclasses.replace(base, **change).load().fingerprint != fingerprint
     monkeypatch.setattr("clspool.__version__", "99")
-    assert base.prepare().fingerprint != fingerprint
+    assert base.load().fingerprint != fingerprint

@@ -122,12 +122,12 @@ class Killed(BaseException):
 def one_engine(monkeypatch):
     """For a test of many runs, each of which would load the kernels again."""
 
-    def open_local(recipe, options):
+    def open_on_threads(loaded, options):
         return contextlib.nullcontext(
-            lambda order, tasks: on_threads._on_threads(processing.Processor(engine, recipe, order), tasks)
+            lambda settings, tasks: on_threads._on_threads(processing.FileProcessor(engine, loaded, settings), tasks)
         )
 
-    monkeypatch.setattr(on_threads, "open_local", open_local)
+    monkeypatch.setattr(on_threads, "open_on_threads", open_on_threads)
     with clspool.open_blocking() as engine:
         yield
 
@@ -140,7 +140,7 @@ def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monk
     old, new = (["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate"))
     run(*old, "-o", tmp_path / "old")
     run(*new, "-o", tmp_path / "new")
-    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (os, "write"), (writing.Writer, "_create")]
+    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (os, "write"), (writing.DraftWriter, "_create")]
 
     for last in itertools.count():
         taken = itertools.count()
@@ -208,20 +208,20 @@ def test_a_link_that_is_pointed_at_a_twin_is_redone(source, out, tmp_path):
 
 
 def test_a_slow_file_is_in_place_before_the_next_ones_end(source, out, monkeypatch):
-    read = processing.Processor._read
+    read = processing.FileProcessor._read
 
-    def read_after_the_first_is_in_place(self, task, account):
+    def read_after_the_first_is_in_place(self, task, reservation):
         give_up = time.monotonic() + 30
         while task.record.name == "b.png" and not (out / "a.png.msgpack").exists():
             assert time.monotonic() < give_up
             time.sleep(0.005)
-        return read(self, task, account)
+        return read(self, task, reservation)
 
     picture(source / "a.png")
     picture(source / "b.png")
-    monkeypatch.setattr(on_threads, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(on_threads, "_GROUP_SECONDS", 0)
     monkeypatch.setattr(processing, "_GROUP_BYTES", 0)
-    monkeypatch.setattr(processing.Processor, "_read", read_after_the_first_is_in_place)
+    monkeypatch.setattr(processing.FileProcessor, "_read", read_after_the_first_is_in_place)
     assert counts(run("Gaussian3x3", source, "-o", out)) == {"done": 2}
 
 
