@@ -1,32 +1,132 @@
-"""Which array, with which axes, each kind of TIFF gives."""
+"""A TIFF's depths, compressions, layouts and colour spaces, as several programs write them."""
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
-import clspool
-from clspool import files
 from tests.commands.support import GEO_TAGS, nodata_tag, noise
+from tests.files.support import GREY, RGB, check, check_labelled, converted, read, read_all, refusal
 
-GREY, RGB = noise(48, 64), noise(48, 64, 3)
 TABLE = noise(3, 256, dtype=np.uint16)
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "a.tif"
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16", "uint32", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "options", [{}, {"byteorder": ">"}, {"bigtiff": True, "compression": "zlib", "tile": (16, 32)}]
+)
+def test_tiff_depths_and_layouts(path, dtype, options):
+    for shape in [(37, 53), (5, 37, 53), (2, 5, 37, 53)]:
+        tifffile.imwrite(path, pixels := noise(*shape, dtype=dtype), **options)
+        check(path, pixels)
 
 
-def read(path, **options):
-    return files.read(str(path), files.ReadOptions(1 << 30, **options))
+@pytest.mark.parametrize("compression", ["tiff_lzw", "packbits", "tiff_adobe_deflate", "raw"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_compressed_pages_make_a_stack(path, compression, dtype):
+    stack = noise(3, 37, 53, dtype=dtype)
+    first, *rest = map(Image.fromarray, stack)
+    first.save(path, "TIFF", compression=compression, save_all=True, append_images=rest, strip_size=1000)
+    check(path, stack)
 
 
-def check(path, expected, axes, **options):
-    (labelled,) = read(path, **options)
-    assert_array_equal(labelled.array, expected, strict=True)
-    assert labelled.axes == axes
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_lzw_with_the_floating_point_predictor(path, dtype):
+    pixels = noise(37, 53, 3, dtype=dtype)
+    options = [cv2.IMWRITE_TIFF_COMPRESSION, 5, cv2.IMWRITE_TIFF_PREDICTOR, 3]
+    path.write_bytes(cv2.imencode(".tif", pixels[..., ::-1], options)[1])
+    check(path, pixels)
+
+
+@pytest.mark.parametrize("planarconfig", ["contig", "separate"])
+@pytest.mark.parametrize("layout", [{"tile": (16, 32)}, {"rowsperstrip": 5}])
+@pytest.mark.parametrize("byteorder", "<>")
+def test_lzw_colour_in_any_layout(path, planarconfig, layout, byteorder):
+    pixels = noise(37, 53, 3, dtype=np.uint16)
+    stored = pixels if planarconfig == "contig" else np.moveaxis(pixels, -1, 0)
+    options = {"photometric": "rgb", "planarconfig": planarconfig, "compression": "lzw", "predictor": True}
+    tifffile.imwrite(path, stored, byteorder=byteorder, **layout, **options)
+    check(path, pixels)
+
+
+@pytest.mark.parametrize("mode, compression", [("1", "group4"), ("1", "tiff_lzw"), ("RGB", "jpeg")])
+def test_fax_and_jpeg_tiffs(path, mode, compression):
+    Image.fromarray(RGB).convert(mode).save(path, "TIFF", compression=compression)
+    with Image.open(path) as image:
+        check(path, converted(image, "L" if mode == "1" else mode))
+
+
+def test_a_tiff_whose_zero_is_white(path):
+    tifffile.imwrite(path, GREY, photometric="miniswhite")
+    check(path, 255 - GREY)
+
+
+def test_a_mask_saved_by_tifffile_is_not_inverted(path):
+    tifffile.imwrite(path, GREY > 99)
+    check(path, (GREY > 99) * np.uint8(255))
+
+
+def test_a_sixteen_bit_palette_keeps_its_depth(path):
+    indices = noise(37, 53, dtype=np.uint16)
+    tifffile.imwrite(path, indices, colormap=np.tile(np.arange(1 << 16, dtype=np.uint16)[::-1], (3, 1)))
+    check(path, ~indices)
+
+
+def test_bands_that_are_not_colours_are_not_made_grey(path):
+    tifffile.imwrite(path, bands := noise(9, 11, 5), photometric="minisblack", planarconfig="contig")
+    check(path, bands)
+    assert "5 bands" in refusal(path, grey=True)
+
+
+@pytest.mark.parametrize(
+    "layout, tag, value",
+    [
+        ({}, "ImageLength", 38),
+        ({"rowsperstrip": 37}, "StripByteCounts", 100),
+        ({"rowsperstrip": 20, "compression": "zlib"}, "ImageLength", 60),
+        ({"rowsperstrip": 20, "compression": "zlib"}, "StripByteCounts", (0, 1)),
+        ({"rowsperstrip": 20}, "StripOffsets", (8, 0)),
+        ({"tile": (16, 16)}, "ImageLength", 60),
+    ],
+)
+def test_absent_strips_and_tiles_are_not_made_up(path, layout, tag, value):
+    tifffile.imwrite(path, GREY, metadata=None, **layout)
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags[tag].overwrite(value)
+    path.write_bytes(path.read_bytes() + bytes(5000))
+    assert "lacks data" in refusal(path)
+
+
+def test_a_tile_that_was_left_out_on_purpose_is_black(path):
+    tile = GREY[:16, :16]
+    tifffile.imwrite(path, iter([tile, None]), shape=(16, 32), dtype=np.uint8, tile=(16, 16), compression="zlib")
+    check(path, np.hstack([tile, 0 * tile]))
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_each_plane_of_a_volume_is_a_picture(path, planar):
+    volume = noise(5, 37, 53, 3)
+    stored = np.moveaxis(volume, -1, 0) if planar else volume
+    options = {"planarconfig": "separate" if planar else "contig", "extratags": [(274, "H", 1, 3)]}
+    tifffile.imwrite(path, stored, volumetric=True, photometric="rgb", tile=(2, 16, 16), **options)
+    check(path, np.stack([converted(Image.fromarray(plane).rotate(180), "L") for plane in volume]), grey=True)
+
+
+def test_a_palette_tiff_with_alpha_or_among_grey_pages(path):
+    image = Image.fromarray(RGB).convert("P")
+    image.convert("PA").save(path, "TIFF")
+    check(path, converted(image, "RGB"))
+    image.save(path, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)])
+    assert [array.shape for array in read_all(path)] == [RGB.shape, GREY.shape]
+
+
+def test_corrupt_lzw_is_named(path):
+    Image.fromarray(GREY).save(path, "TIFF", compression="tiff_lzw")
+    data = path.read_bytes()
+    path.write_bytes(data[:100] + b"\xff" * 100 + data[200:])
+    assert "LZW_CORRUPT" in refusal(path)
 
 
 @pytest.mark.parametrize(
@@ -34,14 +134,14 @@ def check(path, expected, axes, **options):
 )
 def test_any_compression(path, compression):
     tifffile.imwrite(path, RGB, compression=compression, tile=(32, 32))
-    check(path, tifffile.imread(path), "YXS")
+    check_labelled(path, tifffile.imread(path), "YXS")
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 7, 10, 12, 14])
 def test_packed_samples_keep_their_values(path, bits):
     pixels = noise(48, 64, dtype=np.uint16 if bits > 8 else np.uint8) & (2**bits - 1)
     tifffile.imwrite(path, pixels, bitspersample=bits)
-    check(path, pixels, "YX")
+    check_labelled(path, pixels, "YX")
 
 
 @pytest.mark.parametrize(
@@ -64,56 +164,50 @@ def test_packed_samples_keep_their_values(path, bits):
 )
 def test_axes_are_the_files(path, shape, options, axes):
     tifffile.imwrite(path, array := noise(*shape), **{"photometric": "minisblack"} | options)
-    check(path, array, axes)
+    check_labelled(path, array, axes)
 
 
 def test_planes_of_jpeg_are_all_read(path):
     tifffile.imwrite(path, noise(3, 48, 64), photometric="minisblack", planarconfig="separate", compression="jpeg")
-    check(path, tifffile.imread(path), "BYX")
+    check_labelled(path, tifffile.imread(path), "BYX")
 
 
 @pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {"extratags": GEO_TAGS}])
 @pytest.mark.parametrize("display", [{"colormap": TABLE}, {"photometric": "miniswhite"}])
 def test_measurements_are_not_changed_for_display(path, kind, display):
     tifffile.imwrite(path, GREY, **kind, **display)
-    check(path, GREY, "YX")
-    check(path, GREY, "YX", grey=True)
+    check_labelled(path, GREY, "YX")
+    check_labelled(path, GREY, "YX", grey=True)
 
 
 def test_each_page_has_its_own_palette_and_compression(path):
     tables = [noise(3, 256, dtype=np.uint16, seed=seed) for seed in range(3)]
     for table, compression in zip(tables, [None, "lzw", None], strict=True):
         tifffile.imwrite(path, GREY, colormap=table, compression=compression, append=True, metadata=None)
-    check(path, np.stack([(table.T >> 8).astype(np.uint8)[GREY] for table in tables]), "IYXS")
-
-
-def test_an_odd_page_among_many_is_not_read_like_the_others(path):
-    for index in range(20):
-        tifffile.imwrite(path, GREY.view(np.int8) if index == 4 else GREY, append=True, metadata=None)
-    assert [each.array.dtype == np.int8 for each in read(path)] == [index == 4 for index in range(20)]
+    check_labelled(path, np.stack([(table.T >> 8).astype(np.uint8)[GREY] for table in tables]), "IYXS")
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
 def test_ycbcr_becomes_rgb(path, compression, orientation):
     image = Image.fromarray(RGB)
-    image.convert("YCbCr").save(path, compression=compression, tiffinfo={274: orientation})
+    image.convert("YCbCr").save(path, "TIFF", compression=compression, tiffinfo={274: orientation})
     image.getexif()[274] = orientation
     assert_allclose(read(path)[0].array, ImageOps.exif_transpose(image), atol=3)
 
 
 def test_lab_becomes_rgb_and_cmyk_keeps_its_alpha(path):
-    Image.fromarray(RGB).convert("LAB").save(path)
+    Image.fromarray(RGB).convert("LAB").save(path, "TIFF")
     with Image.open(path) as image:
-        check(path, np.asarray(image.convert("RGB")), "YXS")
+        check_labelled(path, np.asarray(image.convert("RGB")), "YXS")
     inks = np.dstack([RGB, 0 * GREY, GREY])
     tifffile.imwrite(path, inks, photometric="separated", planarconfig="contig", extrasamples=["unassalpha"])
-    check(path, np.dstack([255 - RGB, GREY]), "YXS")
+    check_labelled(path, np.dstack([255 - RGB, GREY]), "YXS")
 
 
 @pytest.mark.parametrize("nodata", [-9999, "nan", "-3.4028234663852886e+38"])
 @pytest.mark.parametrize("compression", [None, "zlib"])
-@pytest.mark.parametrize("rows", [16, 48], ids=["one strip of three", "the only strip"])
+@pytest.mark.parametrize("rows", [16, 37], ids=["one strip of three", "the only strip"])
 def test_absent_strips_hold_the_nodata_value(path, nodata, compression, rows):
     pixels = GREY.astype(np.float32)
     tifffile.imwrite(path, pixels, rowsperstrip=rows, compression=compression, extratags=[nodata_tag(nodata)])
@@ -121,61 +215,4 @@ def test_absent_strips_hold_the_nodata_value(path, nodata, compression, rows):
         for tag in map(tiff.pages[0].tags.get, ("StripOffsets", "StripByteCounts")):
             tag.overwrite((0, *tag.value[1:]))
     pixels[:rows] = float(nodata)
-    check(path, pixels, "YX")
-
-
-@pytest.mark.parametrize("options", [{}, {"metadata": None}, {"ome": True}])
-def test_a_pyramid_gives_its_full_size(path, options):
-    with tifffile.TiffWriter(path, bigtiff=True, ome=options.get("ome")) as writer:
-        metadata = options.get("metadata", {})
-        writer.write(RGB, subifds=2, tile=(16, 16), metadata=metadata)
-        for step in (2, 4):
-            writer.write(RGB[::step, ::step], subfiletype=1, tile=(16, 16), metadata=metadata)
-        writer.write(RGB[::8, ::8], metadata=None if metadata is None else {"Name": "thumbnail"})
-    check(path, RGB, "YXS")
-
-
-def test_a_thumbnail_may_come_first_and_in_colour(path):
-    for page in (RGB[::5, ::5], GREY, GREY):
-        tifffile.imwrite(path, page, append=True, metadata=None)
-    check(path, np.stack([GREY, GREY]), "IYX")
-
-
-@pytest.mark.parametrize("ome", [False, True])
-def test_series_are_stacked_if_alike_and_else_kept_apart(path, ome):
-    first, second = noise(2, 5, 48, 64)
-    for other in (second, second[:, ::2, ::2]):
-        with tifffile.TiffWriter(path, ome=ome) as writer:
-            for stack in (first, other):
-                writer.write(stack, metadata={"axes": "ZYX"})
-        check(path, other, "ZYX", series=1)
-        if other is second:
-            check(path, np.stack([first, second]), "IZYX")
-    assert [each.array.shape for each in read(path)] == [first.shape, other.shape]
-    with pytest.raises(clspool.FormatError, match="no series 2: it holds 2"):
-        read(path, series=2)
-
-
-def test_an_ome_tiff_may_name_itself_but_no_other_file_is_read(path):
-    def save(names):
-        planes = "".join(
-            f'<TiffData FirstZ="{z}" IFD="{z}" PlaneCount="1"><UUID FileName="{name}">urn:uuid:{name}</UUID></TiffData>'
-            for z, name in enumerate(names)
-        )
-        sizes = 'SizeX="64" SizeY="48" SizeZ="2" SizeC="1" SizeT="1"'
-        pixels = f'<Pixels DimensionOrder="XYZCT" Type="uint8" {sizes}>{planes}</Pixels>'
-        xml = f'<?xml version="1.0"?><OME><Image>{pixels}</Image></OME>'
-        tifffile.imwrite(path, stack, description=xml, metadata=None)
-
-    stack = noise(2, 48, 64)
-    tifffile.imwrite(path.with_name("b.tif"), 0 * stack)
-    save(["a.tif", "a.tif"])
-    check(path, stack, "ZYX")
-    save(["a.tif", "b.tif"])
-    check(path, stack, "IYX")
-
-
-def test_planes_that_an_ome_tiff_lacks_are_not_made_up(path):
-    tifffile.imwrite(path, stack := noise(5, 9, 11), ome=True, metadata={"axes": "ZYX"})
-    path.write_bytes(path.read_bytes().replace(b'SizeZ="5"', b'SizeZ="8"'))
-    check(path, stack, "IYX")
+    check_labelled(path, pixels, "YX")
