@@ -353,3 +353,11 @@ def test_a_late_worker_takes_work_and_its_share_of_the_devices(client):
             if list(devices.values()) == [1, 1]:
                 break
         assert list(devices.values()) == [1, 1]
+
+
+def test_an_operator_made_after_a_header_is_edited_uses_the_new_header(cluster, tmp_path):
+    source = '#include "gain.h"\nkernel void f(global const int *x, global int *y) { *y = *x * GAIN; }'
+    for gain in (2, 3):
+        (tmp_path / "gain.h").write_text(f"#define GAIN {gain}")
+        op = k.CustomKernel(source, "f", outputs=k.TensorInfo(1, "int32"), options=["-I", str(tmp_path)])
+        assert [result.unwrap().item() for result in cluster.map(op, [ints(1)] * 4)] == [gain] * 4
