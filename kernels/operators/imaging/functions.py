@@ -45,12 +45,18 @@ INLINE REAL clspool_power(REAL base, REAL exponent) {
     return fabs(power) <= (sizeof(REAL) == 4 ? 0x1p24f : 0x1p53f) ? power : NAN;
 }"""
 
-_CALL = re.compile(rf"\b({'|'.join(_ARGUMENTS)})(?=\s*\()")
-# Vectors, and functions whose result depends on an integer's exact type.
-_NEEDS_OPENCLS_TYPES = re.compile(
-    r"(char|short|int|long|float|double)(2|3|4|8|16)(?![0-9])"
-    r"|\b(abs_diff|(add|sub|mad)_sat|as_\w+|bitselect|clz|r?hadd|(mad|mul)(24|_hi)|popcount|rotate|select|upsample)\s*\("
+# With scalars, `select` is C's conditional, which takes any mix of types.
+_SELECT = f"#define {_PREFIX}select(a, b, c) ((c) ? (b) : (a))"
+
+_CALL = re.compile(rf"\b({'|'.join(_ARGUMENTS)}|select)(?=\s*\()")
+_VECTOR = re.compile(r"(char|short|int|long|float|double)(2|3|4|8|16)(?![0-9])")
+_SMALL_INTEGER = re.compile("char|short")
+# Functions whose result depends on an integer's exact type.
+_NEEDS_EXACT_TYPES = re.compile(
+    r"\b(abs_diff|(add|sub|mad)_sat|as_\w+|bitselect|clz|r?hadd|(mad|mul)(24|_hi)|popcount|rotate|sizeof|upsample)\s*\("
 )
+# Signs of arithmetic that is meant to wrap around, as a hash's does.
+_WRAPS = re.compile(r"\b(uint|ulong|unsigned|0x\w{8,}|\d\w*ul*)\b|<<|~|\*.*(>>|[%^])", re.I)
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+|0x[\da-f.]+p[-+]?\d+)(?![\w.])", re.I
 )
@@ -66,46 +72,77 @@ class Expression(NamedTuple):
 
 def adapt(code: str, source: DType, result: DType, *, has_double: bool) -> Expression:
     """For an input of dtype `source`, an output of dtype `result`, and a device with or without float64."""
-    names = [] if _NEEDS_OPENCLS_TYPES.search(code) else list(dict.fromkeys(_CALL.findall(code)))
     wants_double = np.result_type(source, source if source.kind == "f" else result, np.float32) == np.float64
     narrowed = []
     if not has_double:
         narrowed = [match[0] for match in _DOUBLE_LITERAL.finditer(code)]
-        if wants_double and names:
+        if wants_double:
             narrowed += [f"{call[0]}() of an integer" for call in _CALL.finditer(code) if _may_make_a_float(call)]
         code = _DOUBLE_LITERAL.sub(r"\g<0>f", code)
+    ours = {call.start(): name for call in _CALL.finditer(code) if (name := _our_function(call, result))}
+    names = list(dict.fromkeys(ours.values()))
     if not names:
         return Expression(code, "", tuple(dict.fromkeys(narrowed)))
 
-    overloads = _Overloads("double" if wants_double and has_double else "float", is_narrow=source.itemsize < 4)
+    abs_type = "int" if source.itemsize < 4 and "*" not in code else "long"  # int is faster, but a product outgrows it
+    overloads = _Overloads("double" if wants_double and has_double else "float", abs_type)
     if "clamp" in names:
         names = list(dict.fromkeys(["max", "min", *names]))
-    lines = [_POWER.replace("REAL", overloads.real)]
-    for name in names:
-        for types in itertools.product(_TYPES if has_double else _TYPES[:-1], repeat=_ARGUMENTS[name]):
+    lines = [_POWER.replace("REAL", overloads.real), _SELECT]
+    for name in (name for name in names if name != "select"):
+        for types in itertools.product(_TYPES if has_double else _TYPES[:-1], repeat=_ARGUMENTS.get(name, 1)):
             parameters = ", ".join(f"{type_name} {letter}_" for type_name, letter in zip(types, "abc", strict=False))
             returned, body = overloads.define(name, types)
             lines.append(f"INLINE __attribute__((overloadable)) {returned} {_PREFIX}{name}({parameters}) {{ {body} }}")
-    return Expression(_CALL.sub(rf"{_PREFIX}\1", code), "\n".join(lines), tuple(dict.fromkeys(narrowed)))
+    code = _CALL.sub(lambda call: _PREFIX + ours[call.start()] if call.start() in ours else call[0], code)
+    return Expression(code, "\n".join(lines), tuple(dict.fromkeys(narrowed)))
+
+
+def _arguments(call: re.Match[str]) -> str:
+    rest = call.string[call.end() :].lstrip()
+    depths = list(itertools.accumulate((char == "(") - (char == ")") for char in rest))
+    return rest[: depths.index(0)] if 0 in depths else rest
+
+
+def _our_function(call: re.Match[str], result: DType) -> str | None:
+    """Which of our functions replaces a call. None does if it has a vector, or a small integer whose width counts."""
+    code, name = call.string, call[0]
+    arguments = code if "{" in code else _arguments(call)  # a block's variables hide their types
+    keeps_width = name in ("abs", "clamp", "max", "min", "select") and _NEEDS_EXACT_TYPES.search(code)
+    if _VECTOR.search(arguments) or (keeps_width and _SMALL_INTEGER.search(arguments)):
+        return None
+    # OpenCL's `abs` is unsigned. A hash needs that, but it makes `abs(x) - 5` wrap around.
+    if name == "abs":
+        around = f"{_outside_parentheses(code[: call.start()])} {_outside_parentheses(code[call.end() :])}"
+        if result == np.uint64 or _VECTOR.search(code) or _WRAPS.search(around) or _NEEDS_EXACT_TYPES.search(around):
+            return "unsigned_abs"
+    return name
+
+
+def _outside_parentheses(code: str) -> str:
+    """`code` without its complete calls and parenthesised parts. Casts to unsigned types stay."""
+    count = 1
+    while count:
+        code, count = re.subn(r"\w*\((?!uint|ulong|unsigned)[^()]*\)", " ", code)
+    return code
 
 
 def _may_make_a_float(call: re.Match[str]) -> bool:
     """Whether it calls a function of floats with arguments that show no float."""
-    rest = call.string[call.end() :].lstrip()
-    depths = list(itertools.accumulate((char == "(") - (char == ")") for char in rest))
-    arguments = rest[: depths.index(0)] if 0 in depths else rest
-    return call[0] in (*_FLOAT_FUNCTIONS, *_ROUNDINGS) and not re.search(r"float|\.|_F\b", arguments)
+    return call[0] in (*_FLOAT_FUNCTIONS, *_ROUNDINGS) and not re.search(r"float|\.|_F\b", _arguments(call))
 
 
 class _Overloads(NamedTuple):
-    """`real` is the float type for a function of integers alone. `is_narrow` is for cells of 8 and 16 bits."""
+    """`real` is the float type for a function of integers alone. `abs_type` is the type of `abs` of an `int`."""
 
     real: str
-    is_narrow: bool
+    abs_type: str
 
     def define(self, name: str, types: tuple[str, ...]) -> tuple[str, str]:
         """The return type and body of one overload, whose parameters are `a_`, `b_` and `c_`."""
-        if name == "abs" or (name == "fabs" and "long" in types[0]):
+        if name == "unsigned_abs" and types[0] in ("int", "long"):
+            return f"u{types[0]}", f"const u{types[0]} a = a_; return a_ < 0 ? -a : a;"
+        if name in ("abs", "unsigned_abs") or (name == "fabs" and "long" in types[0]):
             return self._abs(types[0])
         if name == "clamp":
             returned = _extreme_type("min", _extreme_type("max", *types[:2]), types[2])
@@ -117,10 +154,9 @@ class _Overloads(NamedTuple):
         return self._on_floats(name, types)
 
     def _abs(self, type_name: str) -> tuple[str, str]:
-        """Signed for a signed integer, unlike OpenCL's, with which `abs(x) - 5` wraps around."""
         if type_name not in ("int", "long"):
             return type_name, "return a_;" if type_name in _INTEGERS else "return fabs(a_);"
-        returned = type_name if self.is_narrow else "long"
+        returned = self.abs_type if type_name == "int" else "long"
         return returned, f"const {returned} a = a_; return a < 0 ? -MAX(a, -{returned.upper()}_MAX) : a;"
 
     def _on_floats(self, name: str, types: tuple[str, ...]) -> tuple[str, str]:
