@@ -1,4 +1,4 @@
-"""Operators, and the model for writing your own. Nothing here touches a driver."""
+"""The built-in operators, and the classes for writing your own. Nothing here calls a driver."""
 
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Trial
@@ -11,8 +11,8 @@ from clspool.kernels.graph.tracing import Symbol
 from clspool.kernels.operators.concatenate import Concatenate
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
+from clspool.kernels.operators.imaging.formulas import Activation, Convert, Threshold
 from clspool.kernels.operators.imaging.magnitude_phase import MagnitudePhase
-from clspool.kernels.operators.imaging.pointwise import Activation, Convert, Threshold
 from clspool.kernels.operators.imaging.simple_kernel import SimpleKernel
 from clspool.kernels.operators.imaging.stencil3x3 import Box3x3, Dilate, Erode, Gaussian3x3, Median3x3, Sobel3x3
 from clspool.kernels.operators.imaging.table_lookup import TableLookup

@@ -1,4 +1,4 @@
-"""Checks that many operators share, so that their messages read alike."""
+"""Checks of arguments and inputs that many operators share, so that their errors read alike."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +11,7 @@ from clspool.kernels.authoring.tensor import TensorInfo
 
 
 def either(choices: Iterable[object]) -> str:
+    """The choices as text, such as "a, b or c"."""
     *others, last = map(str, choices)
     return f"{', '.join(others)} or {last}" if others else last
 
@@ -61,4 +62,5 @@ def size_class(count: int) -> str:
 
 
 def elementwise_cuts(ndim: int, inputs: int, outputs: int) -> tuple[Cut, ...]:
+    """A cut along each of the first `ndim` axes, for an operator with this many inputs and outputs."""
     return tuple(Cut((axis,) * inputs, (axis,) * outputs) for axis in range(ndim))

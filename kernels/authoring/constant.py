@@ -57,7 +57,7 @@ def constant(array: Array | Constant) -> Constant:
 
 
 def table(array: Array) -> Constant:
-    """A constant known by its content, so that every plan that makes it again shares one upload."""
+    """A constant whose key is a hash of its content, so that plans that compute equal tables share one upload."""
     snapshot = _snapshot(array)
     return Constant(snapshot, hashlib.sha256(snapshot.data).hexdigest())
 

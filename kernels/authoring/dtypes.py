@@ -38,7 +38,7 @@ def native(dtype: DType) -> DType:
 
 
 def bits_type(dtype: DType) -> str:
-    """The unsigned type that moves a cell unchanged."""
+    """The unsigned type that moves an element unchanged."""
     return C_TYPES[np.dtype(f"u{dtype.itemsize}")]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _GAP = r"(?:\s|/\*(?s:.*?)\*/)*+"
-# The name is empty where a macro computes it.
+# Captures the header's name, which is empty for `#include MACRO`.
 _INCLUDE = re.compile(
     rf"(?:#{_GAP}(?:include(?:_next)?|import)\b|__has_include(?:_next)?{_GAP}\(){_GAP}(?:[\"<]([^\">\n]+))?"
 )
@@ -30,13 +30,14 @@ class Headers(NamedTuple):
 
 
 def find_headers(source: str, options: Sequence[str]) -> Headers:
-    """The options get one `-I` for each folder, with its absolute path, since a worker process may work elsewhere."""
+    """Each `-I` folder of the options is made absolute, since a worker process may have another working folder."""
     folders, others = _split_options(options)
     forced_folders, forced = _split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
     found = _read_all(source, " ".join((*others, *forced)), [Path(), *folders, *forced_folders])
     if found:
         folders.insert(0, Path())  # not every driver looks in the working folder
-        # With the time of the change, a header that is edited and then restored cannot meet a build from in between.
+        # The digest covers each file's change time too. Otherwise a header that is edited and then restored would get
+        # its old digest back, under which the edited text may have been compiled.
         digest = hashlib.sha256(repr(sorted(found.items())).encode()).hexdigest()[:32]
         others = (*others, f"-DCLSPOOL_HEADERS=0x{digest}")
     includes = (f"-I{folder.absolute()}" for folder in folders if os.path.isdir(folder))  # noqa: PTH112 (never raises)
@@ -67,7 +68,7 @@ def _read_all(source: str, options: str, folders: Sequence[Path]) -> dict[Path, 
             return found
         for path in sorted(paths - tried):
             with contextlib.suppress(OSError, ValueError), path.open(encoding="utf-8", errors="replace") as file:
-                beside = path.parent.resolve()  # or headers that include "../lib/each_other.h" would never end
+                beside = path.parent.resolve()  # else headers that include "../lib/other.h" make ever longer paths
                 if beside / path.name not in found:
                     text = _CONTINUATION.sub("", file.read())
                     found[beside / path.name] = text, os.fstat(file.fileno()).st_ctime_ns

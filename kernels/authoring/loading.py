@@ -1,4 +1,4 @@
-"""Programs from `.cl` files."""
+"""Assembles a `Program` from defines, the prelude and `.cl` files."""
 
 import os
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def load_program(
     ]
     texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
     text = "\n".join([*lines, *texts])
-    # PoCL prints its warnings to the process's stderr.
+    # -w turns warnings off, since PoCL would print them to the process's stderr.
     return Program(text, ("-w", *find_headers(text, options).options), name)
 
 

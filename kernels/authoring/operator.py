@@ -22,7 +22,7 @@ Scalar: TypeAlias = np.generic | Array | LocalMemory
 
 
 class Border(NamedTuple):
-    """Cells read beyond the output cell."""
+    """Elements read beyond the output element."""
 
     top: int = 0
     right: int = 0
@@ -34,7 +34,7 @@ class Cut(NamedTuple):
     """An axis along which a job can be cut into smaller jobs of the same operator.
 
     `inputs` and `outputs` give that axis in each tensor; `None` marks an input that every piece needs
-    whole. Output cell `i` depends on the input cells from `i - before` to `i + after`.
+    whole. Output element `i` depends on the input elements from `i - before` to `i + after`.
     """
 
     inputs: tuple[int | None, ...]
@@ -46,7 +46,7 @@ class Cut(NamedTuple):
 class Trial(NamedTuple):
     """A small job that a variant must get right, on random data, before a device relies on it.
 
-    `reference(operator, *arrays)` computes the right outputs on the host, and may mask cells that can round either
+    `reference(operator, *arrays)` computes the right outputs on the host, and may mask elements that can round either
     way. Without one, the general variant's outputs count as right.
     """
 

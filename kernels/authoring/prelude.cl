@@ -1,4 +1,4 @@
-// Shared by every operator: tensor and window arguments, and vector access at any alignment.
+// Precedes every program from `load_program`: tensor and window arguments, and vector access at any alignment.
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -11,8 +11,8 @@
 #define SATURATE(type, value) JOIN(JOIN(convert_, type), _sat)(value)
 #define INLINE static inline __attribute__((always_inline))
 
-// The embedded PoCL calls most built-ins (min, fabs, sqrt, vload, ...) without inlining them, at many
-// times their cost. Hot loops use operators, conversions and the macros of this file.
+// The PoCL that pip installs calls most built-ins (min, fabs, sqrt, vload, ...) without inlining them, at many
+// times their cost. So hot loops use C's operators, conversions and the macros of this file.
 #define MIN(a, b) ((b) < (a) ? (b) : (a))
 #define MAX(a, b) ((b) > (a) ? (b) : (a))
 
@@ -25,15 +25,17 @@
 #define DATA(name, job) (name##_buffer + name##_layout.s0 + (job) * name##_layout.s1)
 #define STRIDES(name) (name##_layout.s2345)
 
-// A window argument: the start, step and work-items of z, y and x. Jobs repeat the z axis.
+// A window argument: the starts of z, y and x, then their steps, then their counts of work-items.
+// The launch repeats the z axis once for each job of the batch.
 #define WINDOW const long16 window
 
+// A work-item's place: its job, and its coordinates in the window.
 typedef struct {
     long job, z, y, x;
-    bool outside;  // the grid is rounded up to whole work-groups
+    bool outside;  // beyond the window, since the grid is rounded up to whole work-groups
 } Cell;
 
-// The first cell of this work-item's step.
+// Where this work-item's step of the window starts.
 INLINE Cell locate(WINDOW) {
     const uint plane = get_global_id(2), planes = window.s6;
     const long y = get_global_id(1), x = get_global_id(0);
@@ -49,9 +51,9 @@ INLINE Cell locate(WINDOW) {
 // LOAD and STORE move `lanes` elements of global memory, aligned or not.
 #ifdef TARGET_CPU
 // A packed struct becomes one unaligned move.
-#define UNALIGNED(type, lanes) struct __attribute__((packed, may_alias)) { VECTOR(type, lanes) cells; }
-#define LOAD(type, lanes, from) (((global const UNALIGNED(type, lanes) *)(from))->cells)
-#define STORE(type, lanes, to, value) (((global UNALIGNED(type, lanes) *)(to))->cells = (value))
+#define UNALIGNED(type, lanes) struct __attribute__((packed, may_alias)) { VECTOR(type, lanes) elements; }
+#define LOAD(type, lanes, from) (((global const UNALIGNED(type, lanes) *)(from))->elements)
+#define STORE(type, lanes, to, value) (((global UNALIGNED(type, lanes) *)(to))->elements = (value))
 #else
 // GPUs move a vector in one access only if they know it to be aligned.
 #define IS_ALIGNED(type, lanes, pointer) ((size_t)(pointer) % sizeof(VECTOR(type, lanes)) == 0)
@@ -65,7 +67,8 @@ INLINE Cell locate(WINDOW) {
     } while (0)
 #endif
 
-// Both of these subtract, since Rusticl 22.3 miscompiles `count >= lanes` for a count that was an int.
+// The two macros below test `count - lanes >= 0`, since Rusticl 22.3 miscompiles `count >= lanes` for a count that
+// was an int.
 
 // Defines `name(from, count)`, which loads up to `lanes` elements and leaves the rest zero.
 #define DEFINE_LOAD_PART(name, type, lanes)                                         \

@@ -1,4 +1,4 @@
-"""How memory-bound kernels share their cells out among work-items."""
+"""The vector width of a memory-bound kernel, and how many elements each of its work-items covers."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from clspool.kernels.authoring.target import Target
 _CPU_STEP = 4096
 
 
-class Grain(NamedTuple):
-    """A work-item covers `step` cells, in vectors of `lanes`."""
+class Vectorisation(NamedTuple):
+    """A work-item covers `step` elements, in vectors of `lanes`. A `local_size` of `None` is the device's default."""
 
     lanes: int
     step: int
@@ -20,11 +20,13 @@ class Grain(NamedTuple):
         return {"LANES": self.lanes, "STEP": self.step}
 
 
-def grain_for(target: Target, *dtypes: DType) -> Grain:
-    """A GPU wants many work-items, each with one 16-byte access. A CPU has 32-byte registers, and pays
-    for each work-item as much as for several vectors, so it gets few and long ones.
+def vectorise(target: Target, *dtypes: DType) -> Vectorisation:
+    """For a kernel that handles elements of these dtypes.
+
+    A GPU is fastest with many work-items, each with one 16-byte access. A CPU has 32-byte registers, and starting a
+    work-item costs it as much as several vectors, so it gets few work-items with long loops.
     """
     widest = max(dtype.itemsize for dtype in dtypes)
     if target.is_cpu:
-        return Grain(min(32 // widest, 16), _CPU_STEP, (1,))
-    return Grain(16 // widest, 16 // widest, None)
+        return Vectorisation(min(32 // widest, 16), _CPU_STEP, (1,))
+    return Vectorisation(16 // widest, 16 // widest, None)

@@ -1,5 +1,5 @@
-// Lays the rows of up to four parts side by side in the result's rows, from its column `first` on.
-// The parts' cells are counted row by row, and a work-item moves STEP of them, LANES at a time.
+// Copies up to four inputs, the parts, side by side into the result's rows, from its column `first` on.
+// The parts' elements are numbered row by row, and a work-item moves STEP of them, LANES at a time.
 // T is unsigned, since only the bits matter, and INDEX_T holds the result's size.
 
 typedef INDEX_T Index;
@@ -15,9 +15,9 @@ typedef struct {
     Index row, column;
 } Place;
 
-// The cells from some place to the end of its part's row.
+// Contiguous elements: those from some place to the end of that part's row.
 typedef struct {
-    global const T *cells;
+    global const T *elements;
     Index length;
     Index width;  // of the part
     int part;
@@ -26,12 +26,12 @@ typedef struct {
 INLINE Run find_run(Parts parts, Place place) {
     Run run = {parts.a};
     Index start = 0, end = parts.ends.s0;
-    if (place.column >= parts.ends.s0) run.cells = parts.b, run.part = 1, start = end, end = parts.ends.s1;
-    if (place.column >= parts.ends.s1) run.cells = parts.c, run.part = 2, start = end, end = parts.ends.s2;
-    if (place.column >= parts.ends.s2) run.cells = parts.d, run.part = 3, start = end, end = parts.ends.s3;
+    if (place.column >= parts.ends.s0) run.elements = parts.b, run.part = 1, start = end, end = parts.ends.s1;
+    if (place.column >= parts.ends.s1) run.elements = parts.c, run.part = 2, start = end, end = parts.ends.s2;
+    if (place.column >= parts.ends.s2) run.elements = parts.d, run.part = 3, start = end, end = parts.ends.s3;
     run.width = end - start;
     run.length = end - place.column;
-    run.cells += place.row * run.width + place.column - start;
+    run.elements += place.row * run.width + place.column - start;
     return run;
 }
 
@@ -39,24 +39,24 @@ INLINE global T *destination(Parts parts, Place place) {
     return parts.result + (place.row * parts.result_width + place.column);
 }
 
-INLINE Place advance(Parts parts, Place place, int cells) {
-    place.column += cells;
+INLINE Place advance(Parts parts, Place place, int elements) {
+    place.column += elements;
     return place.column == parts.width ? (Place){place.row + 1, 0} : place;
 }
 
-INLINE T requantise(Parts parts, Run run, T cell) {
+INLINE T requantise(Parts parts, Run run, T element) {
 #ifdef REQUANTISED
-    return parts.tables[run.part * 256 + cell];
+    return parts.tables[run.part * 256 + element];
 #else
-    return cell;
+    return element;
 #endif
 }
 
 INLINE void move_vector(Parts parts, Run run, int at, global T *to) {
-    LANES_OF(T, LANES) cells = {LOAD(T, LANES, run.cells + at)};
+    LANES_OF(T, LANES) elements = {LOAD(T, LANES, run.elements + at)};
 #pragma unroll
-    for (int i = 0; i < LANES; i++) cells.each[i] = requantise(parts, run, cells.each[i]);
-    STORE(T, LANES, to + at, cells.all);
+    for (int i = 0; i < LANES; i++) elements.each[i] = requantise(parts, run, elements.each[i]);
+    STORE(T, LANES, to + at, elements.all);
 }
 
 #ifdef TARGET_CPU
@@ -69,7 +69,7 @@ INLINE void move_by_columns(Parts parts, Place place, int count) {
         const Run run = find_run(parts, place);
         global T *to = destination(parts, place);
         for (Index row = 0; first + row * parts.width < count; row++)
-            to[row * parts.result_width] = requantise(parts, run, run.cells[row * run.width]);
+            to[row * parts.result_width] = requantise(parts, run, run.elements[row * run.width]);
     }
 }
 
@@ -81,7 +81,7 @@ INLINE void move_by_runs(Parts parts, Place place, int count) {
         int done = 0;
         for (; done + LANES <= length; done += LANES) move_vector(parts, run, done, to);
 #pragma unroll 1
-        for (; done < length; done++) to[done] = requantise(parts, run, run.cells[done]);
+        for (; done < length; done++) to[done] = requantise(parts, run, run.elements[done]);
         count -= length;
         place = advance(parts, place, length);
     }
@@ -94,9 +94,9 @@ INLINE void move(Parts parts, Place place, int count) {
 
 #else
 
-INLINE T read_cell(Parts parts, Place place) {
+INLINE T read_element(Parts parts, Place place) {
     const Run run = find_run(parts, place);
-    return requantise(parts, run, *run.cells);
+    return requantise(parts, run, *run.elements);
 }
 
 INLINE void move(Parts parts, Place place, int count) {
@@ -105,15 +105,15 @@ INLINE void move(Parts parts, Place place, int count) {
     if (run.length >= LANES) {
         move_vector(parts, run, 0, to);
     } else if (count == LANES && parts.width == parts.result_width) {
-        // The result has no gaps between rows, so cells from several runs still make one wide store.
-        LANES_OF(T, LANES) cells;
+        // The result has no gaps between rows, so elements from several runs still make one wide store.
+        LANES_OF(T, LANES) elements;
 #pragma unroll
-        for (int i = 0; i < LANES; i++, place = advance(parts, place, 1)) cells.each[i] = read_cell(parts, place);
-        STORE(T, LANES, to, cells.all);
+        for (int i = 0; i < LANES; i++, place = advance(parts, place, 1)) elements.each[i] = read_element(parts, place);
+        STORE(T, LANES, to, elements.all);
     } else {
 #pragma unroll 1
         for (int i = 0; i < count; i++, place = advance(parts, place, 1))
-            *destination(parts, place) = read_cell(parts, place);
+            *destination(parts, place) = read_element(parts, place);
     }
 }
 

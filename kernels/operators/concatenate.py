@@ -1,4 +1,4 @@
-"""Joins tensors along an axis."""
+"""`Concatenate`, which joins arrays along an axis."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ import numpy as np
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_dtype, check_integer, size_class
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType, bits_type
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window, round_up
 from clspool.kernels.operators.quantization import Quantization, check_quantization
 
@@ -64,19 +64,19 @@ class Concatenate(Operator):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (result,) = self.validate(*inputs)
-        grain = grain_for(target, result.dtype)
+        vectorisation = vectorise(target, result.dtype)
         defines: Defines = {
             "T": bits_type(result.dtype),
             # With 64-bit indices a GPU spends longer finding a vector than moving it.
             "INDEX_T": "long" if target.is_cpu or result.size >= 2**32 else "uint",
             "REQUANTISED": self._requantises,
-            **grain.defines,
+            **vectorisation.defines,
         }
         largest = max((sum(inputs[position].size for position in group) for group in _groups(inputs)), default=0)
         return Configuration(
             config_id=f"{self.label}/{result.dtype}/{size_class(result.size)}",
-            window=Window.over((largest,), (grain.step,)),
-            local_size=grain.local_size,
+            window=Window.over((largest,), (vectorisation.step,)),
+            local_size=vectorisation.local_size,
             program=load_program(target, _SOURCE, name=self.label, defines=defines),
             trial=self._trial(result.dtype),
         )
@@ -87,7 +87,7 @@ class Concatenate(Operator):
         start, end, step = window[0]
         first = 0
         for group in _groups([tensor.info for tensor in queue.inputs]):
-            # A launch always takes four parts, so the last stands in again, with no width.
+            # The kernel always takes four inputs, so a short group repeats its last one, with a width of zero.
             padded = (group + group[-1:] * _PARTS_PER_LAUNCH)[:_PARTS_PER_LAUNCH]
             widths = [queue.inputs[position].size // rows for position in group]
             ends = list(accumulate(widths + [0] * (_PARTS_PER_LAUNCH - len(group))))
@@ -133,19 +133,19 @@ class Concatenate(Operator):
                 raise self.refusal(f"{name} is {each!r}, whose scale float32 cannot hold")
 
     def _tables(self, positions: Sequence[int], dtype: DType) -> Array:
-        """What each byte of each part becomes. Made here because a device may divide inexactly."""
+        """A table for each input, of every byte's requantised value. Made here, since a device may divide inexactly."""
         assert self.quantization and self.output_quantization
         sources, output = [self.quantization[position] for position in positions], self.output_quantization
-        cells = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+        elements = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
         with np.errstate(over="ignore", under="ignore"):
-            real = np.stack([(cells - each.zero_point) * _as_float32(each) for each in sources])
+            real = np.stack([(elements - each.zero_point) * _as_float32(each) for each in sources])
             rounded = np.rint(real / _as_float32(output) + output.zero_point)
         tables: Array = rounded.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
         return tables
 
 
 def _groups(inputs: Sequence[TensorInfo]) -> list[list[int]]:
-    """The positions of each launch's parts. Empty ones are skipped."""
+    """The positions of the inputs that each launch copies. Empty inputs are skipped."""
     filled = [position for position, info in enumerate(inputs) if info.size]
     return [filled[at : at + _PARTS_PER_LAUNCH] for at in range(0, len(filled), _PARTS_PER_LAUNCH)]
 

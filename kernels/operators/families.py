@@ -22,9 +22,9 @@ _IMAGES, _FILTERS = (1, 8, 8, 8), (8, 8, 3, 3)
 _UNIT = k.Quantization(1)
 
 SAMPLE_JOBS = (
-    _job("pointwise operators", k.Threshold(100), "uint8", _IMAGE),
-    _job("pointwise operators", k.Convert("uint8", scale=255), "float32", _IMAGE),
-    _job("pointwise operators", k.Activation("logistic"), "float32", _IMAGE),
+    _job("element-wise operators", k.Threshold(100), "uint8", _IMAGE),
+    _job("element-wise operators", k.Convert("uint8", scale=255), "float32", _IMAGE),
+    _job("element-wise operators", k.Activation("logistic"), "float32", _IMAGE),
     _job("TableLookup", k.TableLookup(np.zeros(256, np.uint8)), "uint8", _IMAGE),
     _job("SimpleKernel with a border", k.SimpleKernel("at(1, 0)", border_size=1), "uint8", _IMAGE),
     _job("3x3 stencils", k.Gaussian3x3(), "uint8", _IMAGE),

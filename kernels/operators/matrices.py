@@ -1,11 +1,11 @@
-"""The shapes of matrix products, integer and float alike."""
+"""The output shape of a matrix product, and the ways to cut one. Integer and float products share them."""
 
 from clspool.kernels.authoring.operator import Cut, Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 
 
 def product_shape(op: Operator, a: TensorInfo, b: TensorInfo) -> tuple[int, ...]:
-    """The shape of `a @ b`. Also checks that theirs agree."""
+    """The shape of `a @ b`. Refuses operands whose shapes do not agree."""
     given = f"a is {a.shape} and b is {b.shape}"
     if a.ndim < 2 or b.ndim < 2:
         raise op.refusal(f"{given}; a must be (..., M, K), and b (K, N) or (..., K, N)")

@@ -1,4 +1,4 @@
-"""How 8-bit integers stand for real numbers."""
+"""`Quantization`: the scale and zero point by which 8-bit integers stand for real numbers."""
 
 import contextlib
 import math

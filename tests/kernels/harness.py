@@ -1,6 +1,6 @@
 """Runs operators on a real driver, without the engine, and more strictly than it does.
 
-Each tensor gets a poisoned buffer of its own between guard bands, so an unwritten cell or a stray
+Each tensor gets a poisoned buffer of its own between guard bands, so an unwritten element or a stray
 write fails. CLSPOOL_TEST_DEVICE picks "cpu" or "gpu"; by default it is the GPU if there is one.
 """
 
@@ -135,7 +135,7 @@ def halves(window):
 
 
 def assert_same(actual, expected):
-    """Equal in shape, dtype and every cell, for arrays or tuples of them."""
+    """Equal in shape, dtype and every element, for arrays or tuples of them."""
     actual, expected = (each if isinstance(each, tuple) else (each,) for each in (actual, expected))
     for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True)

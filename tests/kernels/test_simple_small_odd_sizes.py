@@ -14,32 +14,32 @@ pytestmark = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 STENCILS = [k.Gaussian3x3, k.Box3x3, k.Median3x3, k.Dilate, k.Erode, k.Sobel3x3]
 
 
-def cells(shape, dtype):
+def elements(shape, dtype):
     return random_array(np.random.default_rng(shape), shape, dtype)
 
 
 @pytest.mark.parametrize("stencil", STENCILS)
 def test_stencils(stencil, kind):
-    assert_matches_reference(stencil(), cells((3, 37), "uint8"), kind=kind)
+    assert_matches_reference(stencil(), elements((3, 37), "uint8"), kind=kind)
 
 
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_stencil_borders(dtype, border, kind):
     for shape in [(1, 1), (3, 5), (9, 35), (17, 16)]:
-        assert_matches_reference(k.Sobel3x3(border=border, constant=3), cells(shape, dtype), kind=kind)
+        assert_matches_reference(k.Sobel3x3(border=border, constant=3), elements(shape, dtype), kind=kind)
 
 
 @pytest.mark.parametrize("border", BORDERS)
 def test_stencil_channels(border, kind):
     for shape in [(1, 1, 3), (3, 13, 3), (3, 3, 19)]:
-        assert_matches_reference(k.Gaussian3x3(border=border, channels_last=True), cells(shape, "uint8"), kind=kind)
+        assert_matches_reference(k.Gaussian3x3(border=border, channels_last=True), elements(shape, "uint8"), kind=kind)
 
 
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize(("shape", "channels_last"), [((1, 1), False), ((5, 37), False), ((5, 15, 3), True)])
 def test_neighbourhood(shape, channels_last, border, kind):
-    image = cells(shape, "uint8")
+    image = elements(shape, "uint8")
     op = k.SimpleKernel("at(-2, -2) ^ at(2, 2)", border_size=2, border=border, channels_last=channels_last)
     near = neighbourhoods(image, 2, border, 0, channels_last)
     assert_same(run(op, image, kind=kind), near[..., 0, 0] ^ near[..., 4, 4])
@@ -57,14 +57,14 @@ def test_neighbourhood(shape, channels_last, border, kind):
 )
 def test_elementwise(op, dtype, formula, kind):
     for size in (1, 37):
-        jobs = cells((2, size), dtype)
+        jobs = elements((2, size), dtype)
         assert_same(np.concatenate(run_batch(op, [(x,) for x in jobs], kind=kind)), formula(jobs))
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float32"])
 def test_magnitude_phase(dtype, kind):
     for size in (1, 37):
-        gx, gy = cells((2, size), dtype)
+        gx, gy = elements((2, size), dtype)
         magnitude, phase = run(k.MagnitudePhase(), gx, gy, kind=kind)
         assert_magnitude(magnitude, gx, gy, "l2")
         assert_phase(phase, gx, gy, "signed")
@@ -73,13 +73,13 @@ def test_magnitude_phase(dtype, kind):
 @pytest.mark.parametrize("widths", [[1], [1, 2, 1, 1], [37, 0, 3, 19], [1, 17, 3, 33, 5, 1]])
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_concatenate(dtype, widths, kind):
-    parts = [cells((7, width), dtype) for width in widths]
+    parts = [elements((7, width), dtype) for width in widths]
     for (joined,) in run_batch(k.Concatenate(), [parts] * 2, kind=kind):
         assert_same(joined, np.hstack(parts))
 
 
 def test_concatenate_requantised(kind):
-    a, b = cells((3, 37), "int8"), cells((3, 5), "int8")
+    a, b = elements((3, 37), "int8"), elements((3, 5), "int8")
     op = k.Concatenate(quantization=[k.Quantization(1), k.Quantization(2)], output_quantization=k.Quantization(1))
     doubled = (2 * b.astype(int)).clip(-128, 127).astype(np.int8)
     assert_same(run(op, a, b, kind=kind), np.hstack([a, doubled]))
@@ -87,7 +87,7 @@ def test_concatenate_requantised(kind):
 
 @pytest.mark.parametrize("size", [1, 15, 37])
 def test_the_copy_of_a_pipeline(size, kind):
-    jobs = cells((3, size), "uint8")
+    jobs = elements((3, size), "uint8")
     assert_same(np.concatenate(run_batch(k.pipeline(lambda x: x), [(x,) for x in jobs], kind=kind)), jobs)
 
 
@@ -95,5 +95,5 @@ def test_the_copy_of_a_pipeline(size, kind):
 def test_the_copies_and_the_clearing_around_a_custom_kernel(batched, kind):
     source = "kernel void add(global uchar *x, global uchar *y) { y[get_global_id(0)] += x[get_global_id(0)]; }"
     op = k.CustomKernel(source, "add", outputs=lambda x: x, batched=batched)
-    jobs = cells((3, 37), "uint8")
+    jobs = elements((3, 37), "uint8")
     assert_same(np.concatenate(run_batch(op, [(x,) for x in jobs], kind=kind)), jobs)

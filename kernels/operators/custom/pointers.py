@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Recorder
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window, round_up
 
 _CLEAR = Path(__file__).with_name("clear.cl")
@@ -75,13 +75,13 @@ class Pointers:
 
     def _clear(self, tensor: Tensor) -> None:
         as_bytes, nbytes = tensor.as_bytes(), tensor.info.nbytes
-        grain = grain_for(self._queue.target, as_bytes.dtype)
+        vectorisation = vectorise(self._queue.target, as_bytes.dtype)
         self._queue.launch(
             "clear",
-            Window.over((nbytes,), (grain.step,)),
+            Window.over((nbytes,), (vectorisation.step,)),
             reads=[],
             writes=[as_bytes],
             scalars=[np.int64(nbytes)],
-            program=load_program(self._queue.target, _CLEAR, name="clear", defines=grain.defines),
-            local_size=grain.local_size,
+            program=load_program(self._queue.target, _CLEAR, name="clear", defines=vectorisation.defines),
+            local_size=vectorisation.local_size,
         )

@@ -1,4 +1,4 @@
-"""Low-precision matrix products."""
+"""Matrix products of 8-bit integers."""
 
 from clspool.kernels.operators.gemm.gemm_lowp import GemmLowp
 from clspool.kernels.operators.gemm.product import MatMulInteger

@@ -1,4 +1,4 @@
-"""The uint8 product of google/gemmlowp and Arm Compute Library."""
+"""`GemmLowp`: the uint8 matrix product of google/gemmlowp and Arm Compute Library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.loading import Defines
 from clspool.kernels.authoring.operator import Cut, Recorder, Trial
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
-from clspool.kernels.operators.gemm.product import INT32_MAX, INT32_MIN, Product, Stage
+from clspool.kernels.operators.gemm.product import INT32_MAX, INT32_MIN, IntegerProduct, OutputStage
 from clspool.kernels.operators.gemm.reshape import Interleave4x4, Restore, Transpose1xW
 from clspool.kernels.operators.gemm.variants import Variant
 from clspool.kernels.operators.matrices import product_shape
 
 
 @dataclass(frozen=True)
-class GemmLowp(Product):
+class GemmLowp(IntegerProduct):
     """The product of uint8 matrices, scaled back to uint8.
 
         acc = sum over k of (a + a_offset) * (b + b_offset)
@@ -101,15 +101,15 @@ class GemmLowp(Product):
         return self.output_offset * self.output_mult_int + half
 
     def _scaled_range(self, a: TensorInfo, b: TensorInfo) -> list[int]:
-        """The two ends of what is shifted."""
+        """The extremes that the scaled sum can reach, before the shift."""
         return [a.shape[-1] * end * self.output_mult_int + self._addend for end in self._product_range(a, b)]
 
     def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines:
         fits = all(INT32_MIN <= end >> self.shift <= INT32_MAX for end in self._scaled_range(a, b))
         return {"STAGE_LOWP": True, "SCALED_FITS_INT32": fits and variant.uses_tensor_cores}
 
-    def _stage(self, queue: Recorder) -> Stage:
-        return Stage((self.output_mult_int, self.shift, 0, 0), self._addend)
+    def _stage(self, queue: Recorder) -> OutputStage:
+        return OutputStage((self.output_mult_int, self.shift, 0, 0), self._addend)
 
     def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
         shift = 9 + a.shape[-1].bit_length() // 2

@@ -1,7 +1,8 @@
-// The product with mma.sync, for NVIDIA's sm_80 and later, in the 48 KiB of local memory that all have.
+// The integer product with mma.sync, for NVIDIA's sm_80 and later. It fits the 48 KiB of local memory that all have.
+// tensor_cores.cl explains slabs, lines and quads.
 //
 // A goes straight to registers. The order of K within a slab is free as long as A and B agree, so a lane
-// takes 32 neighbouring cells of each, in wide loads.
+// takes 32 neighbouring elements of each, in wide loads.
 
 typedef struct {
     uint upper[8], lower[8];
@@ -46,9 +47,9 @@ INLINE void multiply(uint *sums, const Fragment *a, uint8 lines) {
 
 #if TILE_ROWS == 16
 // For few rows, where reading B is all the work: the warps share K, so that much of B is in flight at once.
-#define WARPS (ITEMS / 32)
+#define WARPS (WORK_ITEMS / 32)
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
+kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
     local uint4 parts[WARPS][4][32];
     const Tile tile = TILE(get_group_id(0));
     const int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
@@ -89,13 +90,13 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
 
 INLINE void copy_slab(local uint4 *to, global const uint4 *from, int chunks) {
 #pragma unroll
-    for (int first = 0; first < CHUNKS; first += ITEMS) {
+    for (int first = 0; first < CHUNKS; first += WORK_ITEMS) {
         const int chunk = first + get_local_id(0);
         copy_chunk(SHARED(to + chunk), from + chunk, 16, chunk < chunks, false);
     }
 }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
+kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
     local uint4 slabs[2][CHUNKS];
     local Columns columns[TILE_COLUMNS / 4];
     local Outputs staging[4][STAGING];

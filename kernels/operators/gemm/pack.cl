@@ -1,23 +1,23 @@
-// Lays the operands out for the product kernels, and sums them along K for the offsets' terms.
-// A word holds WORD_DEPTH cells that are neighbours along K. `flip` turns int8 into uint8, 128 higher.
+// Rearranges the operands of an integer product, and sums them along K: product.cl applies the offsets by those sums.
+// A word holds WORD_DEPTH elements that are neighbours along K. `flip` turns int8 into uint8, 128 higher.
 
-DEFINE_LOAD_PART(load_cells, uchar, 8)
+DEFINE_LOAD_PART(load_elements, uchar, 8)
 
-// The word at depth k of eight columns. Cells outside the matrix are zero.
+// The word at depth k of eight columns. Elements outside the matrix are zero.
 INLINE uint8 gather_word(global const uchar *b, long columns, long column, int depth, int k, uchar flip, uint8 *sums) {
     uint8 word = 0;
 #pragma unroll
     for (int i = 0; i < WORD_DEPTH; i++) {
         if (k + i >= depth) break;
-        const uint8 cells = convert_uint8(load_cells(b + (k + i) * columns + column, columns - column) ^ flip);
-        word |= cells << (i * 32 / WORD_DEPTH);
-        *sums += cells;
+        const uint8 elements = convert_uint8(load_elements(b + (k + i) * columns + column, columns - column) ^ flip);
+        word |= elements << (i * 32 / WORD_DEPTH);
+        *sums += elements;
     }
     return word;
 }
 
 #ifdef RUN
-// For tensor cores: slabs of 128 cells of K, in which each column is a line of 128 bytes. A slab is copied
+// For tensor cores: slabs of 128 elements of K, in which each column is a line of 128 bytes. A slab is copied
 // to local memory as it is, so its 16-byte chunks are swizzled here, against bank conflicts. Within each
 // group of 32, columns are ordered so that a lane's results are runs of RUN neighbours.
 INLINE void store_words(global uint *packed, long pitch, long column, int chunk, const uint8 *words) {
@@ -39,7 +39,7 @@ INLINE void store_words(global uint *packed, long pitch, long column, int chunk,
 }
 #endif
 
-// Eight columns make a step. The SLICES work-items of a group's y axis share it, in chunks of four words.
+// Packs eight columns. The SLICES work-items along a work-group's y axis share their depth, in chunks of four words.
 kernel void pack_columns(WINDOW, TENSOR(uchar, b), TENSOR(uint, packed), TENSOR(uint, sums), const long columns,
                          const int depth, const int chunks, const uchar flip) {
     const Cell cell = locate(window);
@@ -66,7 +66,7 @@ kernel void pack_columns(WINDOW, TENSOR(uchar, b), TENSOR(uint, packed), TENSOR(
     if (inside && slice == 0) *(global uint8 *)(DATA(sums, cell.job) + cell.z * STRIDES(sums).y + cell.x) = sums;
 }
 
-// Each row becomes its sum, then its words. Cells beyond K meet zeros in B, so they may hold anything.
+// Each row becomes its sum, then its words. Elements beyond K meet zeros in B, so they may hold anything.
 kernel void pack_rows(WINDOW, TENSOR(uchar, a), TENSOR(uint, packed), const uchar flip) {
     const Cell cell = locate(window);
     if (cell.outside) return;
@@ -76,12 +76,12 @@ kernel void pack_rows(WINDOW, TENSOR(uchar, a), TENSOR(uint, packed), const ucha
 
     uint8 sums = 0;
     for (int k = 0; k < words * WORD_DEPTH; k += 8) {
-        const uchar8 cells = load_cells(row + k, depth - k) ^ flip;
-        sums += convert_uint8(cells);
+        const uchar8 elements = load_elements(row + k, depth - k) ^ flip;
+        sums += convert_uint8(elements);
 #if WORD_DEPTH == 2
-        STORE(ushort, 8, (global ushort *)(packed + 1) + k, convert_ushort8(cells));
+        STORE(ushort, 8, (global ushort *)(packed + 1) + k, convert_ushort8(elements));
 #else
-        STORE(uchar, 8, (global uchar *)(packed + 1) + k, cells ^ (uchar)0x80);  // signed, as vector.cl needs
+        STORE(uchar, 8, (global uchar *)(packed + 1) + k, elements ^ (uchar)0x80);  // signed, as vector.cl needs
 #endif
     }
     const uint4 fours = sums.lo + sums.hi;

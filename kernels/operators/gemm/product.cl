@@ -1,6 +1,7 @@
-// What every product kernel shares: its arguments, the order of its tiles, and its output stage.
+// What the kernels of the integer product share: their arguments, the order of their tiles, and the output stage,
+// which turns int32 sums into outputs.
 //
-// The kernels multiply bare cells, and add the offsets' terms at the end:
+// The kernels multiply the elements as they are stored, and apply the offsets p and q at the end:
 //     Σ (a + p)(b + q)  =  Σ ab  +  q Σ a  +  p Σ b  +  Kpq
 // The terms may wrap around in 32 bits, since the total is known to fit.
 
@@ -19,7 +20,7 @@ typedef VECTOR(OUT_T, 4) Outputs;
 
 // `sizes` are M, N and K, then the window's first matrix, row and column. `grid` counts the window's
 // tiles in all, its matrices, and its tiles down and across. `terms` are p, q, Kpq and the bit that
-// turns a cell of A into uint8. The output stage gives `stage` and `addend` their meaning.
+// turns an element of A into uint8. The output stage gives `stage` and `addend` their meaning.
 #define PRODUCT_ARGUMENTS(A_T)                                                                         \
     TENSOR(A_T, a), TENSOR(uint, b), TENSOR(uint, column_sums), STAGE_TENSORS TENSOR(OUT_T, out),      \
         const long8 sizes, const uint4 grid, const uint4 terms, const int4 stage, const long addend
@@ -129,7 +130,7 @@ INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend)
 }
 #endif
 
-// The outputs for four sums of bare products, in a row whose cells add up to `row_sum`.
+// The outputs for four sums of products without offsets, in a row whose elements add up to `row_sum`.
 #define FINISH(products, row_sum, columns)                                                                  \
     output_stage(as_int4((products) + ((row_sum) * terms.y + terms.z) + (columns).sums * terms.x), columns, \
                  stage, addend)

@@ -1,4 +1,4 @@
-"""What the integer products share, and the plainest of them."""
+"""The base of the integer matrix products, and `MatMulInteger`."""
 
 import math
 from abc import abstractmethod
@@ -16,7 +16,7 @@ from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Rec
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.operators.gemm.packing import PackColumns, PackRows, flip_of
+from clspool.kernels.operators.gemm.packing import PackColumns, PackRows, sign_bit
 from clspool.kernels.operators.gemm.variants import Sizes, Variant, variants_for
 from clspool.kernels.operators.matrices import product_cuts, product_shape
 
@@ -24,15 +24,15 @@ BYTES = ("uint8", "int8")
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
-class Stage(NamedTuple):
-    """The kernel arguments of an output stage. product.cl says what they mean to each."""
+class OutputStage(NamedTuple):
+    """The kernel arguments of the step that turns int32 sums into outputs. product.cl says what they mean."""
 
     values: tuple[int, int, int, int] = (0, 0, 0, 0)
     addend: int = 0
     tensors: Sequence[Tensor] = ()
 
 
-class Product(Operator):
+class IntegerProduct(Operator):
     """The sums over k of `(a + a's offset) * (b + b's offset)`, passed through an output stage."""
 
     def __post_init__(self) -> None:
@@ -46,11 +46,11 @@ class Product(Operator):
     def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines: ...
 
     @abstractmethod
-    def _stage(self, queue: Recorder) -> Stage: ...
+    def _stage(self, queue: Recorder) -> OutputStage: ...
 
     @abstractmethod
     def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
-        """With this output stage, scaled so that few cells are clamped, which would hide an error."""
+        """A trial with this output stage, scaled so that few outputs are clamped: that would hide an error."""
 
     def _exact_sums(self, a: Array, b: Array) -> Array:
         # Sums that fit int32 are exact in float64, which NumPy multiplies far faster.
@@ -70,7 +70,7 @@ class Product(Operator):
         a, b = self._matrices(inputs)
         (output,) = self.validate(*inputs)
         sizes = _sizes(a, b)
-        # The best tile changes with every doubling, so these classes are finer than other operators'.
+        # The best tile changes with every doubling of a size, so this is finer than `size_class`.
         config_id = f"{self.label}/{a.dtype}/" + "x".join(f"2^{size.bit_length()}" for size in sizes)
         variants = {variant.name: variant for variant in variants_for(target, sizes)}
         variant = variants[target.choose(config_id, list(variants))]
@@ -100,21 +100,21 @@ class Product(Operator):
         matrices, rows, columns, depth = _sizes(a.info, b.info)
         output = queue.outputs[0].reshape(matrices, rows, columns)
         flip = variant.flip(a.dtype)
-        a_offset, b_offset = self._offsets[0] - flip, self._offsets[1] - flip_of(b.dtype)
+        a_offset, b_offset = self._offsets[0] - flip, self._offsets[1] - sign_bit(b.dtype)
         terms = [a_offset, b_offset, depth * a_offset * b_offset, flip]
 
-        layout = variant.layout(output.dtype)
+        packing = variant.packing(output.dtype)
         a = a.reshape(matrices, rows, depth)
         if variant.packs_rows:
-            (a,) = queue.record(PackRows(layout), a)
-        b, column_sums = queue.record(PackColumns(layout), b.reshape(matrices, depth, columns))
+            (a,) = queue.record(PackRows(packing), a)
+        b, column_sums = queue.record(PackColumns(packing), b.reshape(matrices, depth, columns))
 
         stage = self._stage(queue)
         tiles = queue.jobs * math.prod(window.global_size)
         starts = [dimension.start for dimension in window.dimensions]
         queue.launch(
             "product",
-            (variant.groups(queue.target, tiles) * variant.items,),
+            (variant.groups(queue.target, tiles) * variant.work_items,),
             reads=[a, b, column_sums, *stage.tensors],
             writes=[output],
             scalars=[
@@ -124,7 +124,7 @@ class Product(Operator):
                 np.array(stage.values, np.int32),
                 np.int64(stage.addend),
             ],
-            local_size=(variant.items,),
+            local_size=(variant.work_items,),
             whole_batch=True,
         )
 
@@ -148,7 +148,7 @@ class Product(Operator):
 
 
 @dataclass(frozen=True)
-class MatMulInteger(Product):
+class MatMulInteger(IntegerProduct):
     """`(a - a_zero_point) @ (b - b_zero_point)` in int32, for uint8 and int8 in any mix.
 
     `a` is (..., M, K), and `b` is (K, N) or (..., K, N).
@@ -175,8 +175,8 @@ class MatMulInteger(Product):
     def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines:
         return {"STAGE_INT32": True}
 
-    def _stage(self, queue: Recorder) -> Stage:
-        return Stage()
+    def _stage(self, queue: Recorder) -> OutputStage:
+        return OutputStage()
 
     def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
         return Trial(MatMulInteger(3, 5), (a, b), MatMulInteger._exact_sums)
@@ -201,6 +201,6 @@ def _jobs_stack(queue: Recorder) -> bool:
 
 
 def _trial_operands(variant: Variant, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo, TensorInfo]:
-    # Whole and partial tiles. For tensor cores, K is enough to go round every ring.
+    # These sizes give whole and partial tiles. For tensor cores, K is deep enough to wrap round the ring buffer.
     rows, depth, columns = (150, 1328, 296) if variant.uses_tensor_cores else (101, 83, 70)
     return TensorInfo((rows, depth), a.dtype), TensorInfo((depth, columns), b.dtype)

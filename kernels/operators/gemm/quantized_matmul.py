@@ -1,4 +1,4 @@
-"""The product of quantised matrices, as in a network's fully connected layer."""
+"""`QuantizedMatMul`: the product of quantised matrices, as in a network's fully connected layer."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -11,17 +11,17 @@ from clspool.kernels.authoring.operator import Cut, Recorder, Trial
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import round_up
 from clspool.kernels.operators.gemm.packing import COLUMN_GROUP
-from clspool.kernels.operators.gemm.product import BYTES, Product, Stage
+from clspool.kernels.operators.gemm.product import BYTES, IntegerProduct, OutputStage
 from clspool.kernels.operators.gemm.variants import Variant
 from clspool.kernels.operators.matrices import product_shape
 from clspool.kernels.operators.quantization import Quantization, check_quantization
 
-# Further left, every sum but zero saturates all the same. Further right, every sum rounds to zero.
+# Below this range of right shifts, every sum but zero saturates. Above it, every sum rounds to zero.
 _SHIFT_RANGE = (-10, 34)
 
 
 @dataclass(frozen=True)
-class QuantizedMatMul(Product):
+class QuantizedMatMul(IntegerProduct):
     """`a @ b + bias` on quantised uint8 or int8, requantised to `out` in integer arithmetic.
 
     `a` is (..., M, K), and `b` is (K, N) or (..., K, N) and may have a scale for each column. The optional
@@ -61,13 +61,13 @@ class QuantizedMatMul(Product):
     def _stage_defines(self, variant: Variant, a: TensorInfo, b: TensorInfo) -> Defines:
         return {"STAGE_QUANTIZED": True}
 
-    def _stage(self, queue: Recorder) -> Stage:
+    def _stage(self, queue: Recorder) -> OutputStage:
         (output,) = queue.outputs
         columns, limits = output.shape[-1], np.iinfo(output.dtype)
         bias = queue.inputs[2] if len(queue.inputs) == 3 else queue.constant(np.zeros(columns, np.int32))
         lowest = self.out.zero_point if self.relu else limits.min
         scales = queue.constant(self._fixed_point_scales(columns))
-        return Stage((self.out.zero_point, lowest, limits.max, 0), tensors=(bias, scales))
+        return OutputStage((self.out.zero_point, lowest, limits.max, 0), tensors=(bias, scales))
 
     def _trial(self, a: TensorInfo, b: TensorInfo) -> Trial:
         depth, columns = b.shape

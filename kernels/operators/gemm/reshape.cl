@@ -1,5 +1,5 @@
-// Cuts matrices into strips of LANES rows (or columns), and interleaves the lanes of each strip.
-// A work-item moves the LANES cells at one depth of one strip; with RESTORE, it moves them back.
+// Divides matrices into strips of LANES rows (or columns), and interleaves the lanes of each strip.
+// A work-item moves the LANES elements at one depth of one strip; with RESTORE, it moves them back.
 
 kernel void reshape(WINDOW, TENSOR(T, from), TENSOR(T, to), const long lines, const long depth) {
     const Cell cell = locate(window);
@@ -17,9 +17,9 @@ kernel void reshape(WINDOW, TENSOR(T, from), TENSOR(T, to), const long lines, co
 #ifdef RESTORE
     for (int lane = 0; lane < count; lane++) to[plain + lane * lane_stride] = from[interleaved + lane];
 #else
-    LANES_OF(T, LANES) cells;
+    LANES_OF(T, LANES) elements;
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane++) cells.each[lane] = lane < count ? from[plain + lane * lane_stride] : 0;
-    STORE(T, LANES, to + interleaved, cells.all);
+    for (int lane = 0; lane < LANES; lane++) elements.each[lane] = lane < count ? from[plain + lane * lane_stride] : 0;
+    STORE(T, LANES, to + interleaved, elements.all);
 #endif
 }

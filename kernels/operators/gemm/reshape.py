@@ -1,4 +1,4 @@
-"""The operand layouts of Arm Compute Library's matrix products."""
+"""`Interleave4x4` and `Transpose1xW`: the operand layouts of Arm Compute Library's matrix products."""
 
 import math
 from abc import abstractmethod
@@ -20,7 +20,7 @@ _SOURCE = Path(__file__).with_suffix(".cl")
 
 
 class _Strips(Operator):
-    """Cuts matrices into strips of a few lines, rows or columns, and interleaves each strip's lines."""
+    """Divides matrices into strips of a few lines, which are rows or columns, and interleaves each strip's lines."""
 
     _OF_ROWS: ClassVar[bool]
 
@@ -103,7 +103,7 @@ class Interleave4x4(_Strips):
 class Transpose1xW(_Strips):
     """Maps B of (..., K, N) to (..., ⌈N/W⌉, WK): `out[j // W, Wk + j % W] = B[k, j]`, spare lanes zero.
 
-    W cells make 16 bytes.
+    W elements make 16 bytes.
     """
 
     _OF_ROWS = False

@@ -1,9 +1,12 @@
-// What the kernels for NVIDIA's tensor cores share.
+// What the integer products for NVIDIA's tensor cores share.
+//
+// A lane is one of a warp's 32 work-items, and a quad is four neighbouring lanes. A slab is the part of an operand at
+// 128 neighbouring depths along K. A line is one row or column of a slab, and a chunk is 16 bytes of a line.
 //
 // A warp holds the sums of 16 rows. Each quad of lanes has two rows, `quad` and `quad + 8`, and of every
 // group of 32 columns a lane has eight: 16 sums. B is packed so that those are runs of RUN neighbours.
 
-#define SLAB 128  // cells of K in a turn of the main loop
+#define SLAB 128  // elements of K in an iteration of the main loop
 #define SHARED(pointer) ((uint)(size_t)(pointer))
 
 #define SYNC_WARP() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
@@ -45,7 +48,7 @@ INLINE int column_of(int lane, int second) { return lane % 4 * RUN + second * (R
 
 // A lane's outputs in its upper and lower row: for each group, the first and second four.
 typedef struct {
-    Outputs cells[2][GROUPS][2];
+    Outputs elements[2][GROUPS][2];
 } Results;
 
 INLINE void finish_rows(Results *results, const uint *sums, const uint *row_sums, local const Columns *columns,
@@ -57,7 +60,7 @@ INLINE void finish_rows(Results *results, const uint *sums, const uint *row_sums
         const Columns these = columns[8 * group + column_of(get_local_id(0) % 32, second) / 4];
 #pragma unroll
         for (int lower = 0; lower < 2; lower++)
-            results->cells[lower][group][second] =
+            results->elements[lower][group][second] =
                 FINISH(four_of(sums + 16 * group, lower, second), totals[lower], these);
     }
 }
@@ -75,27 +78,27 @@ INLINE void store_rows(const Results *results, global OUT_T *out, long pitch, in
             const int room = row < rows ? columns - column : 0;
 #pragma unroll
             for (int group = 0; group < GROUPS; group++) {
-                const Outputs *cells = results->cells[lower][group];
+                const Outputs *elements = results->elements[lower][group];
 #if RUN == 8
-                const uint2 run = (uint2)(as_uint(cells[0]), as_uint(cells[1]));
+                const uint2 run = (uint2)(as_uint(elements[0]), as_uint(elements[1]));
                 if (32 * group < room) *(global uint2 *)(to + 32 * group) = run;
 #else
-                if (32 * group < room) *(global Outputs *)(to + 32 * group) = cells[0];
-                if (32 * group + 16 < room) *(global Outputs *)(to + 32 * group + 16) = cells[1];
+                if (32 * group < room) *(global Outputs *)(to + 32 * group) = elements[0];
+                if (32 * group + 16 < room) *(global Outputs *)(to + 32 * group + 16) = elements[1];
 #endif
             }
         }
         return;
     }
 
-    // Single cells are written at full speed only if the warp writes neighbours together.
+    // Single elements are written at full speed only if the warp writes neighbours together.
 #pragma unroll
     for (int part = 0; part < 2 * GROUPS / STAGED_GROUPS; part++) {
         const int lower = part % 2, first = part / 2 * STAGED_GROUPS;
 #pragma unroll
         for (int four = 0; four < 2 * STAGED_GROUPS; four++)
             staging[(four / 2 * 8 + quad) * 8 + column_of(lane, four % 2) / 4] =
-                results->cells[lower][first + four / 2][four % 2];
+                results->elements[lower][first + four / 2][four % 2];
         SYNC_WARP();
         global OUT_T *to = out + 8 * lower * pitch + 32 * first + lane;
 #pragma unroll
@@ -103,8 +106,8 @@ INLINE void store_rows(const Results *results, global OUT_T *out, long pitch, in
             const int room = line * spacing + 8 * lower < rows ? columns - 32 * first - lane : 0;
 #pragma unroll
             for (int group = 0; group < STAGED_GROUPS; group++) {
-                const OUT_T cell = ((local OUT_T *)staging)[(group * 8 + line) * 32 + lane];
-                if (32 * group < room) to[32 * group] = cell;
+                const OUT_T element = ((local OUT_T *)staging)[(group * 8 + line) * 32 + lane];
+                if (32 * group < room) to[32 * group] = element;
             }
         }
         SYNC_WARP();

@@ -1,4 +1,4 @@
-// The product on any GPU. 64 work-items make a 64 x 64 tile through local memory, 8 x 8 cells each.
+// The integer product on any GPU. 64 work-items make a 64 x 64 tile through local memory, 8 x 8 elements each.
 // A work-item's rows, and its columns, are two runs of four that lie 32 apart: no bank conflicts.
 
 kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {

@@ -1,4 +1,4 @@
-"""The kernels that can make a product, and which suits a target and a size."""
+"""The kernels that can compute an integer product, and which of them suits a device and a size."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.window import ceil_div
-from clspool.kernels.operators.gemm.packing import Layout, flip_of
+from clspool.kernels.operators.gemm.packing import Packing, sign_bit
 
 _FOLDER = Path(__file__).parent
 _SOURCES = {
@@ -17,8 +17,9 @@ _SOURCES = {
     "mma": ("words", "tensor_cores", "mma"),
     "wgmma": ("words", "tensor_cores", "wgmma"),
 }
+# NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma. These patches enable the instructions in its PTX.
 _RETARGET = (("//sm_90a ", ""), (".target sm_90", ".target sm_90a"))
-_RING_BYTES = 208 * 1024  # of Hopper's 227 KiB, although its driver reports 48
+_RING_BYTES = 208 * 1024  # local memory for wgmma.cl's ring buffer. Hopper has 227 KiB, though its driver reports 48
 
 
 class Sizes(NamedTuple):
@@ -31,13 +32,13 @@ class Sizes(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """A work-group of `items` makes a tile of `rows` by `columns`."""
+    """A work-group of `work_items` makes a tile of `rows` by `columns`."""
 
     name: str
     kernel: str
     rows: int
     columns: int
-    items: int
+    work_items: int
     word_depth: int = 4
 
     @property
@@ -48,14 +49,14 @@ class Variant(NamedTuple):
     def packs_rows(self) -> bool:
         return self.kernel == "vector"
 
-    def layout(self, output: DType) -> Layout:
-        """All the tensor-core variants share one, so the batch's size cannot cause B to be packed again."""
+    def packing(self, output: DType) -> Packing:
+        """All the tensor-core variants share one packing, so a constant B is packed once whichever a batch takes."""
         run = 8 if output.itemsize == 1 else 4
-        return Layout(self.word_depth, run if self.uses_tensor_cores else None)
+        return Packing(self.word_depth, run if self.uses_tensor_cores else None)
 
     def flip(self, a: DType) -> int:
-        """What the kernel adds to the cells of A. Tensor cores take int8 as it is."""
-        return 0 if self.uses_tensor_cores else flip_of(a)
+        """What the kernel adds to the elements of A. Tensor cores take int8 as it is."""
+        return 0 if self.uses_tensor_cores else sign_bit(a)
 
     def groups(self, target: Target, tiles: int) -> int:
         return min(tiles, target.compute_units) if self.kernel == "wgmma" else tiles
@@ -65,11 +66,11 @@ class Variant(NamedTuple):
             **stage,
             "TILE_ROWS": self.rows,
             "TILE_COLUMNS": self.columns,
-            "ITEMS": self.items,
+            "WORK_ITEMS": self.work_items,
             "BAND": 1 if self.kernel == "vector" else 16,
             "WORD_DEPTH": self.word_depth,
             "AVX2": self is _AVX2,
-            "RUN": self.layout(output).run,
+            "RUN": self.packing(output).run,
         }
         if self.uses_tensor_cores or self is _DP4A:
             defines["A_TYPE"] = '"s"' if self.uses_tensor_cores and a.kind == "i" else '"u"'
@@ -97,7 +98,7 @@ _MMA = Variant("gemm_mma", "mma", 128, 128, 128)
 _MMA_SKINNY = Variant("gemm_mma_skinny", "mma", 16, 32, 512)
 _WGMMA = {columns: Variant(f"gemm_wgmma_{columns}", "wgmma", 128, columns, 384) for columns in (256, 128, 64)}
 
-# Microseconds for a tile on an H200: a fixed part, and a part for every 128 cells of K. Only their ratios matter.
+# Microseconds for a tile on an H200: a fixed part, and a part for every 128 elements of K. Only their ratios matter.
 _TILE_COSTS = {
     _WGMMA[256]: (3.0, 0.65),
     _WGMMA[128]: (2.0, 0.45),
@@ -109,7 +110,7 @@ _TILE_COSTS = {
 
 def variants_for(target: Target, sizes: Sizes) -> list[Variant]:
     """Those that `target` can run, the likely fastest first. Each of them takes any size."""
-    if target.is_cpu or target.max_local_size < _TILED.items:
+    if target.is_cpu or target.max_local_size < _TILED.work_items:
         offered = [(_VNNI, "avx512vnni"), (_AVX2, "avx2")]
         return [*(variant for variant, feature in offered if feature in target.features), _VECTOR]
     generation = _nvidia_generation(target)

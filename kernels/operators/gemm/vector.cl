@@ -1,19 +1,19 @@
-// The product on a CPU. A work-item makes a tile, in blocks whose sums stay in vector registers.
+// The integer product on a CPU. A work-item makes a tile, in blocks whose sums stay in vector registers.
 
-// With six rows, the sums fill the registers. Only VNNI needs none for its products, and so does not spill.
+// With six rows, the sums nearly fill the registers. Only VNNI, which needs none for its products, then does not spill.
 #define BLOCK_ROWS (WORD_DEPTH == 4 ? 6 : 4)
 
-// Adds the products of the cells in each word of `a` and `b`. Cells of A are signed if four share a word.
+// Adds the products of the elements in each word of `a` and `b`. Elements of A are signed if four share a word.
 INLINE uint8 add_products(uint8 sums, uint8 a, uint8 b) {
 #if WORD_DEPTH == 4
     // Assembly, because a compiler that is older than the processor does not offer the built-in.
     __asm__("vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(b), "x"(a));
     return sums;
 #elif defined(AVX2) && defined(__AVX2__)
-    // The instruction for 8-bit cells saturates at 16 bits, so the cells come widened.
+    // The instruction for 8-bit elements saturates at 16 bits, so the elements come widened.
     return sums + as_uint8(__builtin_ia32_pmaddwd256(as_short16(a), as_short16(b)));
 #else
-    // The product of two cells fits 16 bits.
+    // The product of two elements fits 16 bits.
     const uint8 products = as_uint8(as_ushort16(a) * as_ushort16(b));
     return sums + (products & 0xFFFF) + (products >> 16);
 #endif
@@ -35,7 +35,7 @@ kernel void product(PRODUCT_ARGUMENTS(uint)) {
 #pragma unroll
             for (int i = 0; i < BLOCK_ROWS; i++) {
                 a[i] = MATRIX(a, tile) + MIN(row + i, bottom - 1) * pitch;
-                // Signed cells of A are 128 too low.
+                // Signed elements of A are 128 too low.
                 for (int j = 0; j < 2; j++) sums[i][j] = WORD_DEPTH == 4 ? column_sums[j] * 128 : 0;
             }
 

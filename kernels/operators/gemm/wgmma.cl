@@ -1,6 +1,7 @@
-// The product with Hopper's wgmma. One work-group stays on each multiprocessor and makes tile after tile.
+// The integer product with Hopper's wgmma. One work-group stays on each multiprocessor and makes tile after tile.
+// tensor_cores.cl explains slabs, lines and chunks.
 //
-// Of its three warpgroups, the last loads slabs into a ring in local memory, running ahead into the next
+// Of its three warpgroups, the last loads slabs into a ring buffer in local memory, running ahead into the next
 // tile, and the other two multiply 64 rows each. Barriers say when a stage of the ring is full, and when
 // it is free again. A passes through registers, where it is summed, and shifted if it is not aligned.
 //
@@ -9,8 +10,8 @@
 
 #define SM_90A "//sm_90a "
 
-// Lines of A are swizzled like B's if its rows are aligned. Else each is a chunk longer, which holds what
-// starts within a chunk, and avoids bank conflicts too.
+// If A's rows are aligned, its lines are swizzled like B's. Otherwise each line is a chunk longer: that leaves room
+// for a row that starts in the middle of a chunk, and avoids bank conflicts too.
 #define A_PITCH (SLAB + 16)
 #define B_BYTES (TILE_COLUMNS * SLAB)
 #define STAGE_BYTES (B_BYTES + TILE_ROWS * A_PITCH)
@@ -141,7 +142,7 @@ INLINE void multiply_tile(Ring *ring, global const uchar *a, int depth, uint *su
     const uint skews[2] = {start % 16, (start + 8 * depth) % 16};
     const bool aligned = rows_are_aligned(a, depth);
 
-    // Two sets of words take turns, so that a slab starts while the one before it still runs.
+    // Two sets of words alternate, so that a slab starts while the one before it still runs.
     uint even[4][4], odd[4][4], running = 0;
 #pragma unroll 1
     do {
@@ -157,7 +158,7 @@ INLINE void multiply_tile(Ring *ring, global const uchar *a, int depth, uint *su
 
 #define SYNC_WARPGROUP() asm volatile("bar.sync %0, 128;" ::"r"(1 + item / 128) : "memory")
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
+kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
     local uchar memory[STAGES * STAGE_BYTES + 1024] __attribute__((aligned(16)));
     local ulong barriers[STAGES][2];
     local Columns columns[2][TILE_COLUMNS / 4];

@@ -1,4 +1,4 @@
-// Words of four cells, as GPU kernels read them from A where it lies.
+// Loads the unpacked A on a GPU as 32-bit words of four elements, and multiplies such words. A chunk is 16 bytes.
 
 #define ONES 0x01010101u
 
@@ -10,11 +10,11 @@ INLINE void load_chunks(uint *words, global const uchar *from, uint flip) {
     for (int i = 0; i < 8; i++) words[i] = loaded.each[i] ^ flip * ONES;
 }
 
-// The 32 cells from `from` on, with their `flip` bits flipped. Those after the first `count` are zero.
+// The 32 elements from `from` on, with their `flip` bits flipped. Those after the first `count` are zero.
 // `load_chunks` does the same, faster, if they `are_whole_chunks`.
 INLINE void load_words(uint *words, global const uchar *from, int count, uint flip) {
     const uint skew = (size_t)from % 4;
-    // Buffers are aligned, so the word around the first cell lies inside. The one around the last may not.
+    // Buffers are aligned, so the word around the first element lies inside. The one around the last may not.
     global const uint *aligned = (global const uint *)(from - skew);
     const int end = count > 0 ? count + skew : 0;
     uint last = 0, around[9];
@@ -26,12 +26,12 @@ INLINE void load_words(uint *words, global const uchar *from, int count, uint fl
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         const uint word = ((ulong)around[i + 1] << 32 | around[i]) >> skew * 8;
-        const int cells = count - 4 * i;
-        words[i] = (word ^ flip * ONES) & (cells >= 4 ? ~0u : cells > 0 ? (1u << 8 * cells) - 1 : 0);
+        const int elements = count - 4 * i;
+        words[i] = (word ^ flip * ONES) & (elements >= 4 ? ~0u : elements > 0 ? (1u << 8 * elements) - 1 : 0);
     }
 }
 
-// Adds the products of the cells of two words. A_TYPE names the type of a's cells in NVIDIA's assembly.
+// Adds the products of the elements of two words. A_TYPE names the type of a's elements in NVIDIA's assembly.
 INLINE uint add_products(uint sum, uint a, uint b) {
 #ifdef A_TYPE
     asm("dp4a." A_TYPE "32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));

@@ -1,1 +1,1 @@
-"""Operators with one input: functions of a cell and its neighbours."""
+"""Element-wise operators, and stencils, which also read an element's neighbours."""

@@ -1,9 +1,9 @@
-// An image of IN_T cells, and what lies beyond its edges.
+// One plane of a stencil's input, with the border mode that says what lies beyond its edges.
 
 enum { REPLICATE, REFLECT, CONSTANT };
 
 typedef struct {
-    global const IN_T *cells;
+    global const IN_T *elements;
     long height, width, channels;  // the width counts every channel
     long crop;                     // rows and columns that the output lacks on each side
     long out_height, out_width;
@@ -24,7 +24,7 @@ INLINE Image open_image(global const IN_T *planes, long plane, long8 geometry, I
     image.mode = geometry.s4;
     image.out_height = image.height - 2 * image.crop;
     image.out_width = image.width - 2 * image.crop * image.channels;
-    image.cells = planes + plane * image.height * image.width;
+    image.elements = planes + plane * image.height * image.width;
     image.fill = fill;
     return image;
 }

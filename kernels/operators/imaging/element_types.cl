@@ -1,11 +1,11 @@
-// Converts between a stored cell and the VALUE_T that an expression sees.
+// `decode` turns a stored IN_T into the VALUE_T that an expression sees, and ENCODE turns its result into an OUT_T.
 // float16 is stored as ushort, since few devices compute in it.
 
-INLINE VALUE_T decode(IN_T cell) {
+INLINE VALUE_T decode(IN_T element) {
 #ifdef IN_HALF
-    return vload_half(0, (const half *)&cell);
+    return vload_half(0, (const half *)&element);
 #else
-    return cell;
+    return element;
 #endif
 }
 

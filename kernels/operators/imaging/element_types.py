@@ -1,4 +1,4 @@
-"""The types in which kernels handle cells."""
+"""The OpenCL C types in which an expression's input is stored and computed, and its result is stored."""
 
 from pathlib import Path
 
@@ -7,14 +7,14 @@ import numpy as np
 from clspool.kernels.authoring.dtypes import C_TYPES, DType, bits_type
 from clspool.kernels.authoring.loading import Defines
 
-CELLS_SOURCE = Path(__file__).with_suffix(".cl")
+ELEMENT_TYPES_SOURCE = Path(__file__).with_suffix(".cl")
 
 # Marks a program whose line numbers mean nothing to the user, who wrote only an expression in it.
 WRITTEN_AS_EXPRESSION = "// Made from an expression."
 
 
-def cell_defines(source: DType, result: DType) -> Defines:
-    """What cells.cl needs."""
+def element_defines(source: DType, result: DType) -> Defines:
+    """The defines of element_types.cl, for an input of dtype `source` and an output of dtype `result`."""
     return {
         "IN_T": _stored_type(source),
         "VALUE_T": C_TYPES[value_dtype(source)],
@@ -28,7 +28,7 @@ def cell_defines(source: DType, result: DType) -> Defines:
 
 
 def value_dtype(dtype: DType) -> DType:
-    """C promotes small integers in arithmetic anyway; doing it first lets `max(x, 3)` compile too."""
+    """The dtype of `x` in an expression. Small types are promoted to 32 bits, as C's arithmetic would do anyway."""
     if dtype.itemsize >= 4:
         return dtype
     return np.dtype(np.float32 if dtype.kind == "f" else np.int32)

@@ -1,12 +1,12 @@
-// Applies EXPRESSION to STEP cells for each work-item, LANES at a time. It sees the cell `x` and, if they
-// have a PARAMETER_T, the parameters `a` and `b`.
+// Applies EXPRESSION to STEP elements for each work-item, LANES at a time. The expression sees the element as `x`
+// and, if PARAMETER_T is defined, two parameters `a` and `b` of that type.
 
 #ifdef PARAMETER_T
 #define PARAMETERS , const PARAMETER_T a, const PARAMETER_T b
-#define EVALUATE(cell) evaluate(decode(cell), a, b)
+#define EVALUATE(element) evaluate(decode(element), a, b)
 #else
 #define PARAMETERS
-#define EVALUATE(cell) evaluate(decode(cell))
+#define EVALUATE(element) evaluate(decode(element))
 #endif
 
 // Scalar, because vectors would change what the expression means: no promotion, and -1 for true.

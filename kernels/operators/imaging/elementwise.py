@@ -1,4 +1,4 @@
-"""What the operators that map each cell on its own share."""
+"""Configures and launches the kernel that applies an OpenCL C expression to each element of an array."""
 
 from pathlib import Path
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import size_class
 from clspool.kernels.authoring.dtypes import DType
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Configuration, Recorder, Scalar
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.operators.imaging.cells import CELLS_SOURCE, cell_defines
+from clspool.kernels.operators.imaging.element_types import ELEMENT_TYPES_SOURCE, element_defines
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 
@@ -21,13 +21,13 @@ def configure_elementwise(
     target: Target, source: TensorInfo, result: DType, preamble: Path | str, defines: Defines, *, name: str
 ) -> Configuration:
     """`defines` holds the EXPRESSION, which may use what `preamble` declares."""
-    grain = grain_for(target, source.dtype, result)
-    defines = {**cell_defines(source.dtype, result), **grain.defines, **defines}
+    vectorisation = vectorise(target, source.dtype, result)
+    defines = {**element_defines(source.dtype, result), **vectorisation.defines, **defines}
     return Configuration(
         config_id=f"elementwise/{source.dtype}/{result}/{size_class(source.size)}",
-        window=Window.over((source.size,), (grain.step,)),
-        local_size=grain.local_size,
-        program=load_program(target, preamble, CELLS_SOURCE, _SOURCE, name=name, defines=defines),
+        window=Window.over((source.size,), (vectorisation.step,)),
+        local_size=vectorisation.local_size,
+        program=load_program(target, preamble, ELEMENT_TYPES_SOURCE, _SOURCE, name=name, defines=defines),
     )
 
 

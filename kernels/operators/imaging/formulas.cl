@@ -1,4 +1,4 @@
-// The expressions of the built-in operators, over the cell `x` and the parameters `a` and `b`.
+// The expressions of Threshold, Convert and Activation, over the element `x` and the parameters `a` and `b`.
 
 #define THRESHOLD_BINARY (x > a ? b : 0)
 #define THRESHOLD_BINARY_INV (x > a ? 0 : b)
@@ -9,7 +9,8 @@
 #define SCALED (x * a + b)
 
 #ifdef ROUNDED_T
-// Half to even, like rint, which PoCL would call for each cell. From `whole` on, a float has no fraction.
+// Rounds half to even like rint, which PoCL does not inline. Adding and subtracting `whole` drops the fraction,
+// since floats that large have none.
 INLINE ROUNDED_T nearest(ROUNDED_T value) {
     const ROUNDED_T whole = sizeof(ROUNDED_T) == 4 ? 0x1p23f : 0x1p52f, shift = value < 0 ? -whole : whole;
     return (value > -whole) & (value < whole) ? value + shift - shift : value;
@@ -22,13 +23,13 @@ INLINE int nearest_small(ROUNDED_T value) {
 }
 #endif
 
-// These let NaN through.
+// Written so that NaN stays NaN.
 #define ACTIVATION_RELU (x < 0 ? 0 : x)
 #define ACTIVATION_BOUNDED_RELU (x < 0 ? 0 : x > a ? a : x)
 
 #if defined TARGET_CPU && !defined IN_DOUBLE
 
-// e^x is scale * (1 + rest). Plain arithmetic, because PoCL would call exp and tanh for each cell.
+// e^x is scale * (1 + rest). Plain arithmetic, because PoCL neither inlines nor vectorises exp and tanh.
 typedef struct {
     float scale, rest;
 } Exp;
@@ -36,7 +37,8 @@ typedef struct {
 INLINE Exp split_exp(float x) {
     const float shifted = x * M_LOG2E_F + 0x1.8p23f, n = shifted - 0x1.8p23f;  // n is also in the low bits
     const float r = x - n * 0x1.63p-1f + n * 0x1.bd0106p-13f;                  // x - n ln 2, in two parts
-    const float series = 1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
+    const float series =
+        1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)))));
     return (Exp){as_float((as_uint(shifted) + 127) << 23), r + r * r * series};
 }
 

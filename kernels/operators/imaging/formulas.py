@@ -1,4 +1,4 @@
-"""The built-in operators that compute each cell from the same cell of the input."""
+"""`Threshold`, `Convert` and `Activation`: element-wise operators that each apply a formula of formulas.cl."""
 
 import math
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Rec
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.operators.imaging.cells import value_dtype
+from clspool.kernels.operators.imaging.element_types import value_dtype
 from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -28,14 +28,16 @@ _ACTIVATIONS = ("relu", "bounded_relu", "logistic", "tanh")
 
 
 class _Formula(NamedTuple):
-    """An expression of pointwise.cl. Its parameters are arguments, so new values compile nothing."""
+    """An expression of formulas.cl. Its parameters are kernel arguments, so new values compile nothing."""
 
     expression: str
     parameters: tuple[np.generic, ...] = ()
-    rounded: DType | None = None  # the float type of its `nearest`
+    rounded: DType | None = None  # the float type that the expression rounds to an integer, if any
 
 
-class Pointwise(Operator):
+class Elementwise(Operator):
+    """An operator that computes each output element from the same element of its one input."""
+
     def __post_init__(self) -> None:
         normalise_arguments(self)
 
@@ -43,8 +45,8 @@ class Pointwise(Operator):
     def _formula(self, dtype: DType) -> _Formula: ...
 
     @abstractmethod
-    def _for_trial(self, dtype: DType) -> "Pointwise":
-        """The same expression, with parameters that suit random cells."""
+    def _for_trial(self, dtype: DType) -> "Elementwise":
+        """An operator with the same expression, whose parameters suit a trial's random input."""
 
     @abstractmethod
     def _reference(self, x: Array) -> Array: ...
@@ -77,8 +79,8 @@ class Pointwise(Operator):
 
 
 @dataclass(frozen=True)
-class Threshold(Pointwise):
-    """As `cv2.threshold`. By `mode`, a cell above `threshold` and one that is not become:
+class Threshold(Elementwise):
+    """As `cv2.threshold`. By `mode`, an element above `threshold` and one that is not become:
 
     "binary": `value`, 0. "binary_inv": 0, `value`. "trunc": `threshold`, itself. "tozero": itself, 0.
     "tozero_inv": 0, itself. `value` is by default the largest integer of the dtype, or 1.0.
@@ -103,12 +105,12 @@ class Threshold(Pointwise):
         if dtype.kind == "f":
             value = 1 if self.value is None else self.value
             return _Formula(expression, (dtype.type(self.threshold), dtype.type(value)))
-        # A wider type holds a threshold that lies below every cell.
+        # The threshold may lie below the dtype's lowest value, so it is passed in a wider type.
         limits, wider = np.iinfo(dtype), np.int32 if dtype.itemsize < 4 else np.int64
         threshold = math.floor(min(max(float(self.threshold), limits.min - 1), limits.max))
         return _Formula(expression, (wider(threshold), wider(limits.max if self.value is None else self.value)))
 
-    def _for_trial(self, dtype: DType) -> Pointwise:
+    def _for_trial(self, dtype: DType) -> Elementwise:
         return Threshold(np.iinfo(dtype).max // 2 if dtype.kind == "u" else 1, 5, self.mode)
 
     def _reference(self, x: Array) -> Array:
@@ -123,7 +125,7 @@ class Threshold(Pointwise):
 
 
 @dataclass(frozen=True)
-class Convert(Pointwise):
+class Convert(Elementwise):
     """`x * scale + offset` as `dtype`. Integers round half to even and saturate, and NaN gives 0."""
 
     dtype: DTypeLike
@@ -156,10 +158,10 @@ class Convert(Pointwise):
         nearest = "nearest_small" if result.itemsize <= 2 else "nearest"
         return _Formula(f"{nearest}({formula.expression})", formula.parameters, working)
 
-    def _for_trial(self, dtype: DType) -> Pointwise:
+    def _for_trial(self, dtype: DType) -> Elementwise:
         if self.scale == 1 and self.offset == 0:
             return Convert(self.dtype)
-        # A power of two gives the same result whether or not the driver fuses it with the addition.
+        # With a power of two as the scale, a fused multiply-add gives the same result as the two operations.
         return Convert(self.dtype, scale=64 if dtype.kind == "f" else 0.5, offset=3)
 
     def _reference(self, x: Array) -> Array:
@@ -177,7 +179,7 @@ class Convert(Pointwise):
 
 
 @dataclass(frozen=True)
-class Activation(Pointwise):
+class Activation(Elementwise):
     """max(x, 0) for "relu", also at most `limit` for "bounded_relu", 1 / (1 + e^-x), or tanh(x)."""
 
     function: Literal["relu", "bounded_relu", "logistic", "tanh"] = "relu"
@@ -202,7 +204,7 @@ class Activation(Pointwise):
             return _Formula(expression)
         return _Formula(expression, (value_dtype(dtype).type(self.limit),) * 2)
 
-    def _for_trial(self, dtype: DType) -> Pointwise:
+    def _for_trial(self, dtype: DType) -> Elementwise:
         return Activation(self.function, 1 if dtype.kind == "f" else 100)
 
     def _reference(self, x: Array) -> Array:

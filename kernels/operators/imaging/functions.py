@@ -1,7 +1,8 @@
 """Lets an expression call OpenCL's functions with any mix of integers and floats.
 
 OpenCL has no `abs` of a float or `sqrt` of an integer, and finds `max(x, 0)` ambiguous. So each call goes to a function
-of ours with an overload for every mix of types. A macro would repeat its arguments, and nested calls would explode.
+of ours with an overload for every mix of types. A macro would repeat its arguments, so nested calls would grow
+exponentially.
 """
 
 import itertools
@@ -63,7 +64,7 @@ _DOUBLE_LITERAL = re.compile(
 
 
 class Expression(NamedTuple):
-    """`code` needs `functions` before it. `narrowed` lists its parts that other devices compute in float64."""
+    """The rewritten `code`, the `functions` that it calls, and its parts that were `narrowed` from double to float."""
 
     code: str
     functions: str
@@ -71,7 +72,7 @@ class Expression(NamedTuple):
 
 
 def adapt(code: str, source: DType, result: DType, *, has_double: bool) -> Expression:
-    """For an input of dtype `source`, an output of dtype `result`, and a device with or without float64."""
+    """Rewrite `code` for an input of dtype `source` and an output of dtype `result`."""
     wants_double = np.result_type(source, source if source.kind == "f" else result, np.float32) == np.float64
     narrowed = []
     if not has_double:
@@ -174,7 +175,7 @@ class _Overloads(NamedTuple):
 
 
 def _extreme(name: str, a: str, b: str) -> tuple[str, str]:
-    """In operators, which the embedded PoCL inlines and which treat NaN alike on every device."""
+    """`max` or `min` as a comparison, which unlike the built-ins is inlined and treats NaN alike on every device."""
     returned, beats = _extreme_type(name, a, b), ">" if name == "max" else "<"
     if "ulong" in (a, b) and {a, b} & {"int", "long"}:  # C would make the signed one unsigned
         return returned, f"return ((a_ < 0) != (b_ < 0) ? (b_ < 0) {beats} (a_ < 0) : a_ {beats} b_) ? a_ : b_;"

@@ -1,21 +1,21 @@
-// The length and direction of STEP vectors (gx, gy) of type T for each work-item, LANES at a time.
+// Computes the length and direction of the gradients (gx, gy), of type T: STEP for each work-item, LANES at a time.
 
-typedef VECTOR(T, LANES) Cells;
+typedef VECTOR(T, LANES) Elements;
 typedef VECTOR(float, LANES) Floats;
 typedef VECTOR(int, LANES) Ints;
 
 #define TO(type, value) CONVERT(VECTOR(type, LANES), value)
 #define AS(type, value) JOIN(as_, VECTOR(type, LANES))(value)
 
-DEFINE_LOAD_PART(load_cells, T, LANES)
-DEFINE_STORE_PART(store_cells, T, LANES)
+DEFINE_LOAD_PART(load_elements, T, LANES)
+DEFINE_STORE_PART(store_elements, T, LANES)
 DEFINE_STORE_PART(store_bytes, uchar, LANES)
 
 INLINE Floats absolute(Floats value) { return AS(float, AS(int, value) & INT_MAX); }
 INLINE Floats times_sign(Floats value, Floats of) { return AS(float, AS(int, value) ^ (AS(int, of) & INT_MIN)); }
 
-// The quick forms serve integers, whose results are corrected afterwards or rounded far more coarsely. That takes
-// an error of a few units in the last place. OpenCL promises it for sqrt and /, and only NVIDIA for the native forms.
+// Integer results are corrected afterwards or rounded coarsely, so an error of a few ulps is harmless.
+// OpenCL promises that for sqrt and /. Only NVIDIA promises it for the faster native_sqrt and native_divide.
 #if defined TARGET_CPU && defined __AVX__ && LANES == 8
 #define SQRT(value) __builtin_ia32_sqrtps256(value)
 #elif defined FLOATING || !defined NVIDIA
@@ -33,10 +33,10 @@ INLINE Floats times_sign(Floats value, Floats of) { return AS(float, AS(int, val
 
 #define EXPONENT_BITS 0x7f800000
 
-INLINE Cells l1(Cells x, Cells y) { return absolute(x) + absolute(y); }
+INLINE Elements l1(Elements x, Elements y) { return absolute(x) + absolute(y); }
 
 // Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
-INLINE Cells l2(Cells x, Cells y) {
+INLINE Elements l2(Elements x, Elements y) {
     const Ints larger = MAX(AS(int, x) & EXPONENT_BITS, AS(int, y) & EXPONENT_BITS);
     const Ints power = MIN(MAX(larger, (Ints)as_int(0x1p-100f)), (Ints)as_int(0x1p100f));
     const Floats inverse = AS(float, 2 * as_int(1.0f) - power);
@@ -57,15 +57,15 @@ INLINE Floats tangent_from_diagonal(Floats x, Floats y) {
 // WIDE_T is unsigned and twice as wide as T, so it holds the sum of two squares.
 typedef VECTOR(WIDE_T, LANES) Wide;
 
-INLINE Wide distance_from_zero(Cells value) {
+INLINE Wide distance_from_zero(Elements value) {
     const VECTOR(SIGNED_WIDE_T, LANES) wide = TO(SIGNED_WIDE_T, value);
     return AS(WIDE_T, MAX(wide, -wide));
 }
 
-INLINE Cells narrow(Wide value) { return TO(T, MIN(value, (Wide)LARGEST)); }
-INLINE Cells l1(Cells x, Cells y) { return narrow(distance_from_zero(x) + distance_from_zero(y)); }
+INLINE Elements narrow(Wide value) { return TO(T, MIN(value, (Wide)LARGEST)); }
+INLINE Elements l1(Elements x, Elements y) { return narrow(distance_from_zero(x) + distance_from_zero(y)); }
 
-INLINE Cells l2(Cells x, Cells y) {
+INLINE Elements l2(Elements x, Elements y) {
     const Wide wide_x = TO(WIDE_T, x), wide_y = TO(WIDE_T, y), sum = wide_x * wide_x + wide_y * wide_y;
     const Floats fx = TO(float, x), fy = TO(float, y), estimate = SQRT(fx * fx + fy * fy);
     Wide root = AS(WIDE_T, TO(SIGNED_WIDE_T, estimate));
@@ -74,11 +74,11 @@ INLINE Cells l2(Cells x, Cells y) {
     const Floats residue = TO(float, AS(long, sum - root * root));
     root += AS(ulong, TO(long, floor(DIVIDE(residue, MAX(2 * estimate, (Floats)1)))));
 #endif
-    // The nearest root is this r or the next, which it is if r² + r - sum has its sign bit set.
+    // The nearest root is `root` or the next integer. It is the next if root² + root - sum is negative.
     return narrow(root + ((root * (root + 1) - sum) >> (WIDE_T)(8 * sizeof(WIDE_T) - 1)));
 }
 
-// (y - x) / (y + x). The nudge is lost in any other integer, and turns (0, 0) along the x axis.
+// (y - x) / (y + x). The tiny addend gives (0, 0) the angle 0, and is rounded away for any other x.
 INLINE Floats tangent_from_diagonal(Floats x, Floats y) {
     x += 0x1p-40f;
     return DIVIDE(y - x, y + x);
@@ -86,7 +86,7 @@ INLINE Floats tangent_from_diagonal(Floats x, Floats y) {
 
 #endif
 
-// atan2(|y|, x) in eighths of a turn, from 0 to 4. Measured from the diagonal, a quadrant is one case.
+// atan2(|y|, x) in eighths of a turn, from 0 to 4. Measuring from the diagonal spares a branch for each octant.
 INLINE Floats octants(Floats x, Floats y) {
     const Floats t = tangent_from_diagonal(absolute(x), absolute(y)), t2 = t * t;
     // An odd polynomial for atan(t) / (π/4) on [-1, 1], good to 2e-5 and right at the ends.
@@ -111,9 +111,9 @@ typedef struct {
 } Arrays;
 
 INLINE void to_polar(Arrays arrays, int at, int count) {
-    const Cells x = load_cells(arrays.gx + at, count), y = load_cells(arrays.gy + at, count);
+    const Elements x = load_elements(arrays.gx + at, count), y = load_elements(arrays.gy + at, count);
 #ifdef MAGNITUDE
-    store_cells(arrays.magnitude + at, MAGNITUDE(x, y), count);
+    store_elements(arrays.magnitude + at, MAGNITUDE(x, y), count);
 #endif
 #ifdef PHASE
     Ints direction = PHASE(TO(float, x), TO(float, y));

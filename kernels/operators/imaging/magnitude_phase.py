@@ -1,4 +1,4 @@
-"""Gradients to polar form."""
+"""`MagnitudePhase`, which turns gradients into lengths and angles."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,11 @@ import numpy as np
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -54,19 +54,19 @@ class MagnitudePhase(Operator):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         gx = inputs[0]
-        # A CPU is bound by arithmetic, which is done in 32 bits or more. A GPU is bound by its accesses.
-        grain = grain_for(target, np.dtype(_WORKING[gx.dtype.name]) if target.is_cpu else gx.dtype)
+        # A CPU is limited by arithmetic, so its vectors suit the wider working type. A GPU is limited by memory.
+        vectorisation = vectorise(target, np.dtype(_WORKING[gx.dtype.name]) if target.is_cpu else gx.dtype)
         defines: Defines = {
             **_TYPES[gx.dtype.name],
-            **grain.defines,
+            **vectorisation.defines,
             "MAGNITUDE": self.magnitude,
             "PHASE": self.phase and f"{self.phase}_phase",
             "NVIDIA": "ptx" in target.features,
         }
         return Configuration(
             config_id=f"{self.label}/{gx.dtype}/{size_class(gx.size)}",
-            window=Window.over((gx.size,), (grain.step,)),
-            local_size=grain.local_size,
+            window=Window.over((gx.size,), (vectorisation.step,)),
+            local_size=vectorisation.local_size,
             program=load_program(target, _SOURCE, name=self.label, defines=defines),
             trial=Trial(MagnitudePhase(self.magnitude, self.phase), (TensorInfo(1003, gx.dtype),) * 2, _reference),
         )

@@ -1,7 +1,7 @@
-// Applies EXPRESSION, over the cell `x` and its neighbours `at(dy, dx)`, to LANES cells for each work-item.
+// Applies EXPRESSION, over the element `x` and its neighbours `at(dy, dx)`, to LANES elements for each work-item.
 
-// The index that stands for `index` on an axis of `size`, or -1 where the constant does.
-INLINE long fold(long index, long size, int mode) {
+// Maps `index` onto an axis of `size`, by the border mode. Gives -1 where the border's constant is to be used.
+INLINE long source_index(long index, long size, int mode) {
     if (index >= 0 && index < size) return index;
     if (mode == CONSTANT) return -1;
     if (mode != REFLECT || size == 1) return index < 0 ? 0 : size - 1;
@@ -9,27 +9,28 @@ INLINE long fold(long index, long size, int mode) {
     return index;
 }
 
-INLINE long fold_column(Image image, long x) {
+INLINE long source_column(Image image, long x) {
 #ifdef CHANNELS_LAST
     if (x >= 0 && x < image.width) return x;
     const long channel = (x % image.channels + image.channels) % image.channels;
-    const long column = fold((x - channel) / image.channels, image.width / image.channels, image.mode);
+    const long column = source_index((x - channel) / image.channels, image.width / image.channels, image.mode);
     return column < 0 ? -1 : column * image.channels + channel;
 #else
-    return fold(x, image.width, image.mode);
+    return source_index(x, image.width, image.mode);
 #endif
 }
 
-INLINE IN_T read_cell(Image image, long y, long x) {
-    const long row = fold(y, image.height, image.mode), column = fold_column(image, x);
-    return row < 0 || column < 0 ? image.fill : image.cells[row * image.width + column];
+INLINE IN_T read_element(Image image, long y, long x) {
+    const long row = source_index(y, image.height, image.mode), column = source_column(image, x);
+    return row < 0 || column < 0 ? image.fill : image.elements[row * image.width + column];
 }
 
 // An offset beyond RADIUS gives an array of negative size, and one that is not constant a
 // variable-length array: neither compiles, so no expression can read outside the image.
 #define WITHIN_RADIUS(offset) ((offset) >= -RADIUS && (offset) <= RADIUS)
 #define CHECKED(offset) \
-    ((offset) * (long)sizeof(struct { char at_needs_constant_offsets_within_border_size[WITHIN_RADIUS(offset) ? 1 : -1]; }))
+    ((offset) *         \
+     (long)sizeof(struct { char at_needs_constant_offsets_within_border_size[WITHIN_RADIUS(offset) ? 1 : -1]; }))
 
 #define at(dy, dx) decode(centre_[CHECKED(dy) * width_ + CHECKED(dx) * channels_])
 INLINE OUT_T evaluate_inside(global const IN_T *centre_, const long width_, const long channels_) {
@@ -38,7 +39,7 @@ INLINE OUT_T evaluate_inside(global const IN_T *centre_, const long width_, cons
 }
 #undef at
 
-#define at(dy, dx) decode(read_cell(image_, row_ + CHECKED(dy), column_ + CHECKED(dx) * image_.channels))
+#define at(dy, dx) decode(read_element(image_, row_ + CHECKED(dy), column_ + CHECKED(dx) * image_.channels))
 INLINE OUT_T evaluate_anywhere(const Image image_, const long row_, const long column_) {
     const VALUE_T x = at(0, 0);
     return ENCODE((EXPRESSION));
@@ -57,7 +58,7 @@ kernel void neighbourhood(WINDOW, TENSOR(const IN_T, source), TENSOR(OUT_T, resu
         LANES_OF(OUT_T, LANES) out;
 #pragma unroll
         for (int i = 0; i < LANES; i++)
-            out.each[i] = evaluate_inside(image.cells + y * image.width + x + i, image.width, channels);
+            out.each[i] = evaluate_inside(image.elements + y * image.width + x + i, image.width, channels);
         STORE(OUT_T, LANES, to, out.all);
     } else {
         const int columns = MIN(image.out_width - cell.x, LANES);

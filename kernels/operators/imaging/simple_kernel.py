@@ -1,4 +1,4 @@
-"""The user's own expression as an operator."""
+"""`SimpleKernel`, which makes an operator of a user's OpenCL C expression."""
 
 import re
 import warnings
@@ -19,14 +19,14 @@ from clspool.kernels.authoring.checks import (
     size_class,
 )
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.custom.source import COMMENT
-from clspool.kernels.operators.imaging.cells import CELLS_SOURCE, WRITTEN_AS_EXPRESSION, cell_defines
+from clspool.kernels.operators.imaging.element_types import ELEMENT_TYPES_SOURCE, WRITTEN_AS_EXPRESSION, element_defines
 from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
 from clspool.kernels.operators.imaging.functions import adapt
 from clspool.kernels.operators.imaging.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
@@ -38,7 +38,7 @@ _MAX_BORDER = 1024
 
 @dataclass(frozen=True)
 class SimpleKernel(Stencil):
-    """An OpenCL C expression over the cell `x` and, within `border_size`, its neighbours `at(dy, dx)`.
+    """An OpenCL C expression over the element `x` and, within `border_size`, its neighbours `at(dy, dx)`.
 
     The expression follows C's rules, and functions such as `abs`, `max` and `sqrt` take any mix of
     integers and floats. Its value is converted to `dtype`, by default the input's: toward zero and
@@ -86,15 +86,15 @@ class SimpleKernel(Stencil):
         if not self._radius:
             code = _LITERAL_AT.sub("x", code)
             return configure_elementwise(target, source, result.dtype, preamble, {"EXPRESSION": code}, name=name)
-        lanes = grain_for(target, source.dtype, result.dtype).lanes
+        lanes = vectorise(target, source.dtype, result.dtype).lanes
         defines: Defines = {
-            **cell_defines(source.dtype, result.dtype),
+            **element_defines(source.dtype, result.dtype),
             "LANES": lanes,
             "EXPRESSION": code,
             "RADIUS": self._radius,
             "CHANNELS_LAST": bool(self.channels_last),
         }
-        sources = preamble, CELLS_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
+        sources = preamble, ELEMENT_TYPES_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
         return Configuration(
             config_id=f"{self.label}/{source.dtype}/{size_class(source.size)}",
             window=self._window(source, 1, lanes),
@@ -119,7 +119,7 @@ class SimpleKernel(Stencil):
     def _check_expression(self) -> None:
         if not isinstance(self.expression, str) or not self._code():
             raise self.refusal(f'expression is {self.expression!r}; it must be OpenCL C, such as "x + 1"')
-        # The compiler would blame the macros around the expression.
+        # For unmatched parentheses, the compiler's message would point at the macros around the expression.
         depths = list(accumulate((char == "(") - (char == ")") for char in re.sub("'.'", "0", self._code())))
         if depths[-1] or min(depths) < 0:
             raise self.refusal(f"the parentheses in {self.expression!r} do not match")
@@ -137,6 +137,6 @@ def _trial_reference(op: SimpleKernel, image: Array) -> Array:
     return result
 
 
-# NumPy cannot evaluate the user's expression, so a fixed one tests the code around it. Without a border, the
-# device's first test has done that.
+# NumPy cannot evaluate the user's expression, so a fixed one tests the code around it. The element-wise form needs no
+# trial, since the driver's self-test covers it.
 _TRIAL = Trial(SimpleKernel("at(-1, -1) ^ at(1, 1)", border_size=1), (TensorInfo((7, 53), "uint8"),), _trial_reference)

@@ -1,4 +1,4 @@
-"""What all stencils share: the axes of an image, and the border modes."""
+"""The base of the stencils, which read each pixel's neighbours: an image's axes, and the border modes."""
 
 import math
 from abc import abstractmethod
@@ -48,7 +48,7 @@ class Stencil(Operator):
         return bool(self._radius)
 
     def for_pieces(self) -> Operator:
-        """A piece that is three or four cells wide is no colour image."""
+        """Settles `channels_last`, or a piece that is three or four pixels wide would be refused as a colour image."""
         return self if self.channels_last is not None else replace(self, channels_last=False)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
@@ -69,7 +69,7 @@ class Stencil(Operator):
         if self.channels_last is None and image.ndim >= 3 and image.shape[-1] in (3, 4):
             raise self.refusal(
                 f"the image has shape {image.shape}, which looks like colour; pass channels_last=True "
-                f"if it is, or channels_last=False if it is {image.shape[-1]} cells wide"
+                f"if it is, or channels_last=False if it is {image.shape[-1]} elements wide"
             )
         if self.border != "undefined":
             return image.shape
@@ -86,7 +86,7 @@ class Stencil(Operator):
         return Image(math.prod(info.shape[:rows]), height, width, math.prod(info.shape[rows + 2 :]))
 
     def _window(self, image: TensorInfo, rows: int, lanes: int) -> Window:
-        """Over the output's planes, rows, and cells of a row with the channels interleaved."""
+        """The window over the output's planes, its rows, and a row's elements with the channels interleaved."""
         planes, height, width, channels = self._image(self.validate(image)[0])
         return Window.over((planes, height, width * channels), (1, rows, lanes))
 

@@ -1,5 +1,5 @@
-// 3x3 stencils. A work-item covers ROWS rows of STEP cells, in vectors of LANES.
-// IN_T is the input's type, SUM_T holds a weighted sum of nine cells, and OUT_T is the output's.
+// 3x3 stencils. A work-item covers ROWS rows of STEP elements, in vectors of LANES.
+// IN_T is the input's type, SUM_T holds a weighted sum of nine elements, and OUT_T is the output's.
 
 typedef VECTOR(SUM_T, LANES) Sum;
 
@@ -8,8 +8,9 @@ typedef struct {
 } Row;
 
 #define NARROW(sum) CONVERT(VECTOR(OUT_T, LANES), sum)
-DEFINE_STORE_PART(store_cells, OUT_T, LANES)
+DEFINE_STORE_PART(store_elements, OUT_T, LANES)
 
+// AFTER shifts the lanes of `v` up and puts `first` before them. BEFORE shifts them down and appends `last`.
 #if LANES == 16
 #define AFTER(first, v) (Sum)(first, v.s012, v.s3456, v.s789abcde)
 #define BEFORE(v, last) (Sum)(v.s12345678, v.s9abc, v.sdef, last)
@@ -21,54 +22,54 @@ DEFINE_STORE_PART(store_cells, OUT_T, LANES)
 #define BEFORE(v, last) (Sum)(v.s123, last)
 #endif
 
-// The index that stands for one just outside an axis of `size`, or -1 where the constant does.
+// Maps an index just outside an axis of `size` onto it, by the border mode. Gives -1 for the border's constant.
 // An index further out is no output's neighbour, so any valid one will do.
-INLINE long fold_once(long index, long size, int mode) {
+INLINE long source_index(long index, long size, int mode) {
     if ((ulong)index < size) return index;
     const long inward = mode == REFLECT && size > 1;
     return mode == CONSTANT ? -1 : index < 0 ? inward : size - 1 - inward;
 }
 
-INLINE long fold_near(Image image, long x) {
+INLINE long source_column(Image image, long x) {
 #ifdef CHANNELS_LAST
     if ((ulong)x < image.width) return x;
     if (image.mode == CONSTANT || x >= image.width + image.channels) return -1;
     const long inward = image.mode == REFLECT && image.width > image.channels ? 2 * image.channels : image.channels;
     return x < 0 ? x + inward : x - inward;
 #else
-    return fold_once(x, image.width, image.mode);
+    return source_index(x, image.width, image.mode);
 #endif
 }
 
 INLINE IN_T read_column(Image image, long row, long column) {
-    return column < 0 ? image.fill : image.cells[row * image.width + column];
+    return column < 0 ? image.fill : image.elements[row * image.width + column];
 }
 
-INLINE Sum load_vector(global const IN_T *cells) { return CONVERT(VECTOR(SUM_T, LANES), LOAD(IN_T, LANES, cells)); }
+INLINE Sum load_vector(global const IN_T *from) { return CONVERT(VECTOR(SUM_T, LANES), LOAD(IN_T, LANES, from)); }
 
-INLINE Sum load_cells(Image image, long row, long x) {
-    if (x >= 0 && x + LANES <= image.width) return load_vector(image.cells + row * image.width + x);
-    LANES_OF(SUM_T, LANES) cells;
+INLINE Sum load_elements(Image image, long row, long x) {
+    if (x >= 0 && x + LANES <= image.width) return load_vector(image.elements + row * image.width + x);
+    LANES_OF(SUM_T, LANES) elements;
 #pragma unroll 1
-    for (int i = 0; i < LANES; i++) cells.each[i] = read_column(image, row, fold_near(image, x + i));
-    return cells.all;
+    for (int i = 0; i < LANES; i++) elements.each[i] = read_column(image, row, source_column(image, x + i));
+    return elements.all;
 }
 
 INLINE Row load_row(Image image, long y, long x) {
     Row row;
-    y = fold_once(y, image.height, image.mode);
+    y = source_index(y, image.height, image.mode);
     if (y < 0) {
         row.left = row.centre = row.right = (Sum)image.fill;
         return row;
     }
-    row.centre = load_cells(image, y, x);
+    row.centre = load_elements(image, y, x);
 #ifdef CHANNELS_LAST
-    row.left = load_cells(image, y, x - image.channels);
-    row.right = load_cells(image, y, x + image.channels);
+    row.left = load_elements(image, y, x - image.channels);
+    row.right = load_elements(image, y, x + image.channels);
 #else
-    // Shifting in registers spares two unaligned loads, which a GPU would do cell by cell.
-    row.left = AFTER((SUM_T)read_column(image, y, fold_near(image, x - 1)), row.centre);
-    row.right = BEFORE(row.centre, (SUM_T)read_column(image, y, fold_near(image, x + LANES)));
+    // Shifting in registers spares two unaligned loads, which a GPU would do element by element.
+    row.left = AFTER((SUM_T)read_column(image, y, source_column(image, x - 1)), row.centre);
+    row.right = BEFORE(row.centre, (SUM_T)read_column(image, y, source_column(image, x + LANES)));
 #endif
     return row;
 }
@@ -96,7 +97,8 @@ INLINE Sum erode(Row a, Row b, Row c) { return lower(lower(lowest(a), lowest(b))
 INLINE Sum sobel_x(Row a, Row b, Row c) { return smooth(a.right - a.left, b.right - b.left, c.right - c.left); }
 INLINE Sum sobel_y(Row a, Row b, Row c) { return smooth_row(c) - smooth_row(a); }
 
-// With each row sorted, the median of nine is that of the largest low, the middle middle and the least high.
+// The median of nine is the median of three: the largest of the rows' minima, the median of their medians, and the
+// smallest of their maxima.
 INLINE Sum median(Row a, Row b, Row c) {
     return middle(higher(higher(lowest(a), lowest(b)), lowest(c)),
                   middle(middle_row(a), middle_row(b), middle_row(c)),
@@ -109,32 +111,33 @@ typedef struct {
 } Outputs;
 
 INLINE void store_outputs(Outputs to, long at, Row above, Row here, Row below, long columns) {
-    store_cells(to.first + at, NARROW(FIRST(above, here, below)), columns);
+    store_elements(to.first + at, NARROW(FIRST(above, here, below)), columns);
 #ifdef SECOND
-    store_cells(to.second + at, NARROW(SECOND(above, here, below)), columns);
+    store_elements(to.second + at, NARROW(SECOND(above, here, below)), columns);
 #endif
 }
 
 #ifdef TARGET_CPU
 
-INLINE Row load_inner_row(global const IN_T *cells, long channels) {
-    return (Row){load_vector(cells - channels), load_vector(cells), load_vector(cells + channels)};
+INLINE Row load_inner_row(global const IN_T *elements, long channels) {
+    return (Row){load_vector(elements - channels), load_vector(elements), load_vector(elements + channels)};
 }
 
-// Goes along the rows, as caches like it. Between the edges, each neighbour is a plain unaligned load.
+// Goes along the rows, to use each cache line fully. Between the edges, each neighbour is a plain unaligned load.
 INLINE void filter_block(Image image, long top, long left, int rows, int columns, Outputs to) {
     const long width = image.width, channels = image.channels;
     const long inner_end = MIN(columns, width - channels - left) - LANES;
     for (int i = 0; i < rows; i++) {
         const long y = top + i, out = i * image.out_width;
-        const long up = fold_once(y - 1, image.height, image.mode), down = fold_once(y + 1, image.height, image.mode);
+        const long up = source_index(y - 1, image.height, image.mode),
+                   down = source_index(y + 1, image.height, image.mode);
         for (long x = 0; x < columns; x += LANES) {
             if (up >= 0 && down >= 0 && left + x >= channels) {
-                global const IN_T *cells = image.cells + left;
+                global const IN_T *elements = image.elements + left;
                 for (; x <= inner_end; x += LANES)
-                    store_outputs(to, out + x, load_inner_row(cells + up * width + x, channels),
-                                  load_inner_row(cells + y * width + x, channels),
-                                  load_inner_row(cells + down * width + x, channels), LANES);
+                    store_outputs(to, out + x, load_inner_row(elements + up * width + x, channels),
+                                  load_inner_row(elements + y * width + x, channels),
+                                  load_inner_row(elements + down * width + x, channels), LANES);
                 if (x == columns) break;
             }
             Row near[3];
@@ -147,13 +150,13 @@ INLINE void filter_block(Image image, long top, long left, int rows, int columns
 
 #else
 
-// With no branch between them, all the loads are under way before the first is needed.
+// For an aligned block away from the top and bottom. With no branch between its loads, all are in flight at once.
 INLINE void filter_aligned_block(Image image, long top, long left, Outputs to) {
-    const long before = fold_near(image, left - 1), after = fold_near(image, left + LANES);
+    const long before = source_column(image, left - 1), after = source_column(image, left + LANES);
     Row near[ROWS + 2];
 #pragma unroll
     for (int i = 0; i < ROWS + 2; i++) {
-        global const IN_T *row = image.cells + (top + i - 1) * image.width;
+        global const IN_T *row = image.elements + (top + i - 1) * image.width;
         near[i].centre = CONVERT(VECTOR(SUM_T, LANES), *(global const VECTOR(IN_T, LANES) *)(row + left));
         near[i].left = AFTER((SUM_T)(before < 0 ? image.fill : row[before]), near[i].centre);
         near[i].right = BEFORE(near[i].centre, (SUM_T)(after < 0 ? image.fill : row[after]));
@@ -165,7 +168,7 @@ INLINE void filter_aligned_block(Image image, long top, long left, Outputs to) {
 // Slides one vector down the rows, and so loads each row once.
 INLINE void filter_block(Image image, long top, long left, int rows, int columns, Outputs to) {
 #ifndef CHANNELS_LAST
-    const bool aligned = image.width % LANES == 0 && IS_ALIGNED(IN_T, LANES, image.cells + left);
+    const bool aligned = image.width % LANES == 0 && IS_ALIGNED(IN_T, LANES, image.elements + left);
     if (aligned && top >= 1 && top + ROWS < image.height && columns == LANES) {
         filter_aligned_block(image, top, left, to);
         return;

@@ -8,11 +8,11 @@ import numpy as np
 
 from clspool.kernels.authoring.checks import check_dtype, check_inputs, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.imaging.stencil import BORDER_SOURCE, Stencil
 
@@ -45,8 +45,8 @@ class Stencil3x3(Stencil):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (image,) = inputs
         sums, output = self._sum_dtype(image.dtype), self._output_dtype(image.dtype)
-        # A CPU's registers must hold the sums. A GPU's hold one lane each, so only its accesses count.
-        grain = grain_for(target, sums if target.is_cpu else output)
+        # A vector of sums must fit a CPU's register. A GPU has a register for each lane, so only its stores matter.
+        vectorisation = vectorise(target, sums if target.is_cpu else output)
         defines: Defines = {
             "IN_T": C_TYPES[image.dtype],
             "SUM_T": C_TYPES[sums],
@@ -54,13 +54,13 @@ class Stencil3x3(Stencil):
             "FLOATING": image.dtype.kind == "f",
             "CHANNELS_LAST": bool(self.channels_last),
             "ROWS": _ROWS,
-            **grain.defines,
+            **vectorisation.defines,
             **dict(zip(("FIRST", "SECOND"), self._functions, strict=False)),
         }
         return Configuration(
             config_id=f"{self.label}/{image.dtype}/{size_class(image.size)}",
-            window=self._window(image, _ROWS, grain.step),
-            local_size=grain.local_size,
+            window=self._window(image, _ROWS, vectorisation.step),
+            local_size=vectorisation.local_size,
             program=load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines),
             border=Border(1, 1, 1, 1),
             trial=self._trial(image),
@@ -70,7 +70,7 @@ class Stencil3x3(Stencil):
         if self._functions not in _BUILT_IN:
             return None
         stencil = _BUILT_IN[self._functions](border=self.border, constant=7, channels_last=bool(self.channels_last))
-        # Rows of whole vectors take a path of their own.
+        # On a GPU, rows that are whole vectors take a faster path, which needs a trial of its own.
         shape = (11, 53, 3) if self.channels_last else (11, 53 if image.shape[-1] % 4 else 64)
         return Trial(stencil, (TensorInfo(shape, image.dtype),), _reference)
 
@@ -87,28 +87,28 @@ class Gaussian3x3(Stencil3x3):
 
 @dataclass(frozen=True)
 class Box3x3(Stencil3x3):
-    """The mean of nine cells, rounded to nearest for integers."""
+    """The mean of nine elements, rounded to nearest for integers."""
 
     _functions = ("box",)
 
 
 @dataclass(frozen=True)
 class Median3x3(Stencil3x3):
-    """The median of nine cells."""
+    """The median of nine elements."""
 
     _functions = ("median",)
 
 
 @dataclass(frozen=True)
 class Dilate(Stencil3x3):
-    """The largest of nine cells."""
+    """The largest of nine elements."""
 
     _functions = ("dilate",)
 
 
 @dataclass(frozen=True)
 class Erode(Stencil3x3):
-    """The smallest of nine cells."""
+    """The smallest of nine elements."""
 
     _functions = ("erode",)
 
@@ -130,14 +130,14 @@ _BUILT_IN = {kind._functions: kind for kind in (Gaussian3x3, Box3x3, Median3x3, 
 
 
 def _reference(op: Stencil3x3, image: Array) -> list[Array]:
-    cells = image.astype(np.float64)
+    elements = image.astype(np.float64)
     edges = [(1, 1), (1, 1), (0, 0)][: image.ndim]
     if op.border == "constant":
-        cells = np.pad(cells, edges, constant_values=op.constant)
+        elements = np.pad(elements, edges, constant_values=op.constant)
     elif op.border != "undefined":
-        cells = np.pad(cells, edges, "reflect" if op.border == "reflect" else "edge")
-    height, width = cells.shape[:2]
-    nine = np.stack([cells[y : height - 2 + y, x : width - 2 + x] for y in range(3) for x in range(3)], axis=-1)
+        elements = np.pad(elements, edges, "reflect" if op.border == "reflect" else "edge")
+    height, width = elements.shape[:2]
+    nine = np.stack([elements[y : height - 2 + y, x : width - 2 + x] for y in range(3) for x in range(3)], axis=-1)
     smooth, slope = np.array([1, 2, 1]), np.array([-1, 0, 1])
     results = {
         "gaussian": nine @ np.kron(smooth, smooth) / 16,

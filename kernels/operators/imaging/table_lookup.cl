@@ -1,4 +1,4 @@
-// Looks up STEP cells for each work-item, LANES at a time. Both types are unsigned: only the bits matter.
+// Looks up STEP elements for each work-item, LANES at a time. Both types are unsigned: only the bits matter.
 
 kernel void table_lookup(WINDOW, TENSOR(const IN_T, source), TENSOR(const OUT_T, table), TENSOR(OUT_T, result),
                          const long size) {
@@ -10,7 +10,7 @@ kernel void table_lookup(WINDOW, TENSOR(const IN_T, source), TENSOR(const OUT_T,
     const int count = MIN(size - cell.x, STEP);
 
     int done = 0;
-#ifndef TARGET_CPU  // where moving cells in and out of vectors costs more than it saves
+#ifndef TARGET_CPU  // on a CPU, moving elements in and out of vectors costs more than it saves
     if (count == LANES) {
         const LANES_OF(IN_T, LANES) in = {LOAD(IN_T, LANES, from)};
         LANES_OF(OUT_T, LANES) out;

@@ -1,4 +1,4 @@
-"""Any function of an 8- or 16-bit cell, given as a table."""
+"""`TableLookup`, which replaces each 8- or 16-bit element with its entry in a table."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from clspool.kernels.authoring.checks import check_dtype, check_inputs, elementwise_cuts, size_class
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType, bits_type, native
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -23,7 +23,7 @@ _SOURCE = Path(__file__).with_suffix(".cl")
 
 @dataclass(frozen=True, init=False)
 class TableLookup(Operator):
-    """`table[x]`, in the table's dtype. A negative cell counts from the end, as in NumPy."""
+    """`table[x]`, in the table's dtype. A negative element counts from the end, as in NumPy."""
 
     _info: TensorInfo | None
     _entries: bytes = field(repr=False)
@@ -51,13 +51,13 @@ class TableLookup(Operator):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         (source,), (result,) = inputs, self.validate(*inputs)
-        grain = grain_for(target, source.dtype, result.dtype)
+        vectorisation = vectorise(target, source.dtype, result.dtype)
         types = {"IN_T": bits_type(source.dtype), "OUT_T": bits_type(result.dtype)}
         return Configuration(
             config_id=f"{self.label}/{source.dtype}/{result.dtype}/{size_class(source.size)}",
-            window=Window.over((source.size,), (grain.step,)),
-            local_size=grain.local_size,
-            program=load_program(target, _SOURCE, name=self.label, defines={**types, **grain.defines}),
+            window=Window.over((source.size,), (vectorisation.step,)),
+            local_size=vectorisation.local_size,
+            program=load_program(target, _SOURCE, name=self.label, defines={**types, **vectorisation.defines}),
             trial=_trial(source.dtype, result.dtype),
         )
 

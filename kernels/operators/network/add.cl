@@ -1,17 +1,18 @@
-// Adds LANES cells of one row. The axes come innermost first, and those of size 1 end the list.
+// Adds two arrays with broadcasting: LANES elements of one row for each work-item.
+// `sizes` and the strides list the output's axes innermost first, padded with axes of size 1.
 
 // Signed integers are added as the unsigned SUM_T, whose overflow is defined.
-#define AS(type, cells) JOIN(as_, VECTOR(type, LANES))(cells)
+#define AS(type, elements) JOIN(as_, VECTOR(type, LANES))(elements)
 
-typedef VECTOR(T, LANES) Cells;
+typedef VECTOR(T, LANES) Elements;
 typedef LANES_OF(long, 8) Axes;
 
-DEFINE_LOAD_PART(load_cells, T, LANES)
-DEFINE_STORE_PART(store_cells, T, LANES)
+DEFINE_LOAD_PART(load_elements, T, LANES)
+DEFINE_STORE_PART(store_elements, T, LANES)
 
 INLINE VECTOR(SUM_T, LANES) operand(global const T *row, long stride, long x, long left) {
-    const Cells cells = stride ? load_cells(row + x, left) : (Cells)*row;
-    return AS(SUM_T, cells);
+    const Elements elements = stride ? load_elements(row + x, left) : (Elements)*row;
+    return AS(SUM_T, elements);
 }
 
 kernel void add(WINDOW, TENSOR(const T, a), TENSOR(const T, b), TENSOR(T, result), const long8 sizes,
@@ -33,7 +34,7 @@ kernel void add(WINDOW, TENSOR(const T, a), TENSOR(const T, b), TENSOR(T, result
         rest = above;
     }
 
-    Cells sum = AS(T, operand(a_row, a_strides.s0, x, left) + operand(b_row, b_strides.s0, x, left));
-    if (relu) sum = MAX(sum, (Cells)0);
-    store_cells(DATA(result, cell.job) + row * sizes.s0 + x, sum, left);
+    Elements sum = AS(T, operand(a_row, a_strides.s0, x, left) + operand(b_row, b_strides.s0, x, left));
+    if (relu) sum = MAX(sum, (Elements)0);
+    store_elements(DATA(result, cell.job) + row * sizes.s0 + x, sum, left);
 }

@@ -1,4 +1,4 @@
-"""Element-wise sums."""
+"""`Add`: element-wise sums, with broadcasting."""
 
 import itertools
 import math
@@ -11,16 +11,16 @@ import numpy as np
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES, REAL_DTYPES, Array
-from clspool.kernels.authoring.grain import grain_for
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _DTYPES = tuple(name for name in REAL_DTYPES if name not in ("bool", "float16"))
-_MOST_AXES = 8
+_MAX_AXES = 8
 
 
 class _Axis(NamedTuple):
@@ -52,9 +52,9 @@ class Add(Operator):
             raise self.refusal(
                 f"a is {a.shape} and b is {b.shape}; counting from the last axis, sizes must be equal or 1"
             )
-        if len(_merged_axes(a, b)) > _MOST_AXES:
+        if len(_merged_axes(a, b)) > _MAX_AXES:
             raise self.refusal(
-                f"a is {a.shape} and b is {b.shape}, whose axes broadcast in more than {_MOST_AXES} "
+                f"a is {a.shape} and b is {b.shape}, whose axes broadcast in more than {_MAX_AXES} "
                 "separate groups; expand one of them with numpy.broadcast_to"
             )
         return (TensorInfo((other if one == 1 else one for one, other in sizes), a.dtype),)
@@ -62,7 +62,7 @@ class Add(Operator):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         """The window is over the vectors of all the rows, since a row may be very short."""
         dtype = inputs[0].dtype
-        lanes = grain_for(target, dtype).lanes
+        lanes = vectorise(target, dtype).lanes
         row, *outer = _merged_axes(*inputs)
         vectors = ceil_div(row.size, lanes) * math.prod(axis.size for axis in outer)
         wrapping = np.dtype(f"u{dtype.itemsize}") if dtype.kind == "i" else dtype
@@ -76,7 +76,7 @@ class Add(Operator):
 
     def run(self, window: Window, queue: Recorder) -> None:
         axes = _merged_axes(*(tensor.info for tensor in queue.inputs))
-        table = np.array(axes + [_Axis(1, 0, 0)] * (_MOST_AXES - len(axes)), np.int64)
+        table = np.array(axes + [_Axis(1, 0, 0)] * (_MAX_AXES - len(axes)), np.int64)
         scalars = [*table.T, np.int32(self.relu)]
         queue.launch("add", window, reads=queue.inputs, writes=queue.outputs, scalars=scalars)
 

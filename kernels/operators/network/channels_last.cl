@@ -1,4 +1,5 @@
-// Copies LANES channels of PIXELS pixels. `sampling` is the padding, then the stride, each as (y, x).
+// Copies images to padded NHWC: LANES channels of PIXELS pixels for each work-item.
+// `sampling` is the padding, then the stride, each as (y, x).
 
 kernel void channels_last(WINDOW, TENSOR(const float, source), TENSOR(float, result), const long8 source_images,
                           const long8 result_images, const int4 sampling) {

@@ -1,4 +1,4 @@
-"""Lays images out so that each row of a convolution's window is one run of memory."""
+"""Pads images and converts them to NHWC, so that the pixels under each row of a filter are contiguous."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ _SOURCE = Path(__file__).with_suffix(".cl")
 
 @dataclass(frozen=True)
 class ChannelsLast(Operator):
-    """Images in `layout` as NHWC, padded with zeros, of which every `stride`th cell is kept."""
+    """Images in `layout` as NHWC, padded with zeros, of which every `stride`th pixel is kept."""
 
     layout: Layout
     padding: Size = 0

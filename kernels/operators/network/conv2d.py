@@ -1,4 +1,4 @@
-"""Two-dimensional convolution in float32."""
+"""`Conv2d`: two-dimensional convolution in float32, either direct or by Winograd's method."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.network.channels_last import ChannelsLast
 from clspool.kernels.operators.network.images import Images, Layout, check_images, check_window_fits
-from clspool.kernels.operators.network.product import LARGEST_DEPTH, Axis, Product
+from clspool.kernels.operators.network.product import MAX_DEPTH, Axis, Product
 from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
 from clspool.kernels.operators.network.weights import check_bias, check_weights
 from clspool.kernels.operators.network.winograd import (
@@ -25,8 +25,9 @@ from clspool.kernels.operators.network.winograd import (
 
 _TILES = {"winograd2": 2, "winograd4": 4}
 
-# Rounding grows with the root of the channels, and 4 x 4 tiles magnify it. Up to here it stays under 2e-5.
-_MOST_CHANNELS = {(4, 3): 4096, (4, 5): 1024}
+# By (output tile, kernel size). Rounding error grows with the square root of the input channels, and 4 x 4 tiles
+# magnify it. Up to these counts, the relative error stays under 2e-5.
+_MAX_CHANNELS = {(4, 3): 4096, (4, 5): 1024}
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Conv2d(Operator):
         images = check_images(self, source, self.layout)
         self._check_weights(weights, images)
         check_bias(self, bias, weights.shape[0], "output channel")
-        if self.algorithm in _TILES and (obstacle := self._obstacle(_TILES[self.algorithm], weights)):
-            raise self.refusal(f"algorithm {self.algorithm!r} {obstacle}; use 'auto' or 'direct'")
+        if self.algorithm in _TILES and (reason := self._why_not_winograd(_TILES[self.algorithm], weights)):
+            raise self.refusal(f"algorithm {self.algorithm!r} {reason}; use 'auto' or 'direct'")
         size = (weights.shape[2], weights.shape[3])
         check_window_fits(self, "filter", size, (images.height, images.width), self.padding)
         return (images.slide(size, self.stride, self.padding)._replace(channels=weights.shape[0]).info,)
@@ -88,37 +89,37 @@ class Conv2d(Operator):
                 f"weights has shape {weights.shape}, for {weights.shape[1]} input channels, but images of "
                 f"{images.info.shape} in layout {self.layout!r} have {images.channels}; they must be equal"
             )
-        if weights.size > LARGEST_DEPTH * weights.shape[0]:
-            raise self.refusal(f"weights has shape {weights.shape}; a filter's limit is {LARGEST_DEPTH} cells")
+        if weights.size > MAX_DEPTH * weights.shape[0]:
+            raise self.refusal(f"weights has shape {weights.shape}; a filter's limit is {MAX_DEPTH} elements")
 
-    def _obstacle(self, tile: int, weights: TensorInfo) -> str | None:
-        """Why Winograd's form with this output tile cannot serve, if it cannot."""
+    def _why_not_winograd(self, tile: int, weights: TensorInfo) -> str | None:
+        """Why Winograd's method with this output tile cannot be used, or `None` if it can."""
         _, channels, height, width = weights.shape
         if self.stride != 1:
             return f"needs a stride of 1, not {self.stride}"
         if height != width or (tile, width) not in FORMS:
             return f"has no form for {height} x {width} filters"
-        if channels > (most := _MOST_CHANNELS.get((tile, width), channels)):
+        if channels > (most := _MAX_CHANNELS.get((tile, width), channels)):
             return f"is too inexact beyond {most} input channels, and there are {channels}"
         return None
 
     def _winograd_form(self, target: Target, images: Images, weights: TensorInfo) -> WinogradInfo | None:
-        """The form to use, or `None` for the direct path. The number of images has no say in it."""
+        """Winograd's form to use, or `None` for direct. It ignores the number of images, so cutting changes no bits."""
         out_channels, in_channels, size, _ = weights.shape
         forms = [
             WinogradInfo(tile, size, (images.height, images.width), self.padding, self.layout)
             for name, tile in _TILES.items()
-            if self.algorithm in (name, "auto") and not self._obstacle(tile, weights)
+            if self.algorithm in (name, "auto") and not self._why_not_winograd(tile, weights)
         ]
         if self.algorithm != "auto" or not forms:
             return next(iter(forms), None)
 
-        # Costs are in multiply-adds. Transforming a cell is bound by memory, and takes as long as many.
-        per_cell = 24 if target.is_cpu else 96
-        per_point = in_channels * out_channels + per_cell * (in_channels + out_channels)
+        # Costs are in multiply-adds. Transforming an element is limited by memory, and takes as long as many of them.
+        per_element = 24 if target.is_cpu else 96
+        per_point = in_channels * out_channels + per_element * (in_channels + out_channels)
         best = min(forms, key=lambda form: form.points * form.tiles)
         height, width = best.output_size
-        direct = height * width * (weights.size + per_cell * (in_channels + out_channels) // 2)
+        direct = height * width * (weights.size + per_element * (in_channels + out_channels) // 2)
         return best if best.points * best.tiles * per_point < direct else None
 
     def _run_winograd(
@@ -141,14 +142,14 @@ class Conv2d(Operator):
         queue.record(WinogradOutputTransform(info, relu=self.relu), products, *bias, outputs=[result])
 
     def _run_direct(self, queue: Recorder, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor) -> None:
-        """One product, whose rows are the windows of the padded images, read in place."""
+        """One matrix product. Each of its rows is the patch under the filter at one position, read in place."""
         _, channels, height, width = weights.shape
         stride, layout = self.stride, self.layout
         is_pointwise = height == width == 1
-        # A GPU reads neighbouring pixels together, so to it the planes of NCHW serve as runs of one cell.
+        # A GPU coalesces its reads of neighbouring pixels, so for 1 x 1 filters it can read NCHW as it is.
         reads_planes = is_pointwise and not queue.target.is_cpu
         if self.padding != 0 or (layout == "NCHW" and not reads_planes):
-            # 1 x 1 filters never see the cells that they stride over.
+            # 1 x 1 filters never see the elements that they stride over.
             skipped, stride = (stride, 1) if is_pointwise else (1, stride)
             (source,) = queue.record(ChannelsLast(layout, self.padding, skipped), source)
             layout = "NHWC"

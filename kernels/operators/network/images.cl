@@ -1,4 +1,4 @@
-// Images in either layout, read and written LANES channels at a time.
+// Float32 images in NCHW or NHWC, read and written LANES channels at a time.
 
 typedef struct {
     long batches;

@@ -1,4 +1,4 @@
-"""Batches of float32 images, in either layout."""
+"""The shapes and strides of float32 images in NCHW or NHWC, and their checks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from clspool.kernels.authoring.checks import check_choice, check_dtype
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.operators.network.sizes import LARGEST_SIZE, Size, pair
+from clspool.kernels.operators.network.sizes import MAX_SIZE, Size, pair
 
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 
@@ -20,6 +20,8 @@ _AXES = {"NCHW": "(N, C, H, W)", "NHWC": "(N, H, W, C)"}
 
 
 class Images(NamedTuple):
+    """The sizes of a four-dimensional array of images. `batches` is N, the number of images."""
+
     batches: int
     channels: int
     height: int
@@ -48,9 +50,9 @@ class Images(NamedTuple):
         return np.array([self.batches, self.channels, self.height, self.width, *self.strides], np.int64)
 
     def slide(self, size: Size, stride: Size, padding: Size) -> Images:
-        """Images with a cell for each position of a sliding window."""
+        """The images that have a pixel for each position of a sliding window over these."""
         axes = zip((self.height, self.width), pair(size), pair(stride), pair(padding), strict=True)
-        height, width = ((cells + 2 * pad - window) // step + 1 for cells, window, step, pad in axes)
+        height, width = ((elements + 2 * pad - window) // step + 1 for elements, window, step, pad in axes)
         return self._replace(height=height, width=width)
 
 
@@ -59,7 +61,7 @@ def in_layout(images: Array, source: Layout, result: Layout) -> Array:
 
 
 def windows(images: Array, layout: Layout, size: Size, stride: Size, padding: Size, fill: float = 0) -> Array:
-    """The cells under each position of a sliding window, as (N, C, down, across, height, width). For references."""
+    """For NumPy references: the pixels under each position of a sliding window, as (N, C, y, x, height, width)."""
     (down, across), (top, left) = pair(stride), pair(padding)
     edges = [(0, 0), (0, 0), (top, top), (left, left)]
     padded = np.pad(in_layout(images, layout, "NCHW"), edges, constant_values=fill)
@@ -76,15 +78,15 @@ def check_images(op: Operator, info: TensorInfo, layout: Layout) -> Images:
     if info.ndim != 4:
         hint = "; for one image, pass image[None]" if info.ndim == 3 else ""
         raise op.refusal(f"images has shape {info.shape}; it must be {_AXES[layout]}{hint}")
-    if max(info.shape[1:]) > LARGEST_SIZE:
-        raise op.refusal(f"images has shape {info.shape}; C, H and W must be at most {LARGEST_SIZE}")
+    if max(info.shape[1:]) > MAX_SIZE:
+        raise op.refusal(f"images has shape {info.shape}; C, H and W must be at most {MAX_SIZE}")
     return Images.of(info, layout)
 
 
 def check_window_fits(op: Operator, name: str, size: Size, image_size: Size, padding: Size) -> None:
     axes = zip(pair(size), pair(image_size), pair(padding), strict=True)
-    if any(window > cells + 2 * pad for window, cells, pad in axes):
+    if any(window > elements + 2 * pad for window, elements, pad in axes):
         raise op.refusal(
             f"a {name} of {pair(size)} does not fit images of {pair(image_size)} with padding {padding}, "
-            "so no output cell exists; use larger images or more padding"
+            "so no output element exists; use larger images or more padding"
         )

@@ -1,4 +1,4 @@
-"""Matrix products in float32."""
+"""`MatMul`: matrix products in float32."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.matrices import product_cuts, product_shape
-from clspool.kernels.operators.network.product import LARGEST_DEPTH, matrix_product
+from clspool.kernels.operators.network.product import MAX_DEPTH, matrix_product
 from clspool.kernels.operators.network.weights import check_bias
 
 
@@ -30,8 +30,8 @@ class MatMul(Operator):
         check_dtype(self, "a", a.dtype, ["float32"])
         check_dtype(self, "b", b.dtype, ["float32"])
         shape = product_shape(self, a, b)
-        if max(b.shape[-2:]) > LARGEST_DEPTH:
-            raise self.refusal(f"b is {b.shape}; K and N must be at most {LARGEST_DEPTH}")
+        if max(b.shape[-2:]) > MAX_DEPTH:
+            raise self.refusal(f"b is {b.shape}; K and N must be at most {MAX_DEPTH}")
         check_bias(self, bias, b.shape[-1], "column of b")
         return (TensorInfo(shape, a.dtype),)
 

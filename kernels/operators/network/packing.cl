@@ -1,4 +1,4 @@
-// Packs LANES columns of one row of b, with the variant's `pack_channels`.
+// Packs the float32 product's `b` into panels, with the variant's `pack_channels`: LANES columns of one row at a time.
 // `shape` is b's depth and columns, then its strides along both.
 
 kernel void pack(WINDOW, TENSOR(const float, b), TENSOR(float, packed), const long4 shape) {

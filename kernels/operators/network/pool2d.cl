@@ -1,4 +1,4 @@
-// Pools LANES channels of one window.
+// Maximum or average pooling. A work-item takes LANES channels at one position of the sliding window.
 // `sliding` is the size, the stride and the padding, each as (y, x), then whether padding counts.
 
 #ifdef AVERAGE
@@ -44,7 +44,7 @@ kernel void pool(WINDOW, TENSOR(const float, source), TENSOR(float, result), con
     const int2 end = (int2)(MIN(top + sliding.s0, in.height), MIN(first + sliding.s1, in.width));
     global const float *from = DATA(source, cell.job) + offset_of(in, image, channel, 0, 0);
 
-    // In short runs: a large float sum would round away the cells that are added to it one by one.
+    // Summed in short runs, since a large float total would round away elements that are added one by one.
     Channels pooled = NOTHING, excess = 0;
 #pragma unroll 1
     for (int y = start.s0; y < end.s0; y++) {

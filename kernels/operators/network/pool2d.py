@@ -1,4 +1,4 @@
-"""The largest or the mean cell of each window."""
+"""`Pool2d`: the maximum or the average of each position of a sliding window."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from clspool.kernels.operators.network.images import (
 from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
 
 _SOURCE = Path(__file__).with_suffix(".cl")
-_MOST_CELLS_IN_ONE_PASS = 1024
+_MAX_ELEMENTS_IN_ONE_PASS = 1024
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Pool2d(Operator):
         if not images.height or not images.width:
             raise self.refusal(f"images has shape {inputs[0].shape}; H and W must be at least 1")
         size, stride = self._size_and_stride(images)
-        if any(pad >= cells for pad, cells in zip(pair(self.padding), size, strict=True)):
+        if any(pad >= elements for pad, elements in zip(pair(self.padding), size, strict=True)):
             raise self.refusal(
                 f"padding is {self.padding} and size is {self.size}; padding must be the smaller, "
                 "or a window would hold nothing else"
@@ -109,11 +109,11 @@ class Pool2d(Operator):
         return size, size if self.stride is None else pair(self.stride)
 
     def _takes_two_passes(self, images: Images) -> bool:
-        """One work-item for each large image would leave the device idle."""
-        return self.size == "global" and images.height * images.width > _MOST_CELLS_IN_ONE_PASS
+        """A large image is pooled by rows first, since one work-item for all of it would leave the device idle."""
+        return self.size == "global" and images.height * images.width > _MAX_ELEMENTS_IN_ONE_PASS
 
 
 def _reference(op: Pool2d, images: Array) -> Array:
     size, stride = op._size_and_stride(Images.of(TensorInfo(images.shape, images.dtype), op.layout))
-    cells = windows(images, op.layout, size, stride, op.padding, fill=np.nan)
-    return in_layout((np.nanmax if op.mode == "max" else np.nanmean)(cells, axis=(4, 5)), "NCHW", op.layout)
+    elements = windows(images, op.layout, size, stride, op.padding, fill=np.nan)
+    return in_layout((np.nanmax if op.mode == "max" else np.nanmean)(elements, axis=(4, 5)), "NCHW", op.layout)

@@ -63,22 +63,22 @@ INLINE long depth_offset(const Block block, uint k) {
     return run * block.run_stride + (k - run * block.run_length);
 }
 
-// Cells k to k + 3 of each of `count` rows of a, with zeros beyond the depth.
-INLINE void load_rows(const Block block, global const float **rows, const int count, uint k, float4 *cells) {
+// Elements k to k + 3 of each of `count` rows of a, with zeros beyond the depth.
+INLINE void load_rows(const Block block, global const float **rows, const int count, uint k, float4 *elements) {
     if (block.is_aligned) {
         const long offset = depth_offset(block, k);
 #pragma unroll
-        for (int i = 0; i < count; i++) cells[i] = k < block.depth ? *(global const float4 *)(rows[i] + offset) : 0;
+        for (int i = 0; i < count; i++) elements[i] = k < block.depth ? *(global const float4 *)(rows[i] + offset) : 0;
         return;
     }
     const long4 offsets = (long4)(depth_offset(block, k), depth_offset(block, k + 1), depth_offset(block, k + 2),
                                   depth_offset(block, k + 3));
 #pragma unroll
     for (int i = 0; i < count; i++) {
-        cells[i].s0 = k < block.depth ? rows[i][offsets.s0] : 0;
-        cells[i].s1 = k + 1 < block.depth ? rows[i][offsets.s1] : 0;
-        cells[i].s2 = k + 2 < block.depth ? rows[i][offsets.s2] : 0;
-        cells[i].s3 = k + 3 < block.depth ? rows[i][offsets.s3] : 0;
+        elements[i].s0 = k < block.depth ? rows[i][offsets.s0] : 0;
+        elements[i].s1 = k + 1 < block.depth ? rows[i][offsets.s1] : 0;
+        elements[i].s2 = k + 2 < block.depth ? rows[i][offsets.s2] : 0;
+        elements[i].s3 = k + 3 < block.depth ? rows[i][offsets.s3] : 0;
     }
 }
 

@@ -1,6 +1,6 @@
-"""The one matrix product behind `MatMul` and both kinds of convolution.
+"""The float32 matrix product behind `MatMul` and both kinds of convolution.
 
-Every variant sums each cell in an order that depends on the depth alone, so a job gives the same bits
+Every variant sums each element in an order that depends on the depth alone, so a job gives the same bits
 however it is gathered or cut.
 """
 
@@ -21,7 +21,7 @@ from clspool.kernels.operators.network.packing import Pack
 from clspool.kernels.operators.network.product_variants import VARIANTS, variants_for
 from clspool.kernels.operators.network.weights import bias_or_zeros, lowest_output
 
-LARGEST_DEPTH = 2**30  # kernels count the depth in 32 bits
+MAX_DEPTH = 2**30  # kernels count the depth in 32 bits
 
 
 class Axis(NamedTuple):
@@ -36,9 +36,9 @@ class Axis(NamedTuple):
 class Product(Operator):
     """`a @ b + bias` for each of `planes`, with the rows of `a` and of the output found by strides.
 
-    Up to three `rows` axes number the rows, outermost first. A row of `a` is `runs` runs of `run` cells,
-    `run_stride` apart. `b` is (planes, depth, columns), or (planes, columns, depth) if `transposed`,
-    once `prepare` has run on it. Jobs that share `b` and the bias become further rows.
+    Up to three `rows` axes number the rows, outermost first. A row of `a` is `runs` contiguous runs of
+    `run_length` elements, `run_stride` apart. `b` is (planes, depth, columns), or (planes, columns, depth) if
+    `transposed`, once `prepare` has run on it. Jobs that share `b` and the bias become further rows.
     """
 
     output: TensorInfo
@@ -85,7 +85,7 @@ class Product(Operator):
         rows = [*[Axis()] * (3 - len(self.rows)), Axis(stacked, a.job_stride, out.job_stride), *self.rows]
         row_count = math.prod(axis.size for axis in rows)
         starts = (a.offset, a.job_stride, self.planes.a, self.run_stride, *(axis.a for axis in self.rows))
-        is_aligned = all(cells % 4 == 0 for cells in (self.run_length, *starts))
+        is_aligned = all(elements % 4 == 0 for elements in (self.run_length, *starts))
         shape = [
             *(row_count, self.columns, self.column_stride),
             *(self.runs, self.run_length, self.run_stride),
@@ -122,7 +122,7 @@ def matrix_product(planes: int, rows: int, depth: int, columns: int, *, relu: bo
 
 @cache
 def _trial(variant: str, *, is_aligned: bool, transposed: bool) -> Trial:
-    # Whole and partial blocks. For tensor cores, the depth is enough to go round the ring.
+    # These sizes give whole and partial blocks. For tensor cores, the depth is enough to wrap round the ring buffer.
     planes, rows, columns = (2, 150, 70) if VARIANTS[variant].patches else (1, 131, 70)
     depth = (200 if VARIANTS[variant].patches else 36) + (not is_aligned)
     shapes = (planes, rows, depth), (planes, columns, depth) if transposed else (planes, depth, columns), (columns,)

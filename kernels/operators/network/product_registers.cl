@@ -1,4 +1,4 @@
-// For CPUs: one work-item makes a block, in tiles of 6 x 16 that fill twelve of AVX2's sixteen registers.
+// The float32 product on a CPU. One work-item makes a block, in tiles of 6 x 16 that fill 12 of AVX2's 16 registers.
 
 #define TILE_ROWS 6
 
@@ -17,9 +17,9 @@ INLINE void multiply_tile(const Block block, const RowStart *starts, global cons
             const float8 left = LOAD(float, 8, panel), right = LOAD(float, 8, panel + 8);
 #pragma unroll
             for (int i = 0; i < TILE_ROWS; i++) {
-                const float8 cell = rows[i][k];
-                sums[i][0] = cell * left + sums[i][0];
-                sums[i][1] = cell * right + sums[i][1];
+                const float8 element = rows[i][k];
+                sums[i][0] = element * left + sums[i][0];
+                sums[i][1] = element * right + sums[i][1];
             }
         }
     }

@@ -1,4 +1,4 @@
-// For any GPU: 128 work-items make a block of 128 x 64 through local memory, 8 x 8 cells each.
+// The float32 product on any GPU. 128 work-items make a block of 128 x 64 through local memory, 8 x 8 elements each.
 // The next step is read into registers while this one is multiplied.
 
 #define A_PITCH (ROWS + 4)  // spreads the transposing stores over the banks
@@ -11,7 +11,7 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
     starts[item] = ROW_START(block, item);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // A work-item fetches four cells from each of four rows of a, and two vectors of b.
+    // A work-item fetches four elements from each of four rows of a, and two vectors of b.
     const int fetched_row = item / 4, fetched_k = item % 4 * 4;
     global const float *rows[4];
 #pragma unroll
@@ -49,11 +49,11 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
             local const float4 *a_row = a_tiles[side] + k * A_PITCH / 4 + down;
             local const float4 *b_row = b_tiles[side] + k * PANEL / 4 + across;
             const float4 top = a_row[0], bottom = a_row[16], left = b_row[0], right = b_row[8];
-            const float cells[8] = {top.s0, top.s1, top.s2, top.s3, bottom.s0, bottom.s1, bottom.s2, bottom.s3};
+            const float elements[8] = {top.s0, top.s1, top.s2, top.s3, bottom.s0, bottom.s1, bottom.s2, bottom.s3};
 #pragma unroll
             for (int i = 0; i < 8; i++) {
-                sums[i][0] = cells[i] * left + sums[i][0];
-                sums[i][1] = cells[i] * right + sums[i][1];
+                sums[i][0] = elements[i] * left + sums[i][0];
+                sums[i][1] = elements[i] * right + sums[i][1];
             }
         }
     }

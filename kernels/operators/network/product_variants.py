@@ -14,7 +14,7 @@ class Variant(NamedTuple):
     """A work-group of `work_items` makes a block of `rows` by `columns`.
 
     `b` is packed in panels of `panel` columns, whose depth is padded to a multiple of `step`. Each of
-    its cells takes `parts` floats.
+    its elements takes `parts` floats.
     """
 
     source: str
@@ -40,7 +40,7 @@ class Variant(NamedTuple):
         return load_program(target, *sources, name="Product", defines=defines)._replace(patches=self.patches)
 
 
-# NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma.
+# NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma. These patches enable the instructions in its PTX.
 _RETARGET = (("//LATER ", ""), (".target sm_90", ".target sm_90a"))
 
 VARIANTS = {
@@ -58,7 +58,7 @@ def has_work_groups(target: Target) -> bool:
 
 
 def square_local_size(target: Target) -> tuple[int, ...] | None:
-    """For kernels that rearrange a plane. `None` leaves the device's default."""
+    """The local size of kernels that rearrange a matrix. `None` leaves the device's default."""
     return (8, 8) if target.is_cpu and target.max_local_size >= 64 else None
 
 

@@ -1,6 +1,7 @@
-// For Hopper's tensor cores, which multiply 11-bit significands (TF32). Each cell is split into a high and
-// a low part, and high x high + high x low + low x high has the precision of float32. The tensor cores
-// truncate as they add, so they sum only one step at a time, and ordinary additions keep the total.
+// The float32 product on Hopper's tensor cores, which multiply 11-bit significands (TF32).
+//
+// Each element is split into a high and a low part, and high x high + high x low + low x high has the precision of
+// float32. The tensor cores truncate as they add, so they sum one step at a time, and plain additions keep the total.
 //
 // Each warp takes 16 rows of the block. It reads a straight into registers, and b's panel streams through
 // local memory. The instructions marked LATER become real once the program is retargeted to sm_90a.
@@ -10,10 +11,10 @@
 #define PART_BYTES (STEP * PANEL * 4)
 #define STAGE_BYTES (PARTS * PART_BYTES)
 
-INLINE float4 high_part(float4 cells) { return as_float4((as_uint4(cells) + 0x1000) & 0xFFFFE000); }
+INLINE float4 high_part(float4 elements) { return as_float4((as_uint4(elements) + 0x1000) & 0xFFFFE000); }
 
-// Where a cell of b's high part lies in its panel. The tensor cores take groups of 4 rows, column by column.
-// Rows and columns are both permuted, so that a work-item reads four cells of a, and writes four results,
+// Where an element of b's high part lies in its panel. The tensor cores take groups of 4 rows, column by column.
+// Rows and columns are both permuted, so that a work-item reads four elements of a, and writes four results,
 // that are neighbours.
 INLINE long packed_index(long k, int column) {
     const int group = k % STEP / 16 * 4 + k % 4, within = k % 16 / 4;
@@ -21,8 +22,8 @@ INLINE long packed_index(long k, int column) {
     return k / STEP * (STAGE_BYTES / 4) + (group * PANEL + position) * 4 + within;
 }
 
-INLINE void pack_channels(global float *panel, long k, int column, float4 cells) {
-    const LANES_OF(float, 4) high = {high_part(cells)}, low = {isfinite(high.all) ? cells - high.all : cells};
+INLINE void pack_channels(global float *panel, long k, int column, float4 elements) {
+    const LANES_OF(float, 4) high = {high_part(elements)}, low = {isfinite(high.all) ? elements - high.all : elements};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         global float *to = panel + packed_index(k, column + i);
@@ -30,7 +31,7 @@ INLINE void pack_channels(global float *panel, long k, int column, float4 cells)
     }
 }
 
-// Splitting turns an infinity into NaN, so a work-item whose sums are not finite makes them again, plainly.
+// Splitting turns an infinity into NaN, so a work-item whose sums are not finite redoes them in plain float32.
 INLINE void redo_row(const Block block, const RowStart start, int first_column, float lowest) {
 #pragma unroll 1
     for (int i = 0; i < PANEL / 4; i++) {
@@ -69,9 +70,9 @@ INLINE void await_stage(uint arrivals, uint step) {
 #define EIGHT(sums, i) FOUR(sums, i), FOUR(sums, i + 4)
 #define ALL(sums) EIGHT(sums, 0), EIGHT(sums, 8), EIGHT(sums, 16), EIGHT(sums, 24)
 
-// One of a step's four slices of depth 8. `cells` is [half of the step][row] of one part of a.
-INLINE void multiply_slice(float *sums, float4 cells[2][2], uint b_part, const int slice, const int keep_sums) {
-    const float4 upper = cells[slice / 2][0], lower = cells[slice / 2][1];
+// One of a step's four slices of depth 8. `elements` is [half of the step][row] of one part of a.
+INLINE void multiply_slice(float *sums, float4 elements[2][2], uint b_part, const int slice, const int keep_sums) {
+    const float4 upper = elements[slice / 2][0], lower = elements[slice / 2][1];
     const uint4 a = as_uint4(slice % 2 ? (float4)(upper.z, lower.z, upper.w, lower.w)
                                        : (float4)(upper.x, lower.x, upper.y, lower.y));
     // In units of 16 bytes: the address, the stride between groups of rows, and that between 8 columns.
@@ -99,7 +100,7 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
         for (int step = 0; step < STAGES - 1; step++) fetch_stage(block, stages, arrivals, step);
     }
 
-    // Totals are [row][16 columns]; `sums` holds the same cells in the tensor cores' order.
+    // Totals are [row][16 columns]; `sums` holds the same elements in the tensor cores' order.
     float4 totals[2][4];
     float sums[32] = {0};
 #pragma unroll

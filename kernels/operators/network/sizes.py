@@ -8,7 +8,7 @@ from clspool.kernels.authoring.operator import Operator
 Size: TypeAlias = int | tuple[int, int]
 """One value for both the height and the width, or one for each."""
 
-LARGEST_SIZE = 2**29  # kernels add a few coordinates in 32 bits
+MAX_SIZE = 2**29  # kernels add a few coordinates in 32 bits
 
 
 def pair(size: Size) -> tuple[int, int]:
@@ -26,7 +26,7 @@ def normalise_sizes(owner: object, *fields: str) -> None:
 
 def check_size(op: Operator, name: str, size: object, low: int) -> None:
     values = size if isinstance(size, tuple) and len(size) == 2 else (size,)
-    if not all(type(value) is int and low <= value <= LARGEST_SIZE for value in values):
+    if not all(type(value) is int and low <= value <= MAX_SIZE for value in values):
         raise op.refusal(
-            f"{name} is {size!r}; it must be an integer from {low} to {LARGEST_SIZE}, or a (height, width) pair of them"
+            f"{name} is {size!r}; it must be an integer from {low} to {MAX_SIZE}, or a (height, width) pair of them"
         )

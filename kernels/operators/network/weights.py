@@ -1,17 +1,17 @@
-"""A layer's weights, its bias, and the relu that may follow them."""
+"""Checks and kernel arguments for a network layer's weights, bias and relu."""
 
 import numpy as np
 
 from clspool.kernels.authoring.checks import check_dtype
 from clspool.kernels.authoring.operator import Operator, Recorder
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
-from clspool.kernels.operators.network.sizes import LARGEST_SIZE
+from clspool.kernels.operators.network.sizes import MAX_SIZE
 
 
 def check_weights(op: Operator, weights: TensorInfo) -> None:
     check_dtype(op, "weights", weights.dtype, ["float32"])
-    if max(weights.shape, default=0) > LARGEST_SIZE:
-        raise op.refusal(f"weights has shape {weights.shape}; each size must be at most {LARGEST_SIZE}")
+    if max(weights.shape, default=0) > MAX_SIZE:
+        raise op.refusal(f"weights has shape {weights.shape}; each size must be at most {MAX_SIZE}")
 
 
 def check_bias(op: Operator, bias: list[TensorInfo], size: int, each: str) -> None:
@@ -23,7 +23,7 @@ def check_bias(op: Operator, bias: list[TensorInfo], size: int, each: str) -> No
 
 
 def bias_or_zeros(queue: Recorder, bias: list[Tensor], size: int) -> Tensor:
-    """Zeros spare every kernel a second form."""
+    """The bias, or zeros if there is none, so that no kernel needs a version without it."""
     return bias[0] if bias else queue.constant(np.zeros(size, np.float32))
 
 

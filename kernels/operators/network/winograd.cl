@@ -1,5 +1,5 @@
-// The three transforms. A work-item takes LANES channels of one tile or filter, and applies the matrix
-// first down the columns and then along the rows.
+// Winograd's input, filter and output transforms. A work-item takes LANES channels of one tile or filter, and applies
+// the matrix first down the columns and then along the rows. The elements of a transformed tile are its points.
 
 // GPUs keep an array in registers only if its loops are unrolled. CPUs gain little but compile time.
 #ifdef TARGET_CPU
@@ -11,7 +11,7 @@
 // `tiling` is the tiles in a row and in an image, then the padding as (y, x).
 #define TILING const long4 tiling
 
-// A tile's image and first cell, and where its first point lies in (batches, α², tiles, channels).
+// A tile's image and first element, and where its first point lies in (batches, α², tiles, channels).
 typedef struct {
     long image, offset, point_stride;
     int y, x;
@@ -71,9 +71,9 @@ kernel void transform_filter(WINDOW, TENSOR(const float, weights), TENSOR(float,
     }
 }
 
-// The finished cells of one tile, row by row.
-INLINE void output_cells(global const float *from, long point_stride, global const float *bias, long left,
-                         float lowest, Channels *cells) {
+// The finished elements of one tile, row by row.
+INLINE void output_elements(global const float *from, long point_stride, global const float *bias, long left,
+                         float lowest, Channels *elements) {
     Channels line[ALPHA], halfway[TILE * ALPHA];
     EACH_LINE for (int x = 0; x < ALPHA; x++) {
         EACH_LINE for (int y = 0; y < ALPHA; y++)
@@ -84,7 +84,7 @@ INLINE void output_cells(global const float *from, long point_stride, global con
     EACH_LINE for (int y = 0; y < TILE; y++) {
         apply_at(halfway + y * ALPHA, line, 1);
 #pragma unroll
-        for (int x = 0; x < TILE; x++) cells[y * TILE + x] = MAX(line[x] + added, (Channels)lowest);
+        for (int x = 0; x < TILE; x++) elements[y * TILE + x] = MAX(line[x] + added, (Channels)lowest);
     }
 }
 
@@ -95,14 +95,14 @@ kernel void transform_output(WINDOW, TENSOR(const float, points), TENSOR(const f
     const Images out = images_of(result_images);
     const Tile tile = find_tile(tiling, cell.y, out.channels);
     const long left = out.channels - cell.x;
-    Channels cells[TILE * TILE];
-    output_cells(DATA(points, cell.job) + tile.offset + cell.x, tile.point_stride, DATA(bias, cell.job) + cell.x, left,
-                 lowest, cells);
+    Channels elements[TILE * TILE];
+    output_elements(DATA(points, cell.job) + tile.offset + cell.x, tile.point_stride, DATA(bias, cell.job) + cell.x,
+                    left, lowest, elements);
 
     global float *to = DATA(result, cell.job) + offset_of(out, tile.image, cell.x, tile.y, tile.x);
     EACH_LINE for (int i = 0; i < TILE * TILE; i++) {
         const int y = i / TILE, x = i % TILE;
         if (is_inside(out, tile.y + y, tile.x + x))
-            store_channels(to + offset_of(out, 0, 0, y, x), out.channel_stride, left, cells[i]);
+            store_channels(to + offset_of(out, 0, 0, y, x), out.channel_stride, left, elements[i]);
     }
 }

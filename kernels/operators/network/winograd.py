@@ -1,4 +1,4 @@
-"""The three transforms of Winograd's minimal filtering."""
+"""The input, filter and output transforms of Winograd's minimal filtering, which needs fewer products to convolve."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,7 +56,7 @@ class WinogradInfo:
 
     @property
     def points(self) -> int:
-        """α²: the cells of a transformed tile."""
+        """α²: the elements of a transformed tile."""
         return (self.output_tile + self.kernel_size - 1) ** 2
 
     @property
@@ -67,7 +67,7 @@ class WinogradInfo:
     @property
     def tiles(self) -> int:
         """The tiles of one image."""
-        down, across = (ceil_div(cells, self.output_tile) for cells in self.output_size)
+        down, across = (ceil_div(elements, self.output_tile) for elements in self.output_size)
         return down * across
 
 
@@ -110,7 +110,7 @@ class _Transform(Operator):
 
 @dataclass(frozen=True)
 class _TileTransform(_Transform):
-    """A transform between images and points. Its window is over the tiles of all images, and the channels."""
+    """The input or the output transform. Its window is over the tiles of all the images, and the channels."""
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return (Cut((0, None)[: len(inputs)], (0,)),)

@@ -1,10 +1,10 @@
-// The matrices of F(TILE x TILE, KERNEL x KERNEL). winograd_matrices.py holds their cells.
+// Winograd's matrices for output tiles of TILE x TILE and filters of KERNEL x KERNEL, from winograd_matrices.py.
 
 #define ALPHA (TILE + KERNEL - 1)
 
-constant float AT[TILE][ALPHA] = {AT_CELLS};
-constant float G[ALPHA][KERNEL] = {G_CELLS};
-constant float BT[ALPHA][ALPHA] = {BT_CELLS};
+constant float AT[TILE][ALPHA] = {AT_ELEMENTS};
+constant float G[ALPHA][KERNEL] = {G_ELEMENTS};
+constant float BT[ALPHA][ALPHA] = {BT_ELEMENTS};
 
 // Defines `name(from, to, stride)`: to[i * stride] is row i of the matrix times `from`. Once unrolled,
 // the zeros and ones cost nothing; the sum starts at -0, the only value whose addition can be dropped.

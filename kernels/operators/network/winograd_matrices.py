@@ -73,8 +73,8 @@ MATRICES = {
 
 @cache
 def matrix_defines(form: tuple[int, int]) -> dict[str, str]:
-    """The cells of each matrix, as winograd_matrices.cl takes them."""
+    """The elements of each matrix, as winograd_matrices.cl takes them."""
     return {
-        f"{name.upper()}_CELLS": ", ".join(f"{cell!s}f" for cell in matrix.flat)
+        f"{name.upper()}_ELEMENTS": ", ".join(f"{element!s}f" for element in matrix.flat)
         for name, matrix in MATRICES[form]._asdict().items()
     }

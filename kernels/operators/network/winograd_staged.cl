@@ -1,16 +1,16 @@
-// The input and output transforms for NCHW on GPUs. Images are contiguous along their rows and points
-// along their channels, so a work-group of 32 channels by TILES tiles turns its cells round in local memory.
-// On the images' side, a work-item takes one column of one tile, for several channels.
+// Winograd's input and output transforms for NCHW on GPUs. Images are contiguous along their rows, and transformed
+// tiles along their channels, so a work-group of 32 channels by TILES tiles transposes them in local memory.
+// Where it reads or writes the images, a work-item takes one column of one tile, for several channels.
 
 #define STAGED __attribute__((reqd_work_group_size(32, TILES, 1)))
 
-// Where a column's cell lies in local memory, with tiles `span` columns wide. The XOR keeps both sides
+// Where a column's element lies in local memory, with tiles `span` columns wide. The XOR keeps both sides
 // free of bank conflicts.
 INLINE int slot(const int span, int y, int column, int channel) {
     return (y * TILES * span + column) * 32 + (channel ^ column);
 }
 
-// A work-item's part on the images' side. Channels count from the work-group's first, `channel_origin`.
+// The part of the images that a work-item moves. Channels count from the work-group's first, `channel_origin`.
 typedef struct {
     Tile tile;
     int column, first_channel, channels, channel_origin;
@@ -78,13 +78,13 @@ kernel STAGED void transform_output_staged(WINDOW, TENSOR(const float, points), 
     const Images out = images_of(result_images);
     if (!cell.outside) {
         const Tile tile = find_tile(tiling, cell.y, out.channels);
-        float cells[TILE * TILE];
-        output_cells(DATA(points, cell.job) + tile.offset + cell.x, tile.point_stride, DATA(bias, cell.job) + cell.x, 1,
-                     lowest, cells);
+        float elements[TILE * TILE];
+        output_elements(DATA(points, cell.job) + tile.offset + cell.x, tile.point_stride, DATA(bias, cell.job) + cell.x,
+                        1, lowest, elements);
         const int channel = get_local_id(0), first_column = get_local_id(1) * TILE;
 #pragma unroll
         for (int i = 0; i < TILE * TILE; i++)
-            finished[slot(TILE, i / TILE, first_column + i % TILE, channel)] = cells[i];
+            finished[slot(TILE, i / TILE, first_column + i % TILE, channel)] = elements[i];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -22,15 +22,15 @@ def shapes_and_axis(draw):
 
 
 def requantised(q, source, output):
-    """One cell at a time, in float32."""
+    """One element at a time, in float32."""
     limits = np.iinfo(q.dtype)
     values = [
-        np.float32(cell - source.zero_point) * np.float32(source.scale) / np.float32(output.scale)
+        np.float32(element - source.zero_point) * np.float32(source.scale) / np.float32(output.scale)
         + np.float32(output.zero_point)
-        for cell in q.ravel().tolist()
+        for element in q.ravel().tolist()
     ]
-    cells = [min(max(round(float(value)), limits.min), limits.max) for value in values]
-    return np.array(cells, q.dtype).reshape(q.shape)
+    elements = [min(max(round(float(value)), limits.min), limits.max) for value in values]
+    return np.array(elements, q.dtype).reshape(q.shape)
 
 
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])

@@ -15,8 +15,8 @@ SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
 def saturated(values, dtype):
     """Through Python's integers, which lose nothing."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    cells = [round(min(max(value, low), high)) if value == value else 0 for value in values.ravel().tolist()]
-    return np.array(cells, dtype).reshape(values.shape)
+    elements = [round(min(max(value, low), high)) if value == value else 0 for value in values.ravel().tolist()]
+    return np.array(elements, dtype).reshape(values.shape)
 
 
 @pytest.mark.parametrize(

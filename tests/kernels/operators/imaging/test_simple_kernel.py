@@ -47,8 +47,10 @@ def test_scalar_c_rules_hold_in_whole_vectors_and_in_the_tail(expression, values
 def test_neighbours(channels_last, shape, border):
     image = random_array(np.random.default_rng(shape), shape, "uint8")
     op = dataclasses.replace(LOPSIDED, border=border, constant=5, channels_last=channels_last)
-    cells = neighbourhoods(image, 2, border, 5, channels_last).astype(np.int32)
-    assert_same(run(op, image), cells[..., 0, 3] - 2 * cells[..., 3, 0] + cells[..., 4, 4] * cells[..., 2, 2])
+    elements = neighbourhoods(image, 2, border, 5, channels_last).astype(np.int32)
+    assert_same(
+        run(op, image), elements[..., 0, 3] - 2 * elements[..., 3, 0] + elements[..., 4, 4] * elements[..., 2, 2]
+    )
 
 
 @pytest.mark.parametrize("op", [k.SimpleKernel("x * 2 - 3"), LOPSIDED])

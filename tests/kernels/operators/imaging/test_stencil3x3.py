@@ -17,16 +17,16 @@ CV_BORDERS = {"replicate": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_1
 
 
 def reference(op, image):
-    cells = neighbourhoods(image, 1, op.border, op.constant, op.channels_last).astype(np.float64)
+    elements = neighbourhoods(image, 1, op.border, op.constant, op.channels_last).astype(np.float64)
     integer = image.dtype.kind == "u"
 
     def weighted(weights):
-        return (cells * weights).sum((-2, -1))
+        return (elements * weights).sum((-2, -1))
 
     if isinstance(op, k.Sobel3x3):
         dtype = f"i{2 * image.itemsize}" if integer else image.dtype
         return weighted(SOBEL_X).astype(dtype), weighted(SOBEL_X.T).astype(dtype)
-    ordered = np.sort(cells.reshape(*cells.shape[:-2], 9))
+    ordered = np.sort(elements.reshape(*elements.shape[:-2], 9))
     value = {
         k.Gaussian3x3: weighted(SMOOTH) / 16,
         k.Box3x3: weighted(1) / 9,

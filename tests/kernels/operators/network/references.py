@@ -32,7 +32,7 @@ LAYOUTS = ["NCHW", "NHWC"]
 def matrices(tile, size):
     """Aᵀ, G and Bᵀ."""
     return [
-        np.array([[float(Fraction(cell)) for cell in row.split()] for row in text.split(";")])
+        np.array([[float(Fraction(element)) for element in row.split()] for row in text.split(";")])
         for text in _MATRICES[tile, size]
     ]
 
@@ -54,15 +54,15 @@ def windows(images, size, stride, padding, fill=0.0):
 
 
 def convolve(images, weights, bias=None, *, stride=1, padding=0, relu=False):
-    cells = windows(images, weights.shape[2:], stride, padding)
-    result = np.einsum("nchwyx,ocyx->nohw", cells, weights.astype(np.float64), optimize=True)
+    elements = windows(images, weights.shape[2:], stride, padding)
+    result = np.einsum("nchwyx,ocyx->nohw", elements, weights.astype(np.float64), optimize=True)
     if bias is not None:
         result = result + bias[:, None, None]
     return np.maximum(result, 0) if relu else result
 
 
 def assert_close(actual, expected, bound=2e-5):
-    """Within `bound` in relative L2 error. The 1 allows for a few cells that nearly cancel."""
+    """Within `bound` in relative L2 error. The 1 allows for a few elements that nearly cancel."""
     assert (actual.shape, actual.dtype) == (expected.shape, np.float32)
     assert np.linalg.norm(actual - expected) <= bound * max(np.linalg.norm(expected), 1)
 

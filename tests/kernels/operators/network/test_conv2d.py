@@ -90,7 +90,7 @@ def test_tiny_images_are_right_or_refused(algorithm, size):
         if min(height, width) + 2 * padding >= size:
             check(op, images, weights)
         else:
-            with pytest.raises(InvalidJobError, match="no output cell exists"):
+            with pytest.raises(InvalidJobError, match="no output element exists"):
                 run(op, images, weights)
 
 

@@ -42,7 +42,7 @@ def test_no_depth_gives_the_bias(options):
 
 
 @for_each_product
-def test_extreme_values_reach_only_their_own_cells(options):
+def test_extreme_values_reach_only_their_own_elements(options):
     a, b = normal(0, (9, 37), (37, 11))
     a[1, 36], a[2, 0], b[5, 3], b[36, 7] = np.inf, np.nan, -np.inf, np.nan
     a[:, 8], b[8] = a[:, 8] * 1e-30, b[8] * 1e30

@@ -18,11 +18,11 @@ pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @given(data=st.data(), size=pairs, stride=st.none() | pairs, channels=st.integers(0, 19), counted=st.booleans())
 def test_agrees_with_numpy(mode, layout, kind, data, size, stride, channels, counted):
-    padding = [data.draw(st.integers(0, cells - 1)) for cells in size]
+    padding = [data.draw(st.integers(0, elements - 1)) for elements in size]
     image_size = [data.draw(st.integers(max(s - 2 * p, 1), 13)) for s, p in zip(size, padding, strict=True)]
     (images,) = normal(image_size, (2, channels, *image_size))
-    cells = windows(images, size, stride or size, padding, 0 if counted and mode == "average" else np.nan)
-    expected = in_layout((np.nanmax if mode == "max" else np.nanmean)(cells, axis=(4, 5)), layout)
+    elements = windows(images, size, stride or size, padding, 0 if counted and mode == "average" else np.nan)
+    expected = in_layout((np.nanmax if mode == "max" else np.nanmean)(elements, axis=(4, 5)), layout)
     op = Pool2d(mode, size, stride, padding, layout, count_padding=counted)
     assert_close(run(op, in_layout(images, layout), kind=kind), expected, 0 if mode == "max" else 1e-6)
 
@@ -58,7 +58,7 @@ def test_gathers_and_splits(layout, arguments):
         (Pool2d(stride=0), (1, 1, 4, 4), "stride is 0"),
         (Pool2d(padding=2), (1, 1, 4, 4), "padding must be the smaller"),
         (Pool2d(size="global", padding=1), (1, 1, 4, 4), "takes no stride and no padding"),
-        (Pool2d(size=5), (1, 1, 4, 4), "no output cell exists"),
+        (Pool2d(size=5), (1, 1, 4, 4), "no output element exists"),
         (Pool2d(size="global"), (1, 1, 0, 4), "H and W must be at least 1"),
         (Pool2d(), (4, 4), r"it must be \(N, C, H, W\)"),
     ],

@@ -54,7 +54,7 @@ def test_input_transform(options, form, data, batches, channels):
     info = data.draw(infos(form))
     (images,) = normal(channels, (batches, channels, *info.input_size))
     _, _, bt = matrices(*form)
-    extended = np.pad(images, [(0, 0), (0, 0), *((0, -cells % form[0]) for cells in output_size(info))])
+    extended = np.pad(images, [(0, 0), (0, 0), *((0, -elements % form[0]) for elements in output_size(info))])
     tiles = windows(extended, len(bt), form[0], info.padding)
     expected = np.einsum("iy,nchwyx,jx->nijhwc", bt, tiles, bt, optimize=True)
     actual = run(WinogradInputTransform(info), in_layout(images, info.layout), **options)
@@ -128,7 +128,7 @@ INFO = WinogradInfo(4, 3, (8, 10))
     ("op", "shapes", "message"),
     [
         (WinogradInputTransform(WinogradInfo(2, 5, (8, 8))), [(1, 1, 8, 8)], r"is \(2, 5\); it must be \(2, 3\)"),
-        (WinogradInputTransform(WinogradInfo(4, 3, (2, 8))), [(1, 1, 2, 8)], "no output cell exists"),
+        (WinogradInputTransform(WinogradInfo(4, 3, (2, 8))), [(1, 1, 2, 8)], "no output element exists"),
         (WinogradInputTransform(WinogradInfo(4, 3, (8, 8), -1)), [(1, 1, 8, 8)], "padding is -1"),
         (WinogradInputTransform(WinogradInfo(4, 3, (8, 8, 8))), [(1, 1, 8, 8)], "input_size is"),
         (WinogradInputTransform(WinogradInfo(4, 3, (8, 8), 0, "HWC")), [(1, 1, 8, 8)], "layout is 'HWC'"),
