@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import hashlib
-import importlib
+import importlib.util
 import os
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -109,8 +110,11 @@ def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
     # Under the file's own name it could displace a module that is in use.
-    module = sys.modules["clspool_operator"] = ModuleType("clspool_operator")
-    module.__file__ = str(path)
+    name = "clspool_operator"
+    spec = ModuleSpec(name, SourceFileLoader(name, str(path)), origin=str(path))
+    spec.has_location = True
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # The loader would take cached bytecode, which can hide an edit.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 

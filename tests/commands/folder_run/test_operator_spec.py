@@ -1,7 +1,9 @@
 """How OP and --set become an operator, and what goes into its fingerprint."""
 
 import dataclasses
+import importlib.util
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -43,6 +45,13 @@ def spec(tmp_path):
     return lambda operator, *settings, constants=(): OperatorSpec(
         operator, settings, constants, False, 1 << 20, tmp_path
     )
+
+
+def test_a_users_file_is_a_module_like_any_other(spec, tmp_path):
+    spec("my_ops.py:instance").load()
+    found = importlib.util.find_spec("clspool_operator")
+    assert found.origin == sys.modules[found.name].__file__ == str(tmp_path / "my_ops.py")
+    assert found.loader.get_source(found.name) == MODULE
 
 
 @pytest.mark.parametrize(
