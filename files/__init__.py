@@ -24,16 +24,19 @@ __all__ = ["Contents", "LabelledArray", "ReadOptions", "is_data", "read", "read_
 _HEAD_BYTES = 512
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"),
-    *(".npy", ".npz", ".msgpack"),
+    *(".jp2", ".j2k", ".jls", ".jxl", ".avif", ".npy", ".npz", ".msgpack"),
 )
 _READERS = {
     "PNG": (rb"\x89PNG\r\n\x1a\n", "png:read_png"),
-    "JPEG": (rb"\xff\xd8\xff", "pictures:read_jpeg"),
+    "JPEG": (rb"\xff\xd8\xff", "jpeg:read_jpeg"),
+    "JPEG 2000": (rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51", "jpeg:read_jpeg_2000"),
+    "JPEG XL": (rb"\0\0\0\x0cJXL \r\n\x87\n|\xff\x0a", "jpeg:read_jpeg_xl"),
+    "AVIF": (rb"\0\0\0.ftyp(.{4}){0,8}avi[fs]", "pictures:read_avif"),
     "TIFF": (rb"II[*+]\0|MM\0[*+]", "tiff:read_tiff"),
     "BMP": (rb"BM.{12}[\x0c-\x7c]\0\0\0", "pictures:read_bmp"),
     "WebP": (rb"RIFF.{4}WEBP", "pictures:read_webp"),
     "GIF": (rb"GIF8[79]a", "pictures:read_gif"),
-    "PNM": (rb"P[1-6fF](\s+\d+\s+\d+\s|[\s\d]*[\r\n]#)", "pnm:read_pnm"),
+    "PNM": (rb"P[1-6fF](\s+\d+\s+\d+\s|[\s\d]*#)", "pnm:read_pnm"),
     "npy": (rb"\x93NUMPY", "arrays:read_npy"),
     "npz": (rb"PK\x03\x04.{26}[^\0]+?\.npy", "arrays:read_npz"),  # a zip whose first member is an array
     "msgpack": (rb"[\x83-\x8f].*?(\xc4\x02nd\xc3|\xa7version|\xa7outputs)", "arrays:read_msgpack"),
@@ -43,7 +46,7 @@ _WRITERS = {"npy": "arrays:write_npy", "tiff": "tiff_metadata:write_tiff", "png"
 
 
 def is_data(path: str) -> bool:
-    """A file with a data suffix counts whatever it holds, so that a damaged one is reported."""
+    """Whether a run should take the file. A known suffix is enough, so that a damaged file is reported."""
     if path.lower().endswith(_SUFFIXES):
         return True
     try:
@@ -63,7 +66,7 @@ def read(path: str, options: ReadOptions) -> list[LabelledArray]:
 
 
 def read_contents(path: str, options: ReadOptions) -> Contents:
-    """The arrays before `options.axes` and `options.grey` are seen to, and the rest of a msgpack result."""
+    """Like `read`, but it leaves the axes and colours to the reader, and keeps a msgpack result's other fields."""
     with _open(path) as source:
         head = source.read(_HEAD_BYTES)
         source.seek(0)
@@ -89,7 +92,7 @@ def _function(name: str) -> Any:
 
 
 def _open(path: str) -> BinaryIO:
-    """Each system call gives up the GIL, which is slow to win back. So a small file is read at once."""
+    """A small file is read in one call, since after each system call a thread has to wait for the GIL."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe may have taken the file's place
     try:
         size = os.fstat(descriptor).st_size

@@ -1,4 +1,4 @@
-"""Conversions that keep the depth. At 8 bits they equal Pillow's."""
+"""Converts pixels to grey, from CMYK or a palette, and upright. They keep their depth, and at 8 bits equal Pillow's."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from clspool.files.options import ReadOptions
 from clspool.kernels.authoring.dtypes import Array, native
 
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 65536ths
-_BAND_PIXELS = 1 << 18
-_PILLOW_CELLS = 1 << 27  # it makes a copy
+_CHUNK_PIXELS = 1 << 18
+_PILLOW_MOST_CELLS = 1 << 27  # Pillow copies the whole picture
 
 
 def to_grey(labelled: LabelledArray, options: ReadOptions) -> LabelledArray:
     """Colour as luma, and anything else as it is."""
     array, axes, metadata = labelled.with_colour_guessed()
-    if axes and axes.endswith("B") and not options.keep_bands:
+    if axes and axes.endswith(("XB", "XC")) and not options.keep_bands:
         raise FormatError(f"its {array.shape[-1]} bands are not colours, so it cannot be made grey; leave out --grey")
     if not axes or "S" not in axes:
         return labelled
@@ -23,12 +23,18 @@ def to_grey(labelled: LabelledArray, options: ReadOptions) -> LabelledArray:
     if colour.shape[-1] < 3:
         raise FormatError(f"its axes are {axes} and its shape is {array.shape}, but colour (S) takes three samples")
     options.check_and_reserve(array.nbytes)
+    metadata = metadata._replace(band_names=None, nodata=None)  # those were about the bands that are now mixed
     return LabelledArray(luma(colour), axes.replace("S", ""), metadata)
 
 
 def luma(colour: Array) -> Array:
-    """Of (..., RGB) or (..., RGBA). It works in bands, so the wide sums take little memory."""
-    if colour.dtype == np.uint8 and colour.ndim == 3 and colour.shape[-1] <= 4 and 0 < colour.size <= _PILLOW_CELLS:
+    """The grey of (..., RGB) or (..., RGBA). It goes chunk by chunk, so that the 64-bit sums take little memory."""
+    if (
+        colour.dtype == np.uint8
+        and colour.ndim == 3
+        and colour.shape[-1] <= 4
+        and 0 < colour.size <= _PILLOW_MOST_CELLS
+    ):
         from PIL import Image  # several times as fast
 
         return np.asarray(Image.fromarray(colour).convert("L"))
@@ -36,10 +42,10 @@ def luma(colour: Array) -> Array:
     pixels, cells = colour.reshape(-1, colour.shape[-1]), grey.reshape(-1)
     exact = grey.dtype.kind in "iu" and grey.itemsize <= 4
     working = np.int64 if exact else np.result_type(grey.dtype, np.float64)
-    for start in range(0, len(cells), _BAND_PIXELS):
-        band = slice(start, start + _BAND_PIXELS)
-        total = sum(pixels[band, channel].astype(working) * weight for channel, weight in enumerate(_LUMA))
-        cells[band] = (total + 0x8000) >> 16 if exact else total / 0x10000
+    for start in range(0, len(cells), _CHUNK_PIXELS):
+        chunk = slice(start, start + _CHUNK_PIXELS)
+        total = sum(pixels[chunk, channel].astype(working) * weight for channel, weight in enumerate(_LUMA))
+        cells[chunk] = (total + 0x8000) >> 16 if exact else total / 0x10000
     return grey
 
 

@@ -4,7 +4,6 @@ The letters are tifffile's, such as T, Z, C, Y and X, with Q for unknown and I f
 only ever colour, RGB or RGBA, and B stands for samples of a pixel that are measured bands.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,30 +11,35 @@ from clspool.kernels.authoring.dtypes import Array
 
 
 class Metadata(NamedTuple):
-    """`plane` stays true while the rows and columns do, and `stack` while every axis does.
+    """What a TIFF output can keep of its input. `plane`, `stack` and `samples` are arguments of `tifffile.imwrite`."""
 
-    Both are arguments of `tifffile.imwrite`, as is `colours`, which says what a pixel's samples mean.
-    """
-
-    plane: Mapping[str, Any] = {}
-    stack: Mapping[str, Any] = {}
-    colours: Mapping[str, Any] = {}
+    plane: Mapping[str, Any] = {}  # the resolution and orientation
+    georeferencing: Sequence[tuple[Any, ...]] = ()  # as TIFF tags
+    stack: Mapping[str, Any] = {}  # ImageJ's or tifffile's description, which holds while every axis does
+    imagej_notes: Mapping[str, Any] = {}
     ome_xml: str | None = None
+    samples: Mapping[str, Any] = {}  # which of a pixel's samples are colour, alpha or further bands
+    palette: Array | None = None  # one that was not applied
+    band_names: str | None = None  # as GDAL's XML
     nodata: str | None = None
+    is_cropped: bool = False  # sizes of pixels still hold, but positions do not
 
 
 class LabelledArray(NamedTuple):
-    """`axes` is `None` for a bare array. A TIFF that notes only a shape has all Qs: it does say it is not colour."""
+    """`axes` is `None` if the file says nothing of them, and all Qs if it says only that none is colour."""
 
     array: Array
     axes: str | None = None
     metadata: Metadata = Metadata()
 
     def named(self, axes: str | None) -> "LabelledArray":
-        """With these names for its last axes, if it has that many and its file left them open."""
-        if axes and len(axes) <= self.array.ndim and (self.axes is None or re.fullmatch("[IQ]+(YX)?", self.axes)):
-            return self._replace(axes=axes.rjust(self.array.ndim, "Q"))
-        return self
+        """With these names for its last axes, if it has that many and they contradict none that its file gives."""
+        if not axes or len(axes) > self.array.ndim:
+            return self
+        own = self.axes or "Q" * self.array.ndim
+        if any(old not in ("I", "Q", new) for old, new in zip(own[-len(axes) :], axes, strict=True)):
+            return self
+        return self._replace(axes=own[: -len(axes)] + axes)
 
     def with_colour_guessed(self) -> "LabelledArray":
         """Where nothing says otherwise, a last axis of 3 or 4 is taken for colour."""
@@ -43,7 +47,7 @@ class LabelledArray(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """Only a msgpack result has more than `arrays`."""
+    """A file's arrays. The other fields come from a msgpack result."""
 
     arrays: Sequence[LabelledArray]
     id: object = None

@@ -19,8 +19,13 @@ class ReadOptions(NamedTuple):
     keep_bands: bool = False  # with `grey`: pass measured bands on, where they would be dropped or refused
     axes: str | None = None  # for arrays whose file does not name them
     series: int | None = None  # which of a file's arrays, or all
-    reserve: Callable[[int], None] = lambda nbytes: None  # hears of bytes before they are allocated
+    reserve: Callable[[int], None] = lambda nbytes: None  # called with a number of bytes before they are allocated
     map_file: Callable[[BinaryIO], mmap.mmap] | None = None  # for a huge array, which is otherwise read whole
+
+    @property
+    def is_grey_explicit(self) -> bool:
+        """With `--grey`, as opposed to an operator that makes colour grey of its own accord."""
+        return self.grey and not self.keep_bands
 
     def check_and_reserve(self, nbytes: int) -> None:
         """Call this with what a header announces, before allocating it."""

@@ -1,10 +1,11 @@
-"""JPEG, BMP, WebP and GIF, through Pillow.
+"""BMP, GIF, WebP and AVIF, and what all pictures share: Pillow's frames, the orientation and the resolution.
 
 `Image.open` refuses sizes that real microscopy reaches, by a limit that the whole process shares. So each
 format's class is called directly, and `ReadOptions.limit` does that job.
 """
 
 import io
+import numbers
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
@@ -18,24 +19,11 @@ from clspool.files.contents import Contents, LabelledArray, Metadata
 from clspool.files.options import SMALL_BYTES, ReadOptions
 from clspool.kernels.authoring.dtypes import Array
 
-_JPEG_END = b"\xff\xd9"
 _GIF_END = b"\0;"
 _GIF_TAIL_BYTES = 256  # some programs pad the file
 _WEBP_MOST_BYTES = 4 * 16383**2
 _WEBP_HAS_FRAMES, _WEBP_HAS_EXIF = 2, 8
-
-
-def read_jpeg(file: BinaryIO, options: ReadOptions) -> Contents:
-    """The first picture. Any that a camera put after it are previews."""
-    from PIL.JpegImagePlugin import JpegImageFile
-
-    image = open_picture(JpegImageFile, file)
-    # An interrupted copy can end in zeros, which decode without an error. Pillow has read up to the pixels.
-    if _JPEG_END not in file.read():
-        raise FormatError("the JPEG is cut short: it has no end marker")
-    if image.info.get("jfif_unit") not in (1, 2) and ExifTags.Base.XResolution not in _exif(image.info):
-        image.info.pop("dpi", None)  # Pillow makes one up
-    return read_frames(image, options)
+_EXIF_UNITS = {1: "none", 2: "inch", 3: "centimeter"}
 
 
 def read_bmp(file: BinaryIO, options: ReadOptions) -> Contents:
@@ -50,7 +38,27 @@ def read_gif(file: BinaryIO, options: ReadOptions) -> Contents:
     file.seek(max(file.seek(0, io.SEEK_END) - _GIF_TAIL_BYTES, 0))
     if _GIF_END not in file.read():  # Pillow would give the frames before the cut
         raise FormatError("the GIF is cut short: it has no end marker")
-    return read_frames(open_picture(GifImageFile, file), options)
+    (labelled,) = read_frames(open_picture(GifImageFile, file), options).arrays
+    # Pillow gives colour for any later frame, and for a palette with a transparent or unused entry.
+    pixels, axes = labelled.array, labelled.axes or ""
+    if axes.endswith("S") and (pixels[..., 1:3] == pixels[..., :1]).all():
+        labelled = labelled._replace(array=pixels[..., 0], axes=axes[:-1])
+    return Contents([labelled])
+
+
+def read_avif(file: BinaryIO, options: ReadOptions) -> Contents:
+    """Pillow reads the header, but would narrow the samples to 8 bits."""
+    import imagecodecs
+    from PIL.AvifImagePlugin import AvifImageFile
+
+    image = open_picture(AvifImageFile, file)
+    frames = getattr(image, "n_frames", 1)
+    options.check_and_reserve(frames * image.width * image.height * len(image.getbands()) * 2)
+    file.seek(0)
+    pixels = imagecodecs.avif_decode(file.read()).reshape(frames, image.height, image.width, -1)
+    if pixels.shape[-1] <= 2:
+        pixels = pixels[..., 0]
+    return picture_contents(pixels if frames > 1 else pixels[0], "TYX" if frames > 1 else "YX", image.info, options)
 
 
 def read_webp(file: BinaryIO, options: ReadOptions) -> Contents:
@@ -77,7 +85,7 @@ def open_picture(kind: Callable[[BinaryIO], ImageFile.ImageFile], file: BinaryIO
         image = kind(file)
     except SyntaxError as error:
         raise FormatError(f"its header is damaged, cut short or of a kind that is not supported ({error})") from None
-    image.decodermaxblock = SMALL_BYTES  # each call of the decoder has to win back the GIL
+    image.decodermaxblock = SMALL_BYTES  # fewer calls of the decoder, each of which waits for the GIL
     return image
 
 
@@ -100,17 +108,22 @@ def read_frames(image: ImageFile.ImageFile, options: ReadOptions) -> Contents:
 
 def picture_contents(pixels: Array, axes: str, info: Mapping[Any, Any], options: ReadOptions) -> Contents:
     """`axes` leaves out the colour, if there is any. `info` is as Pillow collects it."""
-    orientation, dpi = _exif(info).get(ExifTags.Base.Orientation), info.get("dpi", (0, 0))
+    exif = _exif(info)
+    orientation = exif.get(ExifTags.Base.Orientation)
+    resolution, unit = info.get("dpi", (0, 0)), "inch"
+    if not min(resolution) > 0:
+        resolution = exif.get(ExifTags.Base.XResolution), exif.get(ExifTags.Base.YResolution)
+        unit = _EXIF_UNITS.get(exif.get(ExifTags.Base.ResolutionUnit, 2), "none")
     metadata = Metadata()
-    if min(dpi) > 0:
-        resolution = dpi[::-1] if orientation in (5, 6, 7, 8) else dpi
-        metadata = Metadata({"resolution": tuple(map(float, resolution)), "resolutionunit": "inch"})
+    if all(isinstance(each, numbers.Real) and 0 < float(each) < 2**32 for each in resolution):
+        resolution = resolution[::-1] if orientation in (5, 6, 7, 8) else resolution
+        metadata = Metadata({"resolution": tuple(map(float, resolution)), "resolutionunit": unit})
     pixels = upright(pixels, orientation, axes.index("Y"))
     return Contents(options.select_series([LabelledArray(pixels, axes.ljust(pixels.ndim, "S"), metadata)]))
 
 
 def _pixels(image: Image.Image, grey: bool) -> Array:
-    """Grey as (H, W), and colour as RGB or RGBA. Pillow's own grey saves a copy."""
+    """Grey as (H, W), and colour as RGB or RGBA. With `grey`, Pillow converts it here, which saves a copy."""
     if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)
     if image.mode == "P":
@@ -132,13 +145,12 @@ def _stack(frames: list[Array]) -> Array:
     """Pillow gives a GIF's later frames in colour, even if the first is grey."""
     if len({frame.shape[2:] for frame in frames}) > 1:
         mode = "RGBA" if any(frame.shape[2:] == (4,) for frame in frames) else "RGB"
-        stack = np.stack([np.asarray(Image.fromarray(frame).convert(mode)) for frame in frames])
-        return stack[..., 0] if mode == "RGB" and (stack == stack[..., :1]).all() else stack
+        frames = [np.asarray(Image.fromarray(frame).convert(mode)) for frame in frames]
     return np.stack(frames)
 
 
 def _exif(info: Mapping[Any, Any]) -> Mapping[int, Any]:
-    """An unreadable block is empty, as in any viewer."""
+    """The EXIF tags. An unreadable block counts as empty, as in any viewer."""
     if not info.keys() & {"exif", "Raw profile type exif", "xmp"}:
         return {}
     holder = Image.Image()

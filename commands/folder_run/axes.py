@@ -1,6 +1,7 @@
-"""Carries the axes that a file names to the operator's stencils, and on to its outputs."""
+"""Sets an operator's stencils to each file's axes, and passes the axes and metadata on to the outputs."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,12 +16,13 @@ from clspool.kernels.operators.imaging.stencil import Stencil
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file
 
-_FEW_BANDS = 16
+_FEW_BANDS, _MOST_BANDS = 16, 512
+_LEAST_SIDE = 16  # of an image with many bands
 _COMPARED_CELLS = 1 << 22
 
 
 class StencilAdapter:
-    """Gives the operator with each of its stencils set to the rows and columns of a file's arrays."""
+    """Makes copies of an operator whose stencils have the `channels_last` that a file's axes call for."""
 
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
@@ -86,7 +88,7 @@ def _fit(stencil: Stencil, shape: Shape, files: Sequence[tuple[str | None, Shape
 
 
 def _stems_from(shape: Shape, axes: str | None, original: Shape) -> bool:
-    """Whether it still has the array's channels or columns last, or all of its axes before those."""
+    """Whether `shape` looks computed from `original`: it has the same channels or plane, or the same other axes."""
     if len(original) < 2:
         return False
     last = 1 if row_axis(axes) == len(original) - 3 else 2
@@ -94,8 +96,14 @@ def _stems_from(shape: Shape, axes: str | None, original: Shape) -> bool:
 
 
 def _may_end_in_bands(shape: Shape) -> bool:
-    """As a stack, it would have many images that are each a narrow strip."""
-    return len(shape) >= 3 and min(shape[-3:-1]) >= shape[-1] * (2 if shape[-1] <= _FEW_BANDS else 4)
+    """As a stack, it would hold many narrow strips, or images that are less square than it makes as a cube."""
+    if len(shape) < 3 or not all(shape):
+        return False
+    rows, columns, bands = shape[-3:]
+    side = min(rows, columns)
+    is_squarer = max(rows / columns, columns / rows) < max(columns / bands, bands / columns)
+    is_cube = is_squarer and side >= _LEAST_SIDE and bands <= _MOST_BANDS
+    return is_cube or side >= bands * (2 if bands <= _FEW_BANDS else 4)
 
 
 def label_outputs(
@@ -104,14 +112,15 @@ def label_outputs(
     """Each output with as much of the first input's axes and metadata as is true of it."""
     if isinstance(operator, Stencil) and operator.channels_last is not None and row_axis(source.axes) is None:
         source = source.with_colour_guessed().named("YXB") if operator.channels_last else source.named("YX")
-    labelled = [_label(source, output) for output in outputs]
-    # A product with a square matrix keeps the shape, but its columns are not the input's.
-    if source.metadata != Metadata() and any(cut.inputs[0] is None for cut in operator.cuts(*inputs)):
+    # Along an axis by which a job can be cut, each output cell follows one input cell, so the spacing is the same.
+    cut_axes = {cut.inputs[0] for cut in operator.cuts(*inputs)} if source.metadata.plane else set()
+    labelled = [_label(source, output, cut_axes) for output in outputs]
+    if None in cut_axes:  # as in a product with a square matrix: it keeps the shape, but not the input's columns
         return [each._replace(metadata=Metadata()) if each.array.ndim <= inputs[0].ndim else each for each in labelled]
     return labelled
 
 
-def _label(source: LabelledArray, output: Array) -> LabelledArray:
+def _label(source: LabelledArray, output: Array, cut_axes: set[int | None]) -> LabelledArray:
     array, axes, metadata = source
     if output.shape == array.shape:
         nodata = metadata.nodata if metadata.nodata and _has_same_gaps(array, output, metadata.nodata) else None
@@ -120,14 +129,17 @@ def _label(source: LabelledArray, output: Array) -> LabelledArray:
         return LabelledArray(output, axes if output.ndim == array.ndim else None)
     plane = slice(rows, rows + 2)
     others = [(*shape[: plane.start], *shape[plane.stop :]) for shape in (array.shape, output.shape)]
-    if output.ndim == array.ndim and others[0] == others[1]:  # cropped or scaled
-        return LabelledArray(output, axes, Metadata(colours=metadata.colours))
+    if output.ndim == array.ndim and others[0] == others[1]:
+        if {rows, rows + 1} <= cut_axes:
+            return LabelledArray(output, axes, metadata._replace(nodata=None, is_cropped=True))
+        return LabelledArray(output, axes, Metadata(samples=metadata.samples))  # it may have been scaled
+    of_plane = Metadata(metadata.plane, metadata.georeferencing)
     if output.ndim == array.ndim and output.shape[plane] == array.shape[plane] and "S" not in axes:
-        return LabelledArray(output, axes, Metadata(metadata.plane))
+        return LabelledArray(output, axes, of_plane)
     channels = "S" if looks_like_colour(output.shape) else "B"
     for ending, sizes in [("YX", output.shape[-2:]), ("YX" + channels, output.shape[-3:-1])]:
         if sizes == array.shape[plane]:
-            return LabelledArray(output, metadata=Metadata(metadata.plane)).named(ending)
+            return LabelledArray(output, metadata=of_plane).named(ending)
     return LabelledArray(output)
 
 
@@ -141,6 +153,8 @@ def _has_same_gaps(source: Array, output: Array, nodata: str) -> bool:
         limits = np.iinfo(output.dtype if output.dtype != bool else np.uint8)
         if not (value.is_integer() and limits.min <= value <= limits.max):
             return False
+    elif math.isfinite(value) and abs(value) > float(np.finfo(output.dtype).max) * (1 + 1e-6):  # it may be rounded up
+        return False
     with np.errstate(over="ignore"):
         for before, after in np.nditer([source, output], ["external_loop", "buffered"], buffersize=_COMPARED_CELLS):
             differ = np.isnan(before) > np.isnan(after) if np.isnan(value) else (before == value) != (after == value)

@@ -52,7 +52,7 @@ def read(path, **options):
     return files.read(str(path), files.ReadOptions(1 << 30, **options))
 
 
-def check_labelled(path, expected, axes, **options):
+def check_labelled(path, expected, axes, /, **options):
     (labelled,) = read(path, **options)
     assert_array_equal(labelled.array, expected, strict=True)
     assert labelled.axes == axes

@@ -19,6 +19,25 @@ def test_pnm_samples_are_neither_rescaled_nor_narrowed(path, magic, largest):
     assert refusal(path)
 
 
+@pytest.mark.parametrize(
+    "header",
+    ["P5 # c\n3 2\n255\n", "P5#c\n3# 7\n2 # 8\r255\n", "P5 3 2 255 # c\n", "P5 3 2 255#c\n\n", "P5 3 2 255 "],
+)
+@pytest.mark.parametrize("samples", [b"abcdef", b"#b\ndef", b"\n #d\nf"])
+def test_comments_may_be_anywhere_in_a_header(path, header, samples):
+    pixels = np.frombuffer(samples, np.uint8).reshape(2, 3)
+    path.write_bytes(header.encode() + samples)
+    check(path, pixels)
+    path.write_bytes((header.replace("P5", "P2") + " ".join(map(str, samples))).encode())
+    check(path, pixels)
+
+
+@pytest.mark.parametrize("data", [b"P4 # c\n3# 7\n1 # c\n\xa0", b"P1 # c\n3# 7\n1 # c\n101"])
+def test_comments_in_a_pbm(path, data):
+    path.write_bytes(data)
+    check(path, np.uint8([[0, 255, 0]]))
+
+
 def test_pbm_and_pfm(path):
     Image.fromarray(GREY > 99).save(path, "PPM")
     check(path, (GREY > 99) * np.uint8(255))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -26,8 +27,10 @@ def _pages(file, kind="TIFF", **options):
 WRITERS = {
     **{
         kind: lambda file, kind=kind: Image.fromarray(RGB).save(file, kind)
-        for kind in ("PNG", "JPEG", "BMP", "WEBP", "PPM")
+        for kind in ("PNG", "JPEG", "BMP", "WEBP", "PPM", "JPEG2000", "AVIF")
     },
+    "12-bit JPEG": lambda file: file.write(imagecodecs.jpeg8_encode(GREY.astype(np.uint16), bitspersample=12)),
+    "JPEG XL": lambda file: file.write(imagecodecs.jpegxl_encode(RGB)),
     "GIF": lambda file: _pages(file, "GIF"),
     "pages": _pages,
     "LZW pages": lambda file: _pages(file, compression="tiff_lzw"),
@@ -109,7 +112,7 @@ def test_false_headers_are_refused_before_anything_is_reserved(path):
     assert "--decode-limit" in refused()
 
 
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "TIFF"])
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "TIFF", "JPEG2000", "AVIF"])
 def test_pillows_own_limit_neither_applies_nor_is_lifted(path, monkeypatch, kind):
     exif = Image.Exif()
     exif[274] = 6

@@ -7,6 +7,7 @@ import tifffile
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
+from clspool.files.colour import luma
 from tests.commands.support import GEO_TAGS, nodata_tag, noise
 from tests.files.support import GREY, RGB, check, check_labelled, converted, read, read_all, refusal
 
@@ -47,6 +48,7 @@ def test_lzw_colour_in_any_layout(path, planarconfig, layout, byteorder):
     pixels = noise(37, 53, 3, dtype=np.uint16)
     stored = pixels if planarconfig == "contig" else np.moveaxis(pixels, -1, 0)
     options = {"photometric": "rgb", "planarconfig": planarconfig, "compression": "lzw", "predictor": True}
+    options["metadata"] = None  # as other programs write it
     tifffile.imwrite(path, stored, byteorder=byteorder, **layout, **options)
     check(path, pixels)
 
@@ -158,6 +160,12 @@ def test_packed_samples_keep_their_values(path, bits):
         ((2, 3, 9, 4), {"imagej": True, "metadata": {"axes": "TCYX"}}, "TCYX"),
         ((2, 3, 4, 9, 11), {"ome": True, "metadata": {"axes": "CTZYX"}}, "CTZYX"),
         ((9, 11, 4), {"photometric": "rgb"}, "YXS"),
+        ((9, 11, 3), {"photometric": "rgb", "metadata": {"axes": "YXC"}}, "YXC"),
+        ((9, 11, 4), {"photometric": "rgb", "metadata": {"axes": "YXC"}}, "YXC"),
+        ((9, 11, 3), {"photometric": "rgb", "extratags": GEO_TAGS}, "YXS"),
+        ((9, 11, 4), {"photometric": "rgb", "extratags": GEO_TAGS}, "YXB"),
+        ((9, 11, 4), {"photometric": "separated", "extratags": GEO_TAGS}, "YXB"),
+        ((9, 11, 2), {"planarconfig": "contig", "extrasamples": [2], "extratags": GEO_TAGS}, "YXB"),
         ((9, 11, 5), {"photometric": "rgb", "planarconfig": "contig", "extrasamples": (0, 0)}, "YXB"),
         ((9, 11, 6), {"photometric": "separated", "planarconfig": "contig", "extratags": [(332, "H", 1, 2)]}, "YXB"),
     ],
@@ -172,7 +180,49 @@ def test_planes_of_jpeg_are_all_read(path):
     check_labelled(path, tifffile.imread(path), "BYX")
 
 
-@pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {"extratags": GEO_TAGS}])
+@pytest.mark.parametrize("shape", [(3, 9, 11), (4, 9, 11), (2, 3, 9, 11)])
+def test_planes_that_tifffile_marks_as_rgb_are_colours_only_if_the_user_says_so(path, shape):
+    tifffile.imwrite(path, planes := noise(*shape), photometric="rgb", planarconfig="separate")  # its default
+    front, colour = "Q" * (len(shape) - 3), np.moveaxis(planes, -3, -1)
+    check_labelled(path, planes, front + "IYX")
+    check_labelled(path, planes, front + "IYX", grey=True, keep_bands=True)
+    check_labelled(path, colour, front + "YXS", axes="SYX")
+    check_labelled(path, luma(colour), front + "YX", grey=True)
+
+
+def test_channels_are_made_grey_only_on_request_and_if_marked_as_rgb(path):
+    tifffile.imwrite(path, RGB, photometric="rgb", metadata={"axes": "YXC"})
+    check_labelled(path, RGB, "YXC", grey=True, keep_bands=True)
+    check_labelled(path, luma(RGB), "YX", grey=True)
+    tifffile.imwrite(path, RGB, photometric="minisblack", metadata={"axes": "YXC"})
+    assert "3 bands" in refusal(path, grey=True)
+
+
+@pytest.mark.parametrize(
+    "metadata, flag, axes",
+    [
+        (None, "YXC", "IYX"),
+        (None, "YXS", "IYX"),
+        (None, "YX", "IYX"),
+        (None, "ZYX", "ZYX"),
+        ({"axes": "TYX"}, "ZYX", "TYX"),
+        ({}, "YXC", "YXC"),
+    ],
+)
+def test_the_flag_names_only_axes_that_the_file_does_not(path, metadata, flag, axes):
+    tifffile.imwrite(path, stack := noise(5, 9, 11), metadata=metadata)
+    check_labelled(path, stack, axes, axes=flag)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"imagej": True},
+        {"ome": True},
+        {"extratags": GEO_TAGS},
+        *({"extratags": [(code, "s", 0, "0")]} for code in (34118, 34682, 42112, 42113)),
+    ],
+)
 @pytest.mark.parametrize("display", [{"colormap": TABLE}, {"photometric": "miniswhite"}])
 def test_measurements_are_not_changed_for_display(path, kind, display):
     tifffile.imwrite(path, GREY, **kind, **display)

@@ -53,6 +53,50 @@ def test_a_shape_noted_before_an_edit_is_ignored(path, edited):
     check(path, edited)
 
 
+@pytest.mark.parametrize("count", [1, 3, 7])
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("kind", [{}, {"truncate": True}, {"imagej": True}, {"ome": True}])
+def test_a_description_of_other_pages_is_ignored(path, kind, compression, count):
+    tifffile.imwrite(path, noise(5, 37, 53), **kind)
+    description = tifffile.tiffcomment(path)
+    first, *rest = map(Image.fromarray, pages := noise(count, 37, 53))
+    first.save(path, "TIFF", description=description, compression=compression, save_all=True, append_images=rest)
+    check_labelled(path, *((pages, "IYX") if rest else (pages[0], "YX")))
+
+
+@pytest.mark.parametrize("metadata", [None, {}])
+@pytest.mark.parametrize("sides", [(96, 48), (96, 96, 32), (96, 24, 24), (96, 48, 16), (2100, 520)])
+def test_smaller_pages_that_may_be_real_are_kept(path, metadata, sides):
+    for side in sides:
+        tifffile.imwrite(path, noise(side, side), append=True, metadata=metadata)
+    assert [array.shape for array in read_all(path)] == [(side, side) for side in sides]
+
+
+def test_a_mask_of_labels_is_not_a_slides_label(path):
+    for name, page in [("image", GREY), ("label", GREY[:20])]:
+        tifffile.imwrite(path, page, append=True, metadata={"name": name})
+    assert len(read(path)) == 2
+
+
+@pytest.mark.parametrize("metadata", [None, {}])
+@pytest.mark.parametrize("flag", [0, 1])
+@pytest.mark.parametrize("order", [1, -1])
+def test_series_reaches_a_thumbnail_after_the_images(path, metadata, flag, order):
+    image = noise(64, 96)
+    for page, subfiletype in [(image, 0), (image[::4, ::4], flag)][::order]:
+        tifffile.imwrite(path, page, append=True, subfiletype=subfiletype, metadata=metadata)
+    check_labelled(path, image, "YX")
+    check_labelled(path, image, "YX", series=0)
+    check_labelled(path, image[::4, ::4], "YX", series=1)
+
+
+@pytest.mark.parametrize("flags", [(1,), (1, 1), (0, 1)])
+def test_full_size_pages_are_read_though_flagged_as_reduced(path, flags):
+    for flag in flags:
+        tifffile.imwrite(path, GREY, append=True, subfiletype=flag, metadata=None)
+    check(path, np.stack([GREY] * len(flags)).squeeze())
+
+
 def test_an_odd_page_among_many_is_not_read_like_the_others(path):
     for index in range(20):
         tifffile.imwrite(path, GREY.view(np.int8) if index == 4 else GREY, append=True, metadata=None)
@@ -68,6 +112,8 @@ def test_a_pyramid_gives_its_full_size(path, options):
             writer.write(RGB[::step, ::step], subfiletype=1, tile=(16, 16), metadata=metadata)
         writer.write(RGB[::8, ::8], metadata=None if metadata is None else {"Name": "thumbnail"})
     check_labelled(path, RGB, "YXS")
+    if options != {"metadata": None}:
+        assert {read(path, series=index)[0].array.shape[0] for index in range(4)} == {37, 19, 10, 5}
 
 
 def test_a_thumbnail_may_come_first_and_in_colour(path):

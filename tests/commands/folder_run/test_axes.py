@@ -102,6 +102,16 @@ def test_where_a_file_does_not_say_the_flag_does(source, out, operator):
     assert call("run", operator, source, "-o", out, "--axes", "YCX").exit_code == 2
 
 
+def test_cubes_need_the_flag_and_stacks_do_not(source, out):
+    cubes = [(145, 145, 200), (64, 64, 31), (64, 96, 40), (32, 48, 20), (610, 340, 103)]
+    stacks = [(1000, 28, 28), (100, 480, 640), (500, 64, 48), (64, 64, 64), (3, 20, 300)]
+    for shape in cubes + stacks:
+        np.save(source / f"{shape}.npy", np.zeros(shape, np.uint8))
+    failed = causes("Gaussian3x3", source, "-o", out)
+    assert failed.keys() == {f"{shape}.npy" for shape in cubes}
+    assert all("--axes YXC" in cause for cause in failed.values())
+
+
 def test_unlike_series_name_the_flag_that_picks_one(source, out):
     for page in (noise(9, 11), second := noise(20, 5)):
         tifffile.imwrite(source / "a.tif", page, append=True)
@@ -120,6 +130,9 @@ def test_unlike_series_name_the_flag_that_picks_one(source, out):
         ((5, 9, 3), {"photometric": "minisblack"}),
         ((9, 11, 4), {"photometric": "rgb", "extrasamples": [0]}),
         ((9, 11, 4), {"photometric": "rgb", "extrasamples": [1]}),
+        ((9, 11, 4), {"photometric": "rgb", "extrasamples": [2], "extratags": GEO_TAGS}),
+        ((9, 11, 2), {"planarconfig": "contig", "extrasamples": [2], "extratags": GEO_TAGS}),
+        ((2, 9, 11), {"planarconfig": "separate", "extrasamples": [2], "extratags": GEO_TAGS}),
         ((2, 9, 11, 3), {"photometric": "rgb", "imagej": True, "metadata": {"axes": "TYXS"}}),
         ((2, 9, 11, 3), {"photometric": "rgb", "ome": True, "metadata": {"axes": "TYXS"}}),
     ],
@@ -223,7 +236,51 @@ def test_georeferencing_lasts_as_long_as_the_geometry(source, through, words, is
     with through("a.tif", *words) as tiff:
         page = tiff.pages[0]
         assert [page.tags.valueof(tag[0]) for tag in GEO_TAGS] == [tag[3] if is_kept else None for tag in GEO_TAGS]
-        assert (page.resolution == (7, 7)) == is_kept
+        assert (page.resolution == (7, 7)) == (is_kept or "border=undefined" in words)
+
+
+@pytest.mark.parametrize("operator", ["Erode", "edges"])
+def test_a_crop_keeps_the_spacing_but_no_position(source, through, operator):
+    stack, crop = noise(2, 9, 11), (operator, "--set", "border=undefined")
+    notes = {"axes": "ZYX", "spacing": 2.5, "unit": "um", "xorigin": 3, "Info": "a note", "ROI": b"Iout"}
+    tifffile.imwrite(source / "a.tif", stack, imagej=True, resolution=(4, 4), metadata=notes)
+    notes = {"axes": "ZYX", "PhysicalSizeX": 0.25, "Plane": {"PositionX": [1.0, 1.0]}}
+    tifffile.imwrite(source / "b.tif", stack, ome=True, metadata=notes)
+    shape = (2, 7, 9) if operator == "Erode" else (2, 5, 7)
+    with through("a.tif", *crop) as tiff:
+        kept = [tiff.imagej_metadata.get(key) for key in ("spacing", "unit", "Info", "xorigin", "ROI")]
+        assert kept == [2.5, "um", "a note", None, None]
+        assert (tiff.series[0].shape, tiff.pages[0].resolution) == (shape, (4, 4))
+    with through("b.tif", *crop) as tiff:
+        assert (tiff.series[0].kind, tiff.series[0].shape) == ("ome", shape)
+        assert 'PhysicalSizeX="0.25"' in tiff.ome_metadata
+        assert "PositionX" not in tiff.ome_metadata
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_map_of_classes_keeps_its_palette(source, through, dtype):
+    table = noise(3, np.iinfo(dtype).max + 1, dtype=np.uint16)
+    tifffile.imwrite(source / "a.tif", classes := noise(9, 11, dtype=dtype), colormap=table, extratags=GEO_TAGS)
+    with through("a.tif", *COPY) as tiff:
+        assert_array_equal(tiff.asarray(), classes)
+        assert_array_equal(tiff.pages[0].colormap, table)
+
+
+@pytest.mark.parametrize("second, kept", [(0, "0"), (255, None), (None, None)])
+def test_nodata_is_kept_only_if_every_page_has_the_same(source, through, second, kept):
+    for value in (0, second):
+        tags = [] if value is None else [nodata_tag(value)]
+        tifffile.imwrite(source / "a.tif", noise(9, 11), append=True, metadata=None, extratags=tags)
+    with through("a.tif", *COPY) as tiff:
+        assert [page.tags.valueof(42113) for page in tiff.pages] == [kept, kept]
+
+
+def test_grey_keeps_neither_the_nodata_nor_the_names_of_the_bands(source, through):
+    names = (42112, "s", 0, '<GDALMetadata><Item sample="0" role="description">red</Item></GDALMetadata>')
+    tifffile.imwrite(source / "a.tif", noise(9, 11, 3), extratags=[nodata_tag(0), names])
+    for words, expected in [([], [names[3], "0"]), (["--grey"], [None, None])]:
+        with through("a.tif", *COPY, *words) as tiff:
+            assert [tiff.pages[0].tags.valueof(code) for code in (42112, 42113)] == expected
 
 
 @pytest.mark.parametrize(
@@ -233,6 +290,8 @@ def test_georeferencing_lasts_as_long_as_the_geometry(source, through, words, is
         (-9999, ["Gaussian3x3"], False),
         (-9999, [*COPY, "--set", "dtype=uint8"], False),
         (0, ["Threshold", "--set", "threshold=0.5"], False),
+        (-3e38, [*COPY, "--set", "dtype=float16"], False),
+        ("-3.40282346638529e+38", COPY, True),
         ("nan", ["Gaussian3x3"], True),
         ("nan", [*COPY, "--set", "dtype=int16"], False),
     ],
