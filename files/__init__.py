@@ -3,7 +3,7 @@
 A format's module, and the libraries behind it, are imported when a file first needs them.
 """
 
-# Making a Path for each file would cost more than the system call.
+# Paths are strings here: making a Path for each small file would cost more than its system call.
 # ruff: noqa: PTH123
 
 import functools

@@ -1,4 +1,4 @@
-""".npy, .npz and msgpack. Nothing here can unpickle."""
+"""Reads .npy, .npz and msgpack files, without ever unpickling, and writes .npy."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""PNG, through libpng. Pillow's decoder would narrow 16-bit colour and fill missing rows with black."""
+"""Reads and writes PNG. libpng decodes it, since Pillow would narrow 16-bit colour and fill missing rows with black."""
 
 import contextlib
 import logging
@@ -51,7 +51,7 @@ def write_png(file: BinaryIO, labelled: LabelledArray) -> None:
 
 
 def _read_metadata(file: BinaryIO) -> PngStream:
-    """`PngImageFile` would give up at a damaged or large chunk of no importance, and miss those after the pixels."""
+    """Not with `PngImageFile`, which fails on a damaged or large optional chunk, and misses those after the pixels."""
     stream, kind = PngStream(file), b""
     file.seek(_SIGNATURE_BYTES)
     try:

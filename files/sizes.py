@@ -1,4 +1,4 @@
-"""Byte counts as people write them."""
+"""Parses and prints sizes such as 512MiB."""
 
 import re
 

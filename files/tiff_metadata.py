@@ -116,7 +116,9 @@ def write_tiff(file: BinaryIO, labelled: LabelledArray) -> None:
         elif axes and axes.endswith("S") and samples in (3, 4):
             options["photometric"] = "rgb"
     has_palette = metadata.palette is not None and metadata.palette.shape == (3, 256**array.itemsize)
-    if has_palette and samples == 1 and array.dtype.kind == "u":
+    # Without a mark of measurements, a later run would apply the palette.
+    is_marked = "description" in options or metadata.ome_xml or any(tag[0] in _GEO_TAGS for tag in options["extratags"])
+    if has_palette and is_marked and samples == 1 and array.dtype.kind == "u":
         options |= {"photometric": "palette", "colormap": metadata.palette}
 
     if metadata.ome_xml and array.dtype.name in _OME_TYPES:

@@ -1,4 +1,4 @@
-"""Any tensor as an 8-bit picture."""
+"""Turns any array into an 8-bit picture, for `--format png` and `clspool show`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from clspool.files.contents import LabelledArray, row_axis
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.window import ceil_div
 
-_BAND_CELLS = 1 << 18
+_CHUNK_CELLS = 1 << 18
 
 
 def picture_of(labelled: LabelledArray) -> Image.Image:
@@ -55,17 +55,17 @@ def _contact_sheet(images: Array) -> Array:
 def finite_range(array: Array) -> tuple[float, float] | None:
     """The least and greatest finite values (magnitudes, if complex), or `None` if there are none."""
     cells = array.ravel("K")  # no copy of an array in Fortran order
-    bands = (band[np.isfinite(band)] if band.dtype.kind == "f" else band for band in _bands(cells))
-    ranges = [(band.min().item(), band.max().item()) for band in bands if band.size]
+    chunks = (chunk[np.isfinite(chunk)] if chunk.dtype.kind == "f" else chunk for chunk in _chunks(cells))
+    ranges = [(chunk.min().item(), chunk.max().item()) for chunk in chunks if chunk.size]
     return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
 
 
-def _bands(array: Array) -> Iterator[Array]:
-    """Short runs of real cells, so that no step needs a second array of the whole size."""
+def _chunks(array: Array) -> Iterator[Array]:
+    """The values (magnitudes, if complex) in short runs, so that no step needs a second array of the whole size."""
     cells = array.reshape(-1)
-    for start in range(0, len(cells), _BAND_CELLS):
-        band = cells[start : start + _BAND_CELLS]
-        yield np.abs(band) if band.dtype.kind == "c" else band
+    for start in range(0, len(cells), _CHUNK_CELLS):
+        chunk = cells[start : start + _CHUNK_CELLS]
+        yield np.abs(chunk) if chunk.dtype.kind == "c" else chunk
 
 
 def _levels(array: Array) -> Array:
@@ -74,7 +74,7 @@ def _levels(array: Array) -> Array:
     low, high = (0, 1) if array.dtype == np.bool_ else finite_range(array) or (0, 0)
     half_span = high / 2 - low / 2 or 1  # the whole span of float64 would overflow
     levels = []
-    for band in _bands(array):
-        fractions = (band.astype(np.float64) / 2 - low / 2) / half_span
+    for chunk in _chunks(array):
+        fractions = (chunk.astype(np.float64) / 2 - low / 2) / half_span
         levels.append((np.fmin(np.fmax(fractions, 0), 1) * 255 + 0.5).astype(np.uint8))  # NaN is black
     return np.concatenate(levels).reshape(array.shape)

@@ -1,4 +1,4 @@
-"""`clspool devices`."""
+"""`clspool devices`: lists the usable devices."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""`clspool doctor`."""
+"""`clspool doctor`: tests each driver, and prints what to mend."""
 
 import os
 import textwrap

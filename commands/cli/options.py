@@ -1,4 +1,4 @@
-"""What `run` and `show` share of their options and endings."""
+"""The options, exit statuses and error reporting that subcommands share."""
 
 import contextlib
 import warnings
@@ -40,7 +40,7 @@ def reporting_errors() -> Iterator[None]:
     """Ends the command with a message and the right status."""
     try:
         with warnings.catch_warnings():
-            # They name no file, and are about metadata. Damage to the pixels is an error.
+            # Pillow's warnings name no file, and are about metadata. Damage to the pixels is an error.
             warnings.filterwarnings("ignore", module=r"PIL\.")
             yield
     except Error as error:

@@ -110,7 +110,7 @@ class Reporter:
 
 def _skipped_lines(skipped: Sequence[Skipped]) -> Iterator[str]:
     """The first few by name, and the rest by kind, so that no sort of data is left out unnoticed."""
-    ordered = sorted(skipped, key=lambda each: each.reason == HIDDEN)  # those are seldom data
+    ordered = sorted(skipped, key=lambda each: each.reason == HIDDEN)  # hidden files last: they are seldom data
     for file, reason in ordered[:_SKIPPED_SHOWN]:
         yield f"Skipped {file}: {reason}"
     if rest := ordered[_SKIPPED_SHOWN:]:

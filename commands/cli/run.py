@@ -1,4 +1,4 @@
-"""`clspool run`."""
+"""`clspool run`: its options, and the setting up of a folder run."""
 
 import atexit
 import contextlib
@@ -98,7 +98,7 @@ def run(
     from clspool.commands.folder_run.run import FolderRun
     from clspool.commands.folder_run.tasks import EngineOptions, RunSettings
 
-    atexit.register(gc.freeze)  # spares the last collection, which takes as long as hundreds of small files
+    atexit.register(gc.freeze)  # skips Python's slow garbage collection at exit
     with reporting_errors(), Reporter(output, as_json) as reporter, contextlib.ExitStack() as stack:
         stack.enter_context(stdout_to_stderr())  # the user's code may print
         check_inputs(inputs, output)
@@ -106,8 +106,8 @@ def run(
             operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd(), axes, series
         )
         loaded = spec.load()
-        # In this process a late kernel could not be stopped, and every file after it would time out too.
         chosen = ",".join(devices).split(",") if devices else "auto"
+        # A timeout needs worker processes: only by killing one can a late kernel be stopped.
         options = EngineOptions(chosen, memory_limit, isolate or timeout is not None, trace)
         process = stack.enter_context(
             open_on_cluster(scheduler, options, reporter.waiting) if scheduler else open_on_threads(loaded, options)

@@ -1,4 +1,4 @@
-"""`clspool show`."""
+"""`clspool show`: prints a file's arrays, and saves a picture of them."""
 
 import json
 import mmap

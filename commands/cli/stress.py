@@ -1,4 +1,4 @@
-"""`clspool stress`."""
+"""`clspool stress`: its options and its printed report."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Prints text that comes from files, safely for a terminal."""
+"""Prints safely: escapes control characters from files and their names, and survives closed streams."""
 
 import contextlib
 import os
@@ -10,17 +10,17 @@ from clspool.errors import Error
 
 
 def print_stdout(text: str) -> None:
-    """To stdout. What its encoding lacks becomes escapes."""
+    """Characters that stdout's encoding lacks become escapes."""
     try:
         _print(text, sys.stdout)
-    except BrokenPipeError:  # the reader has seen enough
+    except BrokenPipeError:  # as when piped into head
         pass
     except OSError as error:
         raise Error(f"cannot write to standard output: {error.strerror}") from None
 
 
 def print_stderr(text: str) -> None:
-    """To stderr. A closed terminal or a full log does not end a run."""
+    """A closed terminal or a full log does not end a run."""
     with contextlib.suppress(OSError):
         _print(text, sys.stderr)
 
@@ -29,7 +29,7 @@ def print_stderr(text: str) -> None:
 def stdout_to_stderr() -> Iterator[None]:
     """Covers a kernel's printf and worker processes as well as Python's print."""
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # one of the two is closed
+        with contextlib.suppress(OSError):  # stdout or stderr is closed
             os.fstat(2)
             stack.callback(os.close, original := os.dup(1))
             stack.callback(os.dup2, original, 1)

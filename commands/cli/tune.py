@@ -1,4 +1,4 @@
-"""`clspool tune`."""
+"""`clspool tune`: its options, and the typical jobs that it times."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Files in, files out: the work behind `clspool run`. docs/command-line.md describes what it stores."""
+"""Runs an operator on files and folders, for `clspool run`. docs/command-line.md describes what it stores."""

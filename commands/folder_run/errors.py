@@ -1,10 +1,10 @@
-"""The errors that end a whole run. Any other costs only the file that caused it."""
+"""The errors that end a whole run. Any other fails only the file that caused it."""
 
 import errno
 
 from clspool.errors import Error
 
-# NumPy reports a short write with no number.
+# None stands for a full disk too: NumPy reports a short write without an errno.
 _AFFECTS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, None)
 
 
@@ -17,7 +17,7 @@ class StopError(Error):
 
 
 def cause_of(error: BaseException) -> str:
-    """For a message that names the file already."""
+    """The error's text without a file name, for a message that gives its own."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     if isinstance(error, Error):

@@ -1,6 +1,6 @@
 """Lists the input files: each once, however many links lead to it, and always in the same order."""
 
-# Making a Path for each file would cost more than the system call.
+# Paths are strings here: making a Path for each small file would cost more than its system call.
 # ruff: noqa: PTH110, PTH112, PTH116, PTH118, PTH120
 
 import errno
@@ -57,15 +57,15 @@ def find(inputs: Sequence[Path], output: Path) -> Iterator[FoundFile]:
 
 
 class _Search:
-    """Remembers folders, links and arguments, but of other files only the listings that it is working through."""
+    """One walk over the inputs. It remembers folders, links and arguments, but not ordinary files, to save memory."""
 
     def __init__(self, inputs: Sequence[Path], output: Path) -> None:
         self._output = os.path.realpath(output)
         self._output_status = output.stat()
         self._arguments = [self._argument(given) for given in inputs]
         self._named = {found.real for found in self._arguments}
-        self._met: set[str] = set()  # folders
-        self._searched: set[str] = set()  # those of them whose files were listed
+        self._met: set[str] = set()  # the folders entered so far
+        self._searched: set[str] = set()  # those whose files were listed
         self._taken: dict[str, str] = {}  # from a file's real path to the one by which it was found
         self._folder_links: deque[FoundFile] = deque()
         self._file_links: dict[str, FoundFile] = {}
@@ -80,7 +80,7 @@ class _Search:
                 self._file_links[found.real] = found
             else:
                 yield from self._take(found, target)
-        # Links wait until here, so that a file keeps its own name wherever it has one.
+        # Links come last, so that a file that is also found directly goes by its own name.
         while self._folder_links:
             yield from self._follow(self._folder_links.popleft())
         for link in self._file_links.values():
@@ -186,6 +186,7 @@ def _upwards(path: str) -> Iterator[str]:
 
 
 def _is_endless(link: str) -> bool:
+    """Whether the path has a loop of links, or more than the system follows."""
     try:
         os.stat(link)
     except OSError as error:

@@ -65,7 +65,7 @@ class JournalRecord(NamedTuple):
     reads: tuple[tuple[str, str], ...] = ()
 
     def to_line(self) -> bytes:
-        """`json.dumps` of the whole would take as long as computing a small file."""
+        """From a template, since `json.dumps` of the whole record takes as long as processing a small file."""
         name, path, route, fingerprint = map(json.dumps, (self.name, self.input, self.route, self.fingerprint))
         reads = f',"reads":{json.dumps(dict(self.reads))}' if self.reads else ""
         return (_LINE % (name, self.format, path, route, *self.stamp, fingerprint, [*self.sizes], reads)).encode()
@@ -90,7 +90,7 @@ class JournalRecord(NamedTuple):
 
 
 class Journal:
-    """Keeps only each record's position in memory. `fold` makes equal the names that the file system does."""
+    """Keeps only each record's offset in memory. `fold` maps names that the file system confuses to one key."""
 
     def __init__(self, path: Path, fold: Callable[[str], str]) -> None:
         self._path = path
@@ -124,7 +124,7 @@ class Journal:
         return self._read(max(positions)) if positions else None
 
     def tagged_name(self, route: str) -> str | None:
-        """The name with a `~` that the file at the end of `route` has had."""
+        """The name with a `~` tag that the input at `route` was given, if any."""
         return self._tagged_names.get(route)
 
     def append(self, record: JournalRecord) -> None:
@@ -141,7 +141,7 @@ class Journal:
             raise StopError(f"cannot write {self._path}: {error.strerror}") from None
 
     def compact(self, draft: Path) -> None:
-        """Leave one line for each record, sorted, so that the file does not show how the runs went."""
+        """Leave one line for each record, sorted, so that resumed and unbroken runs leave the same file."""
         if self._is_compact:
             return
         with draft.open("wb") as file:
@@ -157,7 +157,7 @@ class Journal:
         self._reader.close()
 
     def _load(self) -> int:
-        """Returns the length of the whole lines."""
+        """Indexes the records, and returns the offset after the last complete line."""
         position, previous = 0, (0, "")
         for line in self._reader:
             if not line.endswith(b"\n"):
@@ -172,7 +172,7 @@ class Journal:
                     self._is_compact &= place > previous
                     previous = place
             except (ValueError, TypeError, KeyError):
-                # The lost line may have withdrawn any record before it.
+                # The damaged line may have replaced any earlier record, so none of those counts as up to date.
                 self._stale_before, self._is_compact = position, False
             position += len(line)
         return position

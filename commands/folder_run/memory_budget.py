@@ -13,7 +13,7 @@ class MemoryBudget:
         self.freed = threading.Condition()
 
     def reservation(self, *, free: int) -> Reservation:
-        """For one file, in a `with` block. It pays nothing while it needs at most `free` bytes."""
+        """For one file, in a `with` block. It takes nothing from the budget while it needs at most `free` bytes."""
         return Reservation(self, free)
 
 
@@ -24,7 +24,10 @@ class Reservation:
         self._held = 0
 
     def grow_to(self, nbytes: int) -> None:
-        """Only the first payment waits, or two files could wait for each other. A giant waits to be alone."""
+        """Waits for room, but only the first time, or two files could wait for each other.
+
+        A file larger than the whole budget waits until no other holds any of it.
+        """
         budget = self._budget
         if nbytes <= max(self._free, self._held):
             return

@@ -47,7 +47,7 @@ def _candidates(found: FoundFile, reserved: Collection[str], earlier: str | None
         while len(os.fsencode(base + tag)) > _LONGEST_NAME:
             base = base[:-1]
         if earlier is not None and earlier.rpartition("~")[0] == folder + base:
-            yield earlier  # its tag is that of the path which the file had then
+            yield earlier  # the file has moved since, so its path would now give another tag
         yield folder + base + tag
 
 

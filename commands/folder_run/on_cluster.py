@@ -51,7 +51,10 @@ def open_on_cluster(address: str, options: EngineOptions, on_wait: Callable[[str
 
 
 class _ChunkFunction:
-    """Travels to each worker once, so its constants are read and uploaded once. A rerun only leaves spare drafts."""
+    """Processes chunks of files on a Dask worker. It is sent there once, so it loads the operator once.
+
+    If Dask runs a chunk twice, the spare drafts are deleted at the end of the run.
+    """
 
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings

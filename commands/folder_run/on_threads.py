@@ -49,7 +49,7 @@ def open_on_threads(loaded: LoadedOperator, options: EngineOptions) -> Iterator[
 
 
 def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> FileResults:
-    """Outcomes as they come. `tasks` is read on the caller's thread, and only a little ahead."""
+    """Results as they come. `tasks` is read on the caller's thread, and only a little ahead."""
     waiting: queue.SimpleQueue[list[FileTask] | None] = queue.SimpleQueue()
     ended: queue.SimpleQueue[_ResultGroup | BaseException] = queue.SimpleQueue()
 
@@ -92,7 +92,7 @@ def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> FileResult
 
 
 def _grouped(results: FileResults) -> Iterator[_ResultGroup]:
-    """Quick files are handed over together. Slow ones go at once, so that a stopped run loses little."""
+    """Groups results to save hand-overs between threads, but only briefly, so that a stopped run loses little."""
     held, due = [], time.monotonic() + _GROUP_SECONDS
     for result in results:
         held.append(result)

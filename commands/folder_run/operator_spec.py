@@ -1,4 +1,4 @@
-"""What is done to each file: the operator and its constant inputs, with a fingerprint of all that shapes them."""
+"""Loads the operator and constants that a command names, and fingerprints all that affects the outputs."""
 
 import contextlib
 import difflib
@@ -63,7 +63,7 @@ class LoadedOperator(NamedTuple):
 
 @dataclass(frozen=True)
 class OperatorSpec:
-    """The words of the command, which can travel to another machine. Paths are relative to `folder`."""
+    """The command's arguments, as plain data that can be sent to a Dask worker. Paths are relative to `folder`."""
 
     operator: str
     settings: tuple[str, ...]
@@ -75,7 +75,7 @@ class OperatorSpec:
     series: int | None = None
 
     def load(self) -> LoadedOperator:
-        """Loads everything that the words name, or raises `UsageError`."""
+        """Loads everything that the arguments name, or raises `UsageError`."""
         array_files: list[Path] = []
 
         def read(path: Path) -> list[Array]:

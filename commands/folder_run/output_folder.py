@@ -1,6 +1,6 @@
 """The output folder. Only the run that holds its lock changes it, in an order that is safe to stop anywhere."""
 
-# Making a Path for each file would cost more than the system call.
+# Paths are strings here: making a Path for each small file would cost more than its system call.
 # ruff: noqa: PTH102, PTH105, PTH108, PTH110, PTH113, PTH116, PTH120
 
 import contextlib
@@ -37,7 +37,7 @@ class OutputFolder:
         return bool(sizes) and tuple(sizes) == record.sizes
 
     def begin(self, record: JournalRecord, old: JournalRecord | None) -> None:
-        """Clear the way for `record`: whatever happens next, no old output is left to pass for its own."""
+        """Removes the old outputs first, so that they cannot pass for new ones if the run is stopped."""
         if not self._was_empty:
             self._remove(old or record)
         self.journal.append(record)
@@ -57,8 +57,8 @@ class OutputFolder:
         return f"{self.path}/{record.format.file_name(record.name, index)}"
 
     def _remove(self, record: JournalRecord) -> None:
-        # An unfinished record does not say how many files it has. They appear from the first to the last
-        # and go from the last to the first, so they are those up to the first gap.
+        # An unfinished record does not say how many files it has. They are created in rising order and
+        # removed in falling order, so their indices have no gap.
         count = 1 if record.format is Format.MSGPACK else len(record.sizes)
         while record.format is not Format.MSGPACK and os.path.isfile(self._file(record, count)):
             count += 1
@@ -81,7 +81,7 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
             shutil.rmtree(state / "drafts", ignore_errors=True)
             journal = Journal(state / "journal.jsonl", _fold if ignores_case(state) else str)
             stack.callback(journal.close)
-            # Its own name keeps out the cluster workers of a killed run, which may still be writing.
+            # A new name for each run, since a killed run's cluster workers may still be writing drafts.
             drafts = state / "drafts" / secrets.token_hex(8)
             drafts.mkdir(parents=True)
             folder = OutputFolder(path, journal, drafts)
@@ -91,11 +91,12 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
             raise UsageError(f"cannot use {path} as the output folder: {cause_of(error)}") from None
         stack.push(lambda kind, *_: _clear(drafts, interrupted=kind is KeyboardInterrupt))
         yield folder
-        with contextlib.suppress(OSError):  # on a full disk it stays untidy, and just as valid
+        with contextlib.suppress(OSError):  # on a full disk the journal stays long, but valid
             journal.compact(drafts / "journal")
 
 
 def ignores_case(state: Path) -> bool:
+    """Whether the file system finds the file "lock" under another case."""
     return (state / "LOCK").exists()
 
 
@@ -132,9 +133,9 @@ def _make_folders(path: str) -> None:
 
 
 def _clear(drafts: Path, *, interrupted: bool) -> None:
-    """Gigabytes take seconds to delete, so after Ctrl-C they are left to the next run."""
+    """Deletes the drafts. Gigabytes take seconds, so after Ctrl-C those are left to the next run."""
     with contextlib.suppress(OSError):
-        drafts = drafts.rename(drafts.with_suffix(".closed"))  # shuts out threads that are still at work
+        drafts = drafts.rename(drafts.with_suffix(".closed"))  # so that running threads can add no more
         if interrupted and sum(draft.stat().st_size for draft in drafts.iterdir()) > _SLOW_TO_DELETE:
             return
     shutil.rmtree(drafts.parent, ignore_errors=True)

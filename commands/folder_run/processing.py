@@ -1,4 +1,4 @@
-"""Takes a chunk of files to drafts: read, compute, write. It runs on many threads, here or on a cluster."""
+"""Reads a chunk of files, runs the operator, and writes the outputs as drafts, on any thread or Dask worker."""
 
 import functools
 import mmap
@@ -25,7 +25,7 @@ from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.workers.memory.staging import usable_cores
 
-# Small files reach the engine together, up to this many bytes. A larger one draws on the budget.
+# Small files reach the engine together, up to this many bytes. A larger one reserves memory and runs alone.
 _GROUP_BYTES = 4 << 20
 _STREAMED_BYTES = 256 << 20  # larger outputs are computed straight into files
 _BUDGET_FOR_A_CORE = 128 << 20
@@ -54,7 +54,7 @@ class FileProcessor:
         self._budget = MemoryBudget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
 
     def __call__(self, tasks: Sequence[FileTask]) -> FileResults:
-        """Each task with its outcome, as they end."""
+        """Each task with its result, as they end."""
         group: list[_FileJob] = []
         for task in tasks:
             result: FileResult | None = None
@@ -76,7 +76,7 @@ class FileProcessor:
         try:
             arrays = files.read(task.record.input, self._read_options._replace(reserve=reservation.grow_to))
         except FormatError:
-            _check_unchanged(task.record)  # the likelier cause
+            _check_unchanged(task.record)  # if it changed, that is why it could not be read
             raise
         _check_unchanged(task.record)
         inputs: tuple[Input, ...] = (*(each.array for each in arrays), *self._loaded.constants)
@@ -134,7 +134,7 @@ class FileProcessor:
 
 
 def _check_unchanged(record: JournalRecord) -> None:
-    """After this, nothing reads the file, so what the journal calls done was computed from one whole version."""
+    """Called after the last read of the file, so that no output mixes two versions of it."""
     stamp = FileStamp.of(record.input)
     if stamp is None or not stamp.is_unchanged_since(record.stamp):
         raise FormatError("the file changed while the run was under way; run again")
@@ -152,5 +152,5 @@ def _map_copy(file: BinaryIO, folder: str) -> mmap.mmap:
 
 
 def _portable(error: BaseException) -> Error:
-    """Without the traceback, which holds the file's arrays, and of a type that any process can load."""
+    """A copy without the traceback, which holds the file's arrays, and of a type that any process can unpickle."""
     return (StopError if isinstance(error, StopError) else Error)(cause_of(error))

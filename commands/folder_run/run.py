@@ -46,7 +46,7 @@ class RunSummary:
 
 @dataclass
 class FolderRun:
-    """All of it happens on one thread, so names are given in the same order every time."""
+    """Plans the tasks and records their results. It runs on one thread, so names are given in a fixed order."""
 
     inputs: Sequence[Path]
     folder: OutputFolder
@@ -102,7 +102,7 @@ class FolderRun:
             return None
         name = choose_name(found, stamp, self.folder.journal, reserved)
         old = self.folder.journal.get(name, self.format)
-        # A file that has outputs, and is no longer data, is damaged.
+        # A file that an earlier run took is not skipped: if it is unreadable now, it is damaged.
         if old is None and not is_data(found.path):
             self._leave_out(found, _why_not_data(found.path))
             return None

@@ -1,4 +1,4 @@
-"""What a run asks of those who do its work, on this machine or on a cluster."""
+"""The settings and tasks that a folder run passes to its local threads or Dask workers."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path

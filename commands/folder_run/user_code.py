@@ -1,4 +1,4 @@
-"""Imports a user's operator, and notes the files that it is made from, then and while it runs."""
+"""Imports a user's operator, and records the files that it reads, so that an edit to one redoes the outputs."""
 
 import contextlib
 import functools
@@ -24,8 +24,8 @@ _LIBRARY_FOLDERS = tuple(
 )
 _OUR_FOLDER = f"{Path(clspool.__file__).parent}{os.sep}"
 
-_opened: dict[int, set[Path]] = {}  # by the thread that is loading
-_imported: set[str] = set()
+_opened: dict[int, set[Path]] = {}  # for each thread that is loading an operator, the files that it opened
+_imported: set[str] = set()  # the user's modules
 _watchers: list[dict[str, str]] = []  # one for each open `watch_reads`
 _watchers_lock = threading.Lock()
 _operator = ModuleType("clspool_operator")  # the module that was loaded last
@@ -79,13 +79,13 @@ def watch_reads(reads: dict[str, str]) -> Iterator[dict[str, str]]:
 
 
 def add_reads(reads: dict[str, str]) -> None:
-    """What `watch_reads` saw on a cluster's worker."""
+    """Adds what `watch_reads` saw on a Dask worker to the watchers here."""
     for each in _watchers:
         each.update(reads | each)
 
 
 def digest(path: str) -> str:
-    """Of the file's content or its absence, and of the operator's path: a copy of that may read other files."""
+    """Hashes the file's content, if any, with the operator's path, since a copy elsewhere may read other files."""
     content = b""
     with contextlib.suppress(OSError, ValueError):
         if Path(path).is_file():
@@ -131,7 +131,7 @@ def _is_users(module_name: str) -> bool:
 
 
 def _is_operators(module_name: str) -> bool:
-    """Narrower than `_is_users`, since the libraries that read the inputs may lie outside site-packages too."""
+    """Whether the operator imported it. `_is_users` is also true of a library that lies outside site-packages."""
     return module_name in _imported or module_name.split(".")[0] == _operator.__name__.split(".")[0] != "clspool"
 
 
@@ -162,7 +162,7 @@ def _note(path: str) -> None:
 
 
 def _called_by_user_code(*, to_import: bool = False) -> bool:
-    """As opposed to clspool, or, unless it is `to_import`, the import system or a library that is being imported."""
+    """Whether the stack reaches the user's code before clspool's. It stops at an import, unless `to_import`."""
     is_loading = threading.get_ident() in _opened
     frame: FrameType | None = sys._getframe(2)  # past the hook
     while frame is not None and (to_import or not frame.f_code.co_filename.startswith("<frozen importlib")):

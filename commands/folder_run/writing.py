@@ -1,6 +1,6 @@
-"""Writes a job's outputs as drafts: files with passing names, which the run then moves into place."""
+"""Writes a job's outputs as drafts: temporary files, which the run then moves into place."""
 
-# Making a Path for each file would cost more than the system call.
+# Paths are strings here: making a Path for each small file would cost more than its system call.
 # ruff: noqa: PTH108, PTH116, PTH123
 
 import contextlib
@@ -90,14 +90,16 @@ class DraftWriter:
         return paths[-1]
 
     def _create(self, paths: list[str]) -> BinaryIO:
-        return open(self._name(paths), "x+b", buffering=io.DEFAULT_BUFFER_SIZE)  # saves asking if it is a terminal
+        return open(
+            self._name(paths), "x+b", buffering=io.DEFAULT_BUFFER_SIZE
+        )  # a given size saves Python's isatty call
 
     def _map(self, paths: list[str], info: TensorInfo) -> Array:
         with self._create(paths) as file:
             write_npy_header(file, info)
             file.flush()
             start = file.tell()
-            # A full disk is an error here. Met through the mapping, it would kill the process.
+            # Allocating now makes a full disk an OSError. While writing to the mapping it would be SIGBUS.
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, start + info.nbytes)
             else:

@@ -1,4 +1,4 @@
-"""Accounts for every job of a stress run, in constant memory."""
+"""Counts how each job of a stress run ended, and its latency, in constant memory."""
 
 import itertools
 import math
@@ -52,7 +52,7 @@ class JobAccounts:
         self.counts["cancelled"] += sum(self._open.pop(job_id, None) is not None for job_id in job_ids)
 
     def count_open_as_lost(self) -> None:
-        """At the end: what is still open never ended."""
+        """Called at the end of the run, when every job should have a result."""
         self.counts["lost"] += len(self._open)
         self._open.clear()
 

@@ -1,4 +1,4 @@
-"""Jobs whose right results NumPy works out beforehand."""
+"""The jobs of a stress run, each with its right result from NumPy."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Case(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """Cases of one operator, each with data of its own. Runs of it are up to `longest_run` jobs long."""
+    """Cases of one operator, each with data of its own. A `map` takes up to `longest_run` of them."""
 
     operator: k.Operator
     cases: list[Case]

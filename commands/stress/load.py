@@ -1,4 +1,4 @@
-"""Keeps an engine busy through all three of its interfaces, and kills its workers if asked."""
+"""Keeps an engine busy through `map`, channels and `run` at once, and kills its workers if asked."""
 
 import contextlib
 import os
@@ -16,11 +16,11 @@ from clspool.engine.jobs import Input, Job
 from clspool.engine.results import Result
 from clspool.errors import Error
 
-_STALL_SECONDS = 120  # seconds without any result, after which the open jobs count as lost
+_STALL_SECONDS = 120  # without any result, after which the open jobs count as lost
 
 
 class LoadGenerator:
-    """Each source draws from a generator of its own, so a seed fixes its jobs whatever the timing."""
+    """Each task that sends jobs has its own random generator, so a seed fixes its jobs whatever the timing."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""One stress run, from opening the engine to the figures."""
+"""Opens an engine, puts it under load, and returns the report."""
 
 import os
 import time
@@ -69,7 +69,7 @@ async def run_stress(
 
 
 async def _sample_memory(samples: list[int]) -> None:
-    """Evenly spaced over the run, however long it turns out. Linux only."""
+    """Samples the resident size at even intervals, thinning the samples as the run grows. Linux only."""
     statm, interval = Path("/proc/self/statm"), 0.25
     while statm.exists():  # noqa: ASYNC240
         await trio.sleep(interval)

@@ -264,6 +264,8 @@ def test_a_map_of_classes_keeps_its_palette(source, through, dtype):
     with through("a.tif", *COPY) as tiff:
         assert_array_equal(tiff.asarray(), classes)
         assert_array_equal(tiff.pages[0].colormap, table)
+    with through("a.tif", "Erode", "--set", "border=undefined") as tiff:
+        assert tiff.pages[0].colormap is None, "with no georeferencing, the next run would apply it"
 
 
 @pytest.mark.parametrize("second, kept", [(0, "0"), (255, None), (None, None)])
