@@ -1,4 +1,13 @@
-"""The built-in operators, and the classes for writing your own. Nothing here calls a driver."""
+"""The built-in operators, and the classes for writing your own. Nothing here calls a driver.
+
+An operator describes a computation, and an engine runs it. The examples in the docstrings assume::
+
+    import numpy as np
+    import clspool
+    from clspool import kernels as k
+
+    engine = clspool.open_blocking()
+"""
 
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Trial

@@ -12,7 +12,17 @@ next_serial = itertools.count().__next__
 
 
 class Constant:
-    """A read-only snapshot of an array. Devices know it by `key`, and `serial` tells which of two is older."""
+    """A read-only copy of an array, which stays on the devices from job to job. `clspool.constant` makes one.
+
+    Attributes
+    ----------
+    array : ndarray
+        The copy on the host, whose `shape` and `dtype` the constant also has.
+    key : str
+        The name by which devices know it.
+    serial : int
+        It is higher for a newer constant.
+    """
 
     __slots__ = ("__weakref__", "array", "info", "key", "serial")
 
@@ -50,6 +60,12 @@ def constant(array: Array | Constant) -> Constant:
     -------
     Constant
         It is uploaded once to each device, and freed with its last reference.
+
+    Examples
+    --------
+    >>> weights = clspool.constant(np.float32([[10], [20]]))
+    >>> [engine.run(k.MatMul(), np.float32([[x, 1]]), weights).item() for x in (1, 2)]
+    [30.0, 40.0]
     """
     if isinstance(array, Constant):
         return array

@@ -23,10 +23,33 @@ def load_program(
     defines: Mapping[str, str | int | None] | None = None,
     options: tuple[str, ...] = (),
 ) -> Program:
-    """Join `defines`, the prelude (`TENSOR`, `WINDOW` and their like) and `sources`: files or text.
+    """Assemble a program for an operator of your own, with the prelude that defines `TENSOR`, `WINDOW` and their like.
 
-    A define that is `None` or `False` is left out. Each distinct program costs a compile, so pass
-    sizes as kernel arguments and never as defines.
+    Parameters
+    ----------
+    target : Target
+        The device, as `configure` is given it. For a CPU, `TARGET_CPU` is defined.
+    *sources : Path or str
+        Files, or OpenCL C as text. They follow the defines and the prelude, in this order.
+    name : str
+        What a `BuildError` calls the program.
+    defines : mapping, optional
+        Macros and their values. `True` is 1, and one that is `None` or `False` is left out. Each distinct program
+        costs a compile, so pass sizes as kernel arguments instead.
+    options : tuple of str
+        The compiler's options, such as `-I` with a folder of headers.
+
+    Returns
+    -------
+    Program
+        For a `Configuration` or a launch. A device compiles it at first use.
+
+    Examples
+    --------
+    >>> source = "kernel void fill(TENSOR(int, out)) { *DATA(out, 0) = VALUE; }"
+    >>> program = k.load_program(k.Target(), source, name="Fill", defines={"VALUE": 7})
+    >>> "#define VALUE 7" in program.source
+    True
     """
     macros = {"TARGET_CPU": target.is_cpu, **(defines or {})}
     lines = [

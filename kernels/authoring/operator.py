@@ -22,7 +22,13 @@ Scalar: TypeAlias = np.generic | Array | LocalMemory
 
 
 class Border(NamedTuple):
-    """Elements read beyond the output element."""
+    """How far an operator reads beyond an output element. It only describes; a `Cut` gives the overlap of pieces.
+
+    Parameters
+    ----------
+    top, right, bottom, left : int
+        The elements on each side.
+    """
 
     top: int = 0
     right: int = 0
@@ -33,8 +39,19 @@ class Border(NamedTuple):
 class Cut(NamedTuple):
     """An axis along which a job can be cut into smaller jobs of the same operator.
 
-    `inputs` and `outputs` give that axis in each tensor; `None` marks an input that every piece needs
-    whole. Output element `i` depends on the input elements from `i - before` to `i + after`.
+    Parameters
+    ----------
+    inputs : tuple of (int or None)
+        That axis in each input. `None` marks an input that every piece needs whole.
+    outputs : tuple of int
+        That axis in each output.
+    before, after : int
+        Output element `i` depends on the input elements from `i - before` to `i + after`.
+
+    Examples
+    --------
+    >>> k.Gaussian3x3().cuts(k.TensorInfo((480, 640), "uint8"))[0]
+    Cut(inputs=(0,), outputs=(0,), before=1, after=1)
     """
 
     inputs: tuple[int | None, ...]
@@ -46,8 +63,15 @@ class Cut(NamedTuple):
 class Trial(NamedTuple):
     """A small job that a variant must get right, on random data, before a device relies on it.
 
-    `reference(operator, *arrays)` computes the right outputs on the host, and may mask elements that can round either
-    way. Without one, the general variant's outputs count as right.
+    Parameters
+    ----------
+    operator : Operator
+        The job's. It should build the same program as the operator that it vouches for.
+    inputs : tuple of TensorInfo
+        The shapes and dtypes of the random inputs.
+    reference : callable, optional
+        `reference(operator, *arrays)` computes the right outputs on the host, and may mask elements that can round
+        either way. Without one, the general variant's outputs count as right.
     """
 
     operator: Operator
@@ -57,11 +81,26 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Configuration:
-    """How an operator runs on given inputs and a given target.
+    """How an operator runs on given inputs and a given target. `Operator.configure` gives one.
 
-    `window` is the largest one; the default suits an operator that only records other operators.
-    `variants` are all those that the target could run here, the general one last. `local_size`, x
-    first, serves the launches that give none of their own, and the tuner may replace it.
+    Parameters
+    ----------
+    config_id : str
+        The key under which the tuner keeps a variant and a local size.
+    window : Window
+        All the work of one job. The default suits an operator that only records other operators.
+    program : Program, optional
+        For the launches that give none of their own.
+    border : Border
+        How far the operator reads beyond an output element.
+    variant : str
+        The kernel to run, as `target.choose` gave it.
+    variants : tuple of str
+        All those that the target could run here, the general one last.
+    local_size : tuple of int, optional
+        For the launches that give none of their own, x first. The tuner may replace it.
+    trial : Trial, optional
+        The job that the variant must first get right on each device.
     """
 
     config_id: str

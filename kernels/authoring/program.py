@@ -4,10 +4,24 @@ from typing import NamedTuple
 
 
 class Program(NamedTuple):
-    """OpenCL C and how to build it.
+    """OpenCL C and how to build it. `load_program` makes one that has the prelude.
 
-    `name` heads a `BuildError`. `patches` are (old, new) replacements in the driver's binary, which is
-    then loaded again: the way to instructions that the driver's OpenCL C compiler does not offer.
+    Parameters
+    ----------
+    source : str
+        The whole text.
+    options : tuple of str
+        The compiler's options.
+    name : str
+        What a `BuildError` calls the program.
+    patches : tuple of (str, str)
+        Pairs of old and new text to replace in the driver's binary, which is then loaded again. That is a way to
+        instructions that the driver's OpenCL C compiler does not offer.
+
+    Examples
+    --------
+    >>> k.Program("kernel void one(global int *out) { *out = 1; }", ("-cl-std=CL1.2",)).name
+    'program'
     """
 
     source: str
@@ -17,6 +31,17 @@ class Program(NamedTuple):
 
 
 class LocalMemory(NamedTuple):
-    """A `local` pointer argument, with this many bytes for each work-group."""
+    """The value for a kernel's `local` pointer parameter. Pass it among the scalars.
+
+    Parameters
+    ----------
+    nbytes : int
+        The bytes for each work-group.
+
+    Examples
+    --------
+    >>> k.LocalMemory(64 * np.float32().itemsize)
+    LocalMemory(nbytes=256)
+    """
 
     nbytes: int

@@ -16,11 +16,32 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A device, as plain data.
+    """A device as plain data, which an operator's `configure` is given. Make one yourself only for a test.
 
-    `features` may hold "fp64", "fp16", "shared_memory" (the device works in the host's memory), "ptx"
-    (NVIDIA's inline assembly) and, on CPUs whose compiler has the built-ins, "avx2" and "avx512vnni".
-    `group_limits` holds the programs that turned out to take smaller work-groups than `max_local_size`.
+    Parameters
+    ----------
+    kind : {"cpu", "gpu", "accelerator"}
+        The type of device.
+    vendor, architecture : str
+        Such as "nvidia" and "sm_90". For other vendors the architecture is the device's name.
+    features : frozenset of str
+        Any of "fp64", "fp16", "shared_memory" (the device works in the host's memory), "ptx" (NVIDIA's inline
+        assembly) and, on CPUs whose compiler has the built-ins, "avx2" and "avx512vnni".
+    compute_units, max_local_size : int
+        The number of cores or multiprocessors, and the most work-items in a work-group.
+    local_memory, alignment : int
+        In bytes: a work-group's local memory, and the multiple on which a buffer starts.
+    tuning : mapping
+        The tuned variant and local size for each `config_id`.
+    preferred_variants, broken_variants : frozenset of str
+        The variants that `choose` takes first, and those that it avoids since they failed on this device.
+    group_limits : mapping
+        The programs that turned out to take smaller work-groups than `max_local_size`, each with its limit.
+
+    Examples
+    --------
+    >>> k.Target(kind="gpu", broken_variants=frozenset({"fast"})).choose("Blend", ["fast", "general"])
+    'general'
     """
 
     kind: str = "cpu"
@@ -46,7 +67,15 @@ class Target:
         return replace(self, max_local_size=limit) if limit and limit < self.max_local_size else self
 
     def choose(self, config_id: str, variants: Sequence[str]) -> str:
-        """One of `variants`: a preferred one, else the tuned one, else the first that works here."""
+        """The variant to run: a preferred one, else the tuned one, else the first that has not failed on this device.
+
+        Parameters
+        ----------
+        config_id : str
+            The key under which the tuner keeps its choice.
+        variants : sequence of str
+            Those that this device can run, with the general one last. That one is given if all have failed.
+        """
         usable = [variant for variant in variants if variant not in self.broken_variants] or [variants[-1]]
         tuned = self.tuning.get(config_id, Choice()).variant
         return max(usable, key=lambda variant: (variant in self.preferred_variants, variant == tuned))

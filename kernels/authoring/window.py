@@ -28,7 +28,21 @@ class Dimension(NamedTuple):
 
 @dataclass(frozen=True, slots=True, init=False)
 class Window:
-    """A start, end and step for each dimension, outermost first. A work-item covers one step."""
+    """The part of an operator's work that a launch covers. A work-item covers one step of it.
+
+    Parameters
+    ----------
+    *dimensions : (int, int, int)
+        The start, end and step of each dimension, outermost first. Each must span a whole number of steps.
+
+    Examples
+    --------
+    >>> window = k.Window.over((2, 10), steps=(1, 4))
+    >>> window == k.Window((0, 2, 1), (0, 12, 4))
+    True
+    >>> window.global_size
+    (2, 3)
+    """
 
     dimensions: tuple[Dimension, ...]
 
@@ -40,7 +54,7 @@ class Window:
 
     @classmethod
     def over(cls, shape: Sequence[int], steps: Sequence[int] | None = None) -> Window:
-        """The window that covers `shape`. Its last step may overhang, so kernels check their bounds."""
+        """The window that covers `shape` in `steps`, by default of 1. A last step may overhang, so check the bounds."""
         pairs = zip(shape, steps or [1] * len(shape), strict=True)
         return cls(*((0, round_up(size, step), step) for size, step in pairs))
 

@@ -26,9 +26,23 @@ _PARTS_PER_LAUNCH = 4
 
 @dataclass(frozen=True)
 class Concatenate(Operator):
-    """As `numpy.concatenate`, for inputs of one dtype.
+    """Join arrays along an axis, as `numpy.concatenate` does.
 
-    With a `quantization` for each input and an `output_quantization`, uint8 and int8 are requantised.
+    Takes any number of arrays of one dtype, which differ only in the size of that axis, and gives one.
+
+    Parameters
+    ----------
+    axis : int
+        By default the last, unlike NumPy's.
+    quantization : sequence of Quantization, optional
+        One for each input. The inputs must then be uint8 or int8, and are requantised to `output_quantization`.
+    output_quantization : Quantization, optional
+        Required with `quantization`.
+
+    Examples
+    --------
+    >>> engine.run(k.Concatenate(), np.uint8([1, 2]), np.uint8([3]))
+    array([1, 2, 3], dtype=uint8)
     """
 
     axis: int = -1

@@ -16,7 +16,20 @@ from clspool.kernels.authoring.operator import Operator
 
 @dataclass(frozen=True, init=False)
 class Quantization:
-    """The integer `q` stands for `scale * (q - zero_point)`. `scale` is a float, or one per column."""
+    """How 8-bit integers stand for real numbers: `q` stands for `scale * (q - zero_point)`.
+
+    Parameters
+    ----------
+    scale : float or sequence of float
+        Positive and finite. The `b` of a `QuantizedMatMul` may have one for each column.
+    zero_point : int
+        The integer that stands for 0. It may be repeated for each column, but not vary.
+
+    Examples
+    --------
+    >>> k.Quantization([0.5, 0.25], [128, 128])
+    Quantization(scale=(0.5, 0.25), zero_point=128)
+    """
 
     scale: float | tuple[float, ...]
     zero_point: int

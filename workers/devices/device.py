@@ -11,9 +11,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """`kind` is "gpu", "accelerator" or "cpu", and `memory` is in bytes.
+    """An OpenCL device, as `clspool.devices` lists it.
 
-    `opencl` is the `pyopencl.Device`, and `position` its platform's and its own index in pyopencl's lists.
+    Attributes
+    ----------
+    id : str
+        Its name in `devices=` and in results, such as "gpu:0".
+    name, driver : str
+        What the device and its driver call themselves.
+    kind : {"gpu", "accelerator", "cpu"}
+        The type of device.
+    compute_units, memory : int
+        The number of cores or multiprocessors, and the memory in bytes.
+    opencl : pyopencl.Device
+        The device itself.
+    position : (int, int) or None
+        Its platform's and its own index in pyopencl's lists.
     """
 
     id: str

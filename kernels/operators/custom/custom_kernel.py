@@ -45,7 +45,7 @@ class CustomKernel(Operator):
     With `batched=True` jobs share a launch: the kernel and those functions see them stacked along a new
     first axis. With `border_size`, row i of the outputs depends only on input rows that near to i, so a
     job too large for the device can be cut. The inputs at the positions in `shared`, such as weights,
-    are neither stacked nor cut.
+    are neither stacked nor cut. `options` go to the compiler.
 
     An operator that is made after a header was edited is a new one, and is compiled again.
     """

@@ -21,11 +21,28 @@ from clspool.kernels.operators.matrices import product_shape
 class GemmLowp(IntegerProduct):
     """The product of uint8 matrices, scaled back to uint8.
 
+    Takes `a` of shape (..., M, K) and `b` of (K, N) or (..., K, N), and gives (..., M, N)::
+
         acc = sum over k of (a + a_offset) * (b + b_offset)
         out = clamp((acc + output_offset) * output_mult_int / 2^shift, 0, 255)
 
-    The division rounds to nearest, with ties up, or down if `rounding` is "floor". `a` is (..., M, K), and
-    `b` is (K, N) or (..., K, N). With `reshaped=(M, N)` they come from `Interleave4x4` and `Transpose1xW`.
+    Parameters
+    ----------
+    a_offset, b_offset : int
+        Added to the operands, so each is minus a zero point.
+    output_offset, output_mult_int : int
+        Added to the sum, and then multiplied with it. Like the other offsets, they must fit int32.
+    shift : int
+        From 0 to 63.
+    rounding : {"nearest", "floor"}
+        How the division rounds. With "nearest", ties go up.
+    reshaped : (int, int), optional
+        (M, N), if `a` comes from `Interleave4x4` and `b` from `Transpose1xW`.
+
+    Examples
+    --------
+    >>> engine.run(k.GemmLowp(a_offset=-1, shift=1), np.uint8([[2, 3]]), np.uint8([[10], [20]]))
+    array([[25]], dtype=uint8)
     """
 
     a_offset: int = 0

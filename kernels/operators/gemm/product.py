@@ -149,9 +149,20 @@ class IntegerProduct(Operator):
 
 @dataclass(frozen=True)
 class MatMulInteger(IntegerProduct):
-    """`(a - a_zero_point) @ (b - b_zero_point)` in int32, for uint8 and int8 in any mix.
+    """The exact product `(a - a_zero_point) @ (b - b_zero_point)` of 8-bit matrices.
 
-    `a` is (..., M, K), and `b` is (K, N) or (..., K, N).
+    Takes `a` of shape (..., M, K) and `b` of (K, N) or (..., K, N), uint8 or int8 in any mix, and gives int32 of shape
+    (..., M, N). A K at which the sum could overflow is refused.
+
+    Parameters
+    ----------
+    a_zero_point, b_zero_point : int
+        Each must fit its operand's dtype.
+
+    Examples
+    --------
+    >>> engine.run(k.MatMulInteger(a_zero_point=5), np.uint8([[1, 2]]), np.uint8([[10], [20]]))
+    array([[-100]], dtype=int32)
     """
 
     a_zero_point: int = 0

@@ -22,10 +22,23 @@ _SHIFT_RANGE = (-10, 34)
 
 @dataclass(frozen=True)
 class QuantizedMatMul(IntegerProduct):
-    """`a @ b + bias` on quantised uint8 or int8, requantised to `out` in integer arithmetic.
+    """`a @ b + bias` on quantised matrices, requantised in integer arithmetic.
 
-    `a` is (..., M, K), and `b` is (K, N) or (..., K, N) and may have a scale for each column. The optional
-    bias is int32 of shape (N,), in units of a's scale times b's. The output has a's dtype.
+    Takes `a` of shape (..., M, K) and `b` of (K, N) or (..., K, N), uint8 or int8 in any mix, and gives (..., M, N) in
+    a's dtype. An optional third input is the bias: int32 of shape (N,), in units of a's scale times b's.
+
+    Parameters
+    ----------
+    a, b, out : Quantization
+        Those of the operands and of the output. `b` may have a scale for each column.
+    relu : bool
+        Whether negative results become zero, which is `out.zero_point`.
+
+    Examples
+    --------
+    >>> half, whole = k.Quantization(0.5), k.Quantization(1, zero_point=100)
+    >>> engine.run(k.QuantizedMatMul(half, half, whole), np.uint8([[2, 4]]), np.uint8([[6], [8]]))
+    array([[111]], dtype=uint8)
     """
 
     a: Quantization

@@ -91,7 +91,16 @@ class _Strips(Operator):
 
 @dataclass(frozen=True)
 class Interleave4x4(_Strips):
-    """Maps A of (..., M, K) to (..., ⌈M/4⌉, 4K): `out[i // 4, 4k + i % 4] = A[i, k]`, spare lanes zero."""
+    """Interleave each four rows of a matrix: the layout of `a` for `GemmLowp` with `reshaped`.
+
+    Takes `a` of shape (..., M, K) and gives (..., ⌈M/4⌉, 4K), where `out[i // 4, 4k + i % 4] = a[i, k]`. Missing rows
+    are zeros.
+
+    Examples
+    --------
+    >>> engine.run(k.Interleave4x4(), np.uint8([[1, 2], [3, 4], [5, 6]]))
+    array([[1, 3, 5, 0, 2, 4, 6, 0]], dtype=uint8)
+    """
 
     _OF_ROWS = True
 
@@ -101,9 +110,15 @@ class Interleave4x4(_Strips):
 
 @dataclass(frozen=True)
 class Transpose1xW(_Strips):
-    """Maps B of (..., K, N) to (..., ⌈N/W⌉, WK): `out[j // W, Wk + j % W] = B[k, j]`, spare lanes zero.
+    """Transpose a matrix in blocks of 16 bytes: the layout of `b` for `GemmLowp` with `reshaped`.
 
-    W elements make 16 bytes.
+    Takes `b` of shape (..., K, N) and gives (..., ⌈N/W⌉, WK), where W elements make 16 bytes and
+    `out[j // W, Wk + j % W] = b[k, j]`. Missing columns are zeros.
+
+    Examples
+    --------
+    >>> engine.run(k.Transpose1xW(), np.ones((3, 20), np.uint8)).shape
+    (2, 48)
     """
 
     _OF_ROWS = False

@@ -80,10 +80,24 @@ class Elementwise(Operator):
 
 @dataclass(frozen=True)
 class Threshold(Elementwise):
-    """As `cv2.threshold`. By `mode`, an element above `threshold` and one that is not become:
+    """Compare each element with a threshold, as `cv2.threshold` does.
 
-    "binary": `value`, 0. "binary_inv": 0, `value`. "trunc": `threshold`, itself. "tozero": itself, 0.
-    "tozero_inv": 0, itself. `value` is by default the largest integer of the dtype, or 1.0.
+    Takes an array of float32, float64 or integers of up to 32 bits, and gives one of the same shape and dtype.
+
+    Parameters
+    ----------
+    threshold : number
+        The elements that are greater count as above it.
+    value : number, optional
+        What the binary modes write. It must fit the dtype, and by default is its largest integer, or 1.0.
+    mode : {"binary", "binary_inv", "trunc", "tozero", "tozero_inv"}
+        What an element `x` becomes, if it is above the threshold and if it is not: `value` and 0 for "binary", 0 and
+        `value` for "binary_inv", `threshold` and `x` for "trunc", `x` and 0 for "tozero", 0 and `x` for "tozero_inv".
+
+    Examples
+    --------
+    >>> engine.run(k.Threshold(100), np.uint8([50, 100, 150]))
+    array([  0,   0, 255], dtype=uint8)
     """
 
     threshold: float
@@ -126,7 +140,22 @@ class Threshold(Elementwise):
 
 @dataclass(frozen=True)
 class Convert(Elementwise):
-    """`x * scale + offset` as `dtype`. Integers round half to even and saturate, and NaN gives 0."""
+    """Convert an array to another dtype, as `x * scale + offset`.
+
+    Takes bool, integers or floats, and keeps the shape. Integers round half to even and saturate, and NaN gives 0.
+
+    Parameters
+    ----------
+    dtype : dtype
+        The output's: bool, an integer or a float.
+    scale, offset : number
+        Applied in float32, or in float64 if either dtype is float64 or an integer of 32 bits or more.
+
+    Examples
+    --------
+    >>> engine.run(k.Convert("uint8", scale=255), np.float32([-1, 0.5, 2]))
+    array([  0, 128, 255], dtype=uint8)
+    """
 
     dtype: DTypeLike
     _: KW_ONLY
@@ -180,7 +209,20 @@ class Convert(Elementwise):
 
 @dataclass(frozen=True)
 class Activation(Elementwise):
-    """max(x, 0) for "relu", also at most `limit` for "bounded_relu", 1 / (1 + e^-x), or tanh(x)."""
+    """A neural network's activation function. It keeps the input's shape and dtype, and NaN stays NaN.
+
+    Parameters
+    ----------
+    function : {"relu", "bounded_relu", "logistic", "tanh"}
+        max(x, 0), min(max(x, 0), limit), 1 / (1 + exp(-x)) or tanh(x). The last two take only floats.
+    limit : number
+        The largest result of "bounded_relu".
+
+    Examples
+    --------
+    >>> engine.run(k.Activation("logistic"), np.float32([-1, 0, 1])).round(2)
+    array([0.27, 0.5 , 0.73], dtype=float32)
+    """
 
     function: Literal["relu", "bounded_relu", "logistic", "tanh"] = "relu"
     limit: float = 6

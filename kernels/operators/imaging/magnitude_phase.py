@@ -27,10 +27,22 @@ _WORKING = {"int16": "int32", "int32": "int64", "float32": "float32"}
 
 @dataclass(frozen=True)
 class MagnitudePhase(Operator):
-    """`(magnitude, phase)` of the vectors `(gx, gy)`. An argument that is `None` drops that output.
+    """The length and the angle of each gradient.
 
-    Magnitude has the inputs' dtype; integers are rounded to nearest and saturate. Phase is uint8:
-    256ths of a turn if "signed", and degrees from 0 to 180 if "unsigned".
+    Takes `gx` and `gy` of one shape and dtype (int16, int32 or float32), and gives `(magnitude, phase)`.
+
+    Parameters
+    ----------
+    magnitude : {"l2", "l1", None}
+        sqrt(gx² + gy²) or abs(gx) + abs(gy), in the inputs' dtype. Integers round to nearest and saturate. `None`
+        drops this output.
+    phase : {"signed", "unsigned", None}
+        The angle as uint8: in 256ths of a turn, or in degrees from 0 to 180. `None` drops this output.
+
+    Examples
+    --------
+    >>> engine.run(k.MagnitudePhase(), np.int16([3, 0]), np.int16([4, 2]))
+    (array([5, 2], dtype=int16), array([38, 64], dtype=uint8))
     """
 
     magnitude: Literal["l1", "l2"] | None = "l2"

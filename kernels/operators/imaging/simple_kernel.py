@@ -38,11 +38,29 @@ _MAX_BORDER = 1024
 
 @dataclass(frozen=True)
 class SimpleKernel(Stencil):
-    """An OpenCL C expression over the element `x` and, within `border_size`, its neighbours `at(dy, dx)`.
+    """Apply an OpenCL C expression to each element of an array.
 
-    The expression follows C's rules, and functions such as `abs`, `max` and `sqrt` take any mix of
-    integers and floats. Its value is converted to `dtype`, by default the input's: toward zero and
-    saturating, for integers.
+    Takes one array of bool, integers or floats, and gives one of the same shape unless `border` crops it.
+
+    Parameters
+    ----------
+    expression : str
+        A formula of the element `x` and its neighbours `at(dy, dx)`, whose offsets are constants. It follows C's
+        rules, but functions such as `abs`, `max` and `sqrt` take any mix of integers and floats.
+    dtype : dtype, optional
+        The output's, by default the input's. Integers truncate toward zero and saturate, and NaN gives 0.
+    border_size : int
+        How far `at` may reach, up to 1024. If it is not 0, the input is an image of shape (..., H, W).
+    border, constant, channels_last
+        What lies beyond the edges, and whether the last axis holds channels. See `Gaussian3x3`.
+
+    Examples
+    --------
+    >>> engine.run(k.SimpleKernel("3 * x + 1"), np.int32([1, 2, 3]))
+    array([ 4,  7, 10], dtype=int32)
+    >>> pixel_below = k.SimpleKernel("at(1, 0)", border_size=1)
+    >>> engine.run(pixel_below, np.uint8([[1, 2], [3, 4]])).tolist()
+    [[3, 4], [3, 4]]
     """
 
     expression: str

@@ -80,42 +80,127 @@ class Stencil3x3(Stencil):
 
 @dataclass(frozen=True)
 class Gaussian3x3(Stencil3x3):
-    """Blur with [1 2 1] both ways. Integers give (sum + 8) >> 4."""
+    """Blur with the weights [1 2 1] both ways, over 16. Integers give (sum + 8) >> 4.
+
+    Takes a uint8, uint16 or float32 image of shape (..., H, W), and gives one of the same dtype.
+
+    Parameters
+    ----------
+    border : {"replicate", "reflect", "constant", "undefined"}
+        What lies beyond the edges: the edge pixel, the image mirrored about that pixel, or `constant`. "undefined"
+        crops the output to the pixels that have all their neighbours.
+    constant : number
+        The value beyond the edges, for "constant".
+    channels_last : bool, optional
+        Whether the shape is (..., H, W, C). Required if there are three or more axes and the last has size 3 or 4.
+
+    Examples
+    --------
+    >>> engine.run(k.Gaussian3x3(), np.uint8([[0, 0, 100, 0, 0]]))
+    array([[ 0, 25, 50, 25,  0]], dtype=uint8)
+    """
 
     _functions = ("gaussian",)
 
 
 @dataclass(frozen=True)
 class Box3x3(Stencil3x3):
-    """The mean of nine elements, rounded to nearest for integers."""
+    """The mean of each 3 x 3 neighbourhood, rounded to nearest for integers.
+
+    Takes a uint8, uint16 or float32 image of shape (..., H, W), and gives one of the same dtype.
+
+    Parameters
+    ----------
+    border, constant, channels_last
+        What lies beyond the edges, and whether the last axis holds channels. See `Gaussian3x3`.
+
+    Examples
+    --------
+    >>> engine.run(k.Box3x3(), np.uint8([[0, 0, 90, 0, 0]]))
+    array([[ 0, 30, 30, 30,  0]], dtype=uint8)
+    """
 
     _functions = ("box",)
 
 
 @dataclass(frozen=True)
 class Median3x3(Stencil3x3):
-    """The median of nine elements."""
+    """The median of each 3 x 3 neighbourhood.
+
+    Takes a uint8, uint16 or float32 image of shape (..., H, W), and gives one of the same dtype.
+
+    Parameters
+    ----------
+    border, constant, channels_last
+        What lies beyond the edges, and whether the last axis holds channels. See `Gaussian3x3`.
+
+    Examples
+    --------
+    >>> engine.run(k.Median3x3(), np.uint8([[1, 1, 99, 2, 2]]))
+    array([[1, 1, 2, 2, 2]], dtype=uint8)
+    """
 
     _functions = ("median",)
 
 
 @dataclass(frozen=True)
 class Dilate(Stencil3x3):
-    """The largest of nine elements."""
+    """The maximum of each 3 x 3 neighbourhood.
+
+    Takes a uint8, uint16 or float32 image of shape (..., H, W), and gives one of the same dtype.
+
+    Parameters
+    ----------
+    border, constant, channels_last
+        What lies beyond the edges, and whether the last axis holds channels. See `Gaussian3x3`.
+
+    Examples
+    --------
+    >>> engine.run(k.Dilate(), np.uint8([[0, 0, 9, 0, 0]]))
+    array([[0, 9, 9, 9, 0]], dtype=uint8)
+    """
 
     _functions = ("dilate",)
 
 
 @dataclass(frozen=True)
 class Erode(Stencil3x3):
-    """The smallest of nine elements."""
+    """The minimum of each 3 x 3 neighbourhood.
+
+    Takes a uint8, uint16 or float32 image of shape (..., H, W), and gives one of the same dtype.
+
+    Parameters
+    ----------
+    border, constant, channels_last
+        What lies beyond the edges, and whether the last axis holds channels. See `Gaussian3x3`.
+
+    Examples
+    --------
+    >>> engine.run(k.Erode(), np.uint8([[0, 9, 9, 9, 0]]))
+    array([[0, 0, 9, 0, 0]], dtype=uint8)
+    """
 
     _functions = ("erode",)
 
 
 @dataclass(frozen=True)
 class Sobel3x3(Stencil3x3):
-    """The gradients `(gx, gy)`: int16 from uint8, int32 from uint16, and float32 from float32."""
+    """Sobel's gradients, along the rows and down the columns.
+
+    Takes an image of shape (..., H, W), and gives `(gx, gy)`: int16 from uint8, int32 from uint16, and float32 from
+    float32.
+
+    Parameters
+    ----------
+    border, constant, channels_last
+        What lies beyond the edges, and whether the last axis holds channels. See `Gaussian3x3`.
+
+    Examples
+    --------
+    >>> gx, gy = engine.run(k.Sobel3x3(), np.uint8([[0, 0, 10, 10]]))
+    >>> gx
+    array([[ 0, 40, 40,  0]], dtype=int16)
+    """
 
     _functions = ("sobel_x", "sobel_y")
 

@@ -23,7 +23,22 @@ _SOURCE = Path(__file__).with_suffix(".cl")
 
 @dataclass(frozen=True, init=False)
 class TableLookup(Operator):
-    """`table[x]`, in the table's dtype. A negative element counts from the end, as in NumPy."""
+    """Replace each element `x` with `table[x]`.
+
+    Takes an array of 8- or 16-bit integers, and gives one of the same shape in the table's dtype. A negative element
+    counts from the table's end, as in NumPy.
+
+    Parameters
+    ----------
+    table : array_like
+        256 entries for an 8-bit input, or 65,536 for a 16-bit one. It is copied.
+
+    Examples
+    --------
+    >>> invert = k.TableLookup(np.arange(256, dtype=np.uint8)[::-1])
+    >>> engine.run(invert, np.uint8([0, 5, 255]))
+    array([255, 250,   0], dtype=uint8)
+    """
 
     _info: TensorInfo | None
     _entries: bytes = field(repr=False)

@@ -33,7 +33,20 @@ class _Axis(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Add(Operator):
-    """`a + b` of one dtype, broadcast as in NumPy. Integers wrap round, as they do there."""
+    """The sum of two arrays, broadcast as in NumPy.
+
+    Takes `a` and `b` of one dtype (an integer, float32 or float64), and gives that dtype. Integers wrap round.
+
+    Parameters
+    ----------
+    relu : bool
+        Whether negative sums become zero.
+
+    Examples
+    --------
+    >>> engine.run(k.Add(relu=True), np.float32([1, 5]), np.float32([-2]))
+    array([0., 3.], dtype=float32)
+    """
 
     relu: bool = False
 

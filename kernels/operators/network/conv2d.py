@@ -32,10 +32,28 @@ _MAX_CHANNELS = {(4, 3): 4096, (4, 5): 1024}
 
 @dataclass(frozen=True)
 class Conv2d(Operator):
-    """Correlates `images` with `weights` of (C_out, C_in, height, width), and adds an optional `bias`.
+    """A neural network's two-dimensional convolution, in float32. It correlates: the filters are not flipped.
 
-    `stride` and `padding` (with zeros) are each one number or a (height, width) pair. "winograd2" takes
-    3 x 3 filters and "winograd4" 3 x 3 or 5 x 5, at stride 1; "direct" takes any.
+    Takes images in `layout`, weights of shape (C_out, C_in, height, width) and an optional bias of (C_out,). Gives
+    images of C_out channels, whose height is `(H + 2 * padding - height) // stride + 1`, and their width likewise.
+
+    Parameters
+    ----------
+    stride, padding : int or (int, int)
+        One number, or one each for the height and the width. The padding is zeros.
+    layout : {"NCHW", "NHWC"}
+        The axes of the images and of the output.
+    algorithm : {"auto", "direct", "winograd2", "winograd4"}
+        "direct" takes any filter. "winograd2" takes 3 x 3 and "winograd4" 3 x 3 or 5 x 5, both at stride 1. "auto"
+        picks the one that it estimates to need the least work.
+    relu : bool
+        Whether negative results become zero.
+
+    Examples
+    --------
+    >>> images, weights = np.ones((1, 1, 3, 4), np.float32), np.ones((1, 1, 3, 3), np.float32)
+    >>> engine.run(k.Conv2d(algorithm="direct"), images, clspool.constant(weights))
+    array([[[[9., 9.]]]], dtype=float32)
     """
 
     stride: Size = 1

@@ -16,7 +16,21 @@ from clspool.kernels.operators.network.weights import check_bias
 
 @dataclass(frozen=True, kw_only=True)
 class MatMul(Operator):
-    """`a @ b + bias` in float32: `a` is (..., M, K), `b` (K, N) or (..., K, N), and `bias` (N,) or absent."""
+    """The matrix product `a @ b + bias` in float32.
+
+    Takes `a` of shape (..., M, K), `b` of (K, N) or (..., K, N), and an optional `bias` of (N,). Gives (..., M, N).
+    Pass weights as `clspool.constant(b)`, so that they are uploaded and packed only once.
+
+    Parameters
+    ----------
+    relu : bool
+        Whether negative results become zero.
+
+    Examples
+    --------
+    >>> engine.run(k.MatMul(), np.float32([[1, 2]]), np.float32([[10], [20]]))
+    array([[50.]], dtype=float32)
+    """
 
     relu: bool = False
 

@@ -30,11 +30,30 @@ _MAX_ELEMENTS_IN_ONE_PASS = 1024
 
 @dataclass(frozen=True)
 class Pool2d(Operator):
-    """The maximum or the average of each window of float32 images.
+    """The maximum or the average at each position of a sliding window.
 
-    `size`, `stride` and `padding` are each one number or a (height, width) pair, and the stride defaults
-    to the size. A size of "global" makes each image one window. Padding never wins a maximum, and
-    counts towards an average, as zeros, only with `count_padding`.
+    Takes float32 images in `layout`, and gives images whose height is `(H + 2 * padding - size) // stride + 1`, and
+    their width likewise.
+
+    Parameters
+    ----------
+    mode : {"max", "average"}
+        A window that holds a NaN gives NaN in both.
+    size : int, (int, int) or "global"
+        The window's height and width. "global" makes each image one window.
+    stride : int or (int, int), optional
+        By default the size.
+    padding : int or (int, int)
+        It must be smaller than the size, and never wins a maximum.
+    layout : {"NCHW", "NHWC"}
+        The axes of the images and of the output.
+    count_padding : bool
+        Whether the padding counts towards an average, as zeros.
+
+    Examples
+    --------
+    >>> engine.run(k.Pool2d("max", 2), np.float32([[[[1, 2, 3, 4], [5, 6, 7, 8]]]]))
+    array([[[[6., 8.]]]], dtype=float32)
     """
 
     mode: Literal["max", "average"] = "max"

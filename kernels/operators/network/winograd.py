@@ -41,7 +41,26 @@ _TRIAL_CHANNELS = 35
 
 @dataclass(frozen=True)
 class WinogradInfo:
-    """The convolution that a transform belongs to. `input_size` is the images' (H, W) before padding."""
+    """The convolution that a Winograd transform belongs to.
+
+    Parameters
+    ----------
+    output_tile, kernel_size : int
+        The sides of an output tile and of a filter: (2, 3), (4, 3) or (4, 5). A transformed tile has the side
+        α = output_tile + kernel_size - 1.
+    input_size : int or (int, int)
+        The images' (H, W), before padding.
+    padding : int or (int, int)
+        The zeros around the images.
+    layout : {"NCHW", "NHWC"}
+        The axes of the images and of the output.
+
+    Examples
+    --------
+    >>> info = k.WinogradInfo(4, 3, (8, 8), padding=1)
+    >>> info.points, info.tiles, info.output_size
+    (36, 4, (8, 8))
+    """
 
     output_tile: int
     kernel_size: int
@@ -61,6 +80,7 @@ class WinogradInfo:
 
     @property
     def output_size(self) -> tuple[int, int]:
+        """The output's (H, W)."""
         result = Images(0, 0, *pair(self.input_size), self.layout).slide(self.kernel_size, 1, self.padding)
         return result.height, result.width
 
@@ -151,7 +171,21 @@ class _TileTransform(_Transform):
 
 @dataclass(frozen=True)
 class WinogradInputTransform(_TileTransform):
-    """Bᵀ d B for each tile `d` of the images, as (batches, α², tiles, C_in)."""
+    """The first stage of a Winograd convolution: Bᵀ d B for each tile `d` of the images.
+
+    Takes float32 images, and gives an array of shape (batches, α², tiles, C_in).
+
+    Parameters
+    ----------
+    info : WinogradInfo
+        The convolution.
+
+    Examples
+    --------
+    >>> transform = k.WinogradInputTransform(k.WinogradInfo(4, 3, (8, 8), padding=1))
+    >>> engine.run(transform, np.ones((1, 3, 8, 8), np.float32)).shape
+    (1, 36, 4, 3)
+    """
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         self._check_info()
@@ -185,7 +219,21 @@ class WinogradInputTransform(_TileTransform):
 
 @dataclass(frozen=True)
 class WinogradFilterTransform(_Transform):
-    """G g Gᵀ for each filter `g` of (C_out, C_in, r, r), as (α², C_in, C_out)."""
+    """The filters of a Winograd convolution: G g Gᵀ for each filter `g`.
+
+    Takes float32 weights of shape (C_out, C_in, kernel_size, kernel_size), and gives (α², C_in, C_out).
+
+    Parameters
+    ----------
+    info : WinogradInfo
+        The convolution.
+
+    Examples
+    --------
+    >>> transform = k.WinogradFilterTransform(k.WinogradInfo(4, 3, (8, 8), padding=1))
+    >>> engine.run(transform, np.ones((5, 3, 3, 3), np.float32)).shape
+    (36, 3, 5)
+    """
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         self._check_info()
@@ -221,7 +269,23 @@ class WinogradFilterTransform(_Transform):
 
 @dataclass(frozen=True)
 class WinogradOutputTransform(_TileTransform):
-    """Aᵀ M A + bias for each tile `M` of (batches, α², tiles, C_out), as images. The bias is optional."""
+    """The last stage of a Winograd convolution: Aᵀ M A + bias for each tile `M` of products.
+
+    Takes float32 products of shape (batches, α², tiles, C_out) and an optional bias of (C_out,), and gives images.
+
+    Parameters
+    ----------
+    info : WinogradInfo
+        The convolution.
+    relu : bool
+        Whether negative results become zero.
+
+    Examples
+    --------
+    >>> transform = k.WinogradOutputTransform(k.WinogradInfo(4, 3, (8, 8), padding=1))
+    >>> engine.run(transform, np.ones((1, 36, 4, 5), np.float32)).shape
+    (1, 5, 8, 8)
+    """
 
     relu: bool = field(default=False, kw_only=True)
 
