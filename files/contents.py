@@ -22,6 +22,7 @@ class Metadata(NamedTuple):
     palette: Array | None = None  # one that was not applied
     band_names: str | None = None  # as GDAL's XML
     nodata: str | None = None
+    is_measured: bool = False  # the palette, orientation and alpha were not applied
     is_cropped: bool = False  # sizes of pixels still hold, but positions do not
 
 

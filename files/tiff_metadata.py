@@ -88,6 +88,7 @@ def read_metadata(tiff: TiffFile, series: Sequence[TiffPageSeries]) -> Metadata:
         page.colormap if is_measured(page) else None,
         f"<GDALMetadata>{names}</GDALMetadata>" if names and agree(_GDAL_METADATA) else None,
         nodata.pop() if len(nodata) == 1 else None,
+        is_measured(page),
     )
 
 
@@ -116,9 +117,7 @@ def write_tiff(file: BinaryIO, labelled: LabelledArray) -> None:
         elif axes and axes.endswith("S") and samples in (3, 4):
             options["photometric"] = "rgb"
     has_palette = metadata.palette is not None and metadata.palette.shape == (3, 256**array.itemsize)
-    # Without a mark of measurements, a later run would apply the palette.
-    is_marked = "description" in options or metadata.ome_xml or any(tag[0] in _GEO_TAGS for tag in options["extratags"])
-    if has_palette and is_marked and samples == 1 and array.dtype.kind == "u":
+    if has_palette and samples == 1 and array.dtype.kind == "u":
         options |= {"photometric": "palette", "colormap": metadata.palette}
 
     if metadata.ome_xml and array.dtype.name in _OME_TYPES:
@@ -132,6 +131,8 @@ def write_tiff(file: BinaryIO, labelled: LabelledArray) -> None:
 def _extra_tags(metadata: Metadata) -> list[tuple[Any, ...]]:
     """All but ImageJ's go on every page, since GDAL reads each page as a dataset of its own."""
     texts = {_GDAL_METADATA: metadata.band_names, _GDAL_NODATA: metadata.nodata}
+    if metadata.is_measured and not (metadata.band_names or metadata.imagej_notes or metadata.ome_xml):
+        texts[_GDAL_METADATA] = "<GDALMetadata/>"  # so that a later run does not take the output for a picture
     keys = _IMAGEJ_NOTES if metadata.is_cropped else _IMAGEJ_NOTES + _IMAGEJ_REGIONS
     return [
         *metadata.plane.get("extratags", ()),

@@ -132,8 +132,9 @@ def _label(source: LabelledArray, output: Array, cut_axes: set[int | None]) -> L
     if output.ndim == array.ndim and others[0] == others[1]:
         if {rows, rows + 1} <= cut_axes:
             return LabelledArray(output, axes, metadata._replace(nodata=None, is_cropped=True))
-        return LabelledArray(output, axes, Metadata(samples=metadata.samples))  # it may have been scaled
-    of_plane = Metadata(metadata.plane, metadata.georeferencing)
+        # It may have been scaled.
+        return LabelledArray(output, axes, Metadata(samples=metadata.samples, is_measured=metadata.is_measured))
+    of_plane = Metadata(metadata.plane, metadata.georeferencing, is_measured=metadata.is_measured)
     if output.ndim == array.ndim and output.shape[plane] == array.shape[plane] and "S" not in axes:
         return LabelledArray(output, axes, of_plane)
     channels = "S" if looks_like_colour(output.shape) else "B"

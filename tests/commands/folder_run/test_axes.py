@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from tests.commands.support import GEO_TAGS, blurred, call, load, nodata_tag, noise, run
+from tests.files.support import check_labelled
 
 COPY = ["SimpleKernel", "--set", "expression=x"]
 PIPELINES = """
@@ -264,8 +265,16 @@ def test_a_map_of_classes_keeps_its_palette(source, through, dtype):
     with through("a.tif", *COPY) as tiff:
         assert_array_equal(tiff.asarray(), classes)
         assert_array_equal(tiff.pages[0].colormap, table)
-    with through("a.tif", "Erode", "--set", "border=undefined") as tiff:
-        assert tiff.pages[0].colormap is None, "with no georeferencing, the next run would apply it"
+
+
+@pytest.mark.parametrize(
+    "shape, options, orientation",
+    [((9, 11), {"colormap": noise(3, 256, dtype=np.uint16)}, 1), ((9, 11, 4), {}, 1), ((9, 11), {}, 6)],
+)
+def test_measurements_stay_so_without_their_georeferencing(source, out, shape, options, orientation):
+    tifffile.imwrite(source / "a.tif", noise(*shape), extratags=[*GEO_TAGS, (274, "H", 1, orientation)], **options)
+    run("Erode", "--set", "border=undefined", source, "-o", out, "--format", "tiff")
+    check_labelled(out / "a.tif.0.tiff", tifffile.imread(out / "a.tif.0.tiff"), "YXB"[: len(shape)])
 
 
 @pytest.mark.parametrize("second, kept", [(0, "0"), (255, None), (None, None)])
@@ -280,7 +289,7 @@ def test_nodata_is_kept_only_if_every_page_has_the_same(source, through, second,
 def test_grey_keeps_neither_the_nodata_nor_the_names_of_the_bands(source, through):
     names = (42112, "s", 0, '<GDALMetadata><Item sample="0" role="description">red</Item></GDALMetadata>')
     tifffile.imwrite(source / "a.tif", noise(9, 11, 3), extratags=[nodata_tag(0), names])
-    for words, expected in [([], [names[3], "0"]), (["--grey"], [None, None])]:
+    for words, expected in [([], [names[3], "0"]), (["--grey"], ["<GDALMetadata/>", None])]:
         with through("a.tif", *COPY, *words) as tiff:
             assert [tiff.pages[0].tags.valueof(code) for code in (42112, 42113)] == expected
 
