@@ -11,7 +11,7 @@ from benchmarks.measure import median_seconds
 from clspool.kernels import Operator, TensorInfo
 from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.compiling.programs import ProgramCache
-from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.opencl.launches import BoundPlan, Enqueued
 from clspool.workers.opencl.targets import target_of
 from clspool.workers.quirks.drivers import quirks_of
 
@@ -26,11 +26,15 @@ class Loop:
         self.outputs = op.validate(info)
         self.plan = record_plan(op, target_of(device.opencl), [info]).plan
         self.buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in self.plan.slots]
-        self.kernels = [
-            ProgramCache(self.context, quirks_of(self.context.devices[0])).kernel(launch)
-            for launch in self.plan.launches
+        # A cache for each launch, so that each has a kernel object of its own, which keeps its arguments.
+        kernels = [
+            ProgramCache(self.context, quirks_of(device.opencl)).kernels([launch])[0] for launch in self.plan.launches
         ]
-        enqueue_launches(self.queue, self.plan, self.kernels, [Binding(each, 0) for each in self.buffers], Enqueued())
+        self.kernels = [kernel.opencl for kernel in kernels]
+        places = [(slot, 0) for slot in range(len(self.buffers))]
+        BoundPlan(self.plan.launches, kernels, places, len(places)).enqueue_in_order(
+            self.queue, self.buffers, Enqueued()
+        )
         self.queue.finish()
 
     def enqueue(self, source: np.ndarray, results: Sequence[np.ndarray]) -> list[cl.Event]:

@@ -1,8 +1,9 @@
 """The engine, and its three ways to run jobs."""
 
 import contextlib
+import math
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
@@ -10,21 +11,24 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.dispatch.admission import check_operator
+from clspool.engine.dispatch.admission import UntracedError, ValidJob, check_operator
+from clspool.engine.dispatch.callers import Caller
 from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
 from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.worker_set import open_worker_set
-from clspool.engine.jobs import Input, Options
+from clspool.engine.jobs import InputLike, Options
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
-from clspool.engine.streams.sources import Feeder, Item, JobChannel, snapshot
+from clspool.engine.streams.channel import JobChannel
+from clspool.engine.streams.feeder import Feeder
+from clspool.engine.streams.items import Item, Load, check_load, snapshot
 from clspool.engine.streams.stream import ResultChannel, Stream
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, Array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.tensor import TensorInfo, info_of
 from clspool.schedules.credit import Credit
 from clspool.schedules.placement import MAX_BATCH_JOBS
 from clspool.workers.backend import TooLargeError
@@ -34,6 +38,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 DeviceChoice: TypeAlias = "str | Device | cl.Device | Sequence[str | Device | cl.Device]"
+_Continuation: TypeAlias = Callable[[], Awaitable[Any]]
 
 
 def devices() -> list[Device]:
@@ -54,7 +59,7 @@ class Engine:
     async def run(
         self,
         op: Operator,
-        *inputs: Input,
+        *inputs: InputLike,
         out: Array | tuple[Array, ...] | None = None,
         priority: float = 0,
         timeout: float | None = None,
@@ -84,29 +89,84 @@ class Engine:
         """
         return await self._run(op, inputs, out, Options(priority, timeout, copy))
 
-    async def _run(self, op: Operator, inputs: Sequence[Input], out: object, options: Options) -> Any:
+    async def prepare(self, op: Operator, *inputs: InputLike | TensorInfo) -> None:
+        """Compile an operator and upload its constants on every worker, so that its first job is not slow.
+
+        Some drivers compile only at a launch, so each worker runs one job, with zeros for the inputs that are not
+        constant. It raises what a job would, and is not counted as one.
+
+        Parameters
+        ----------
+        op : Operator
+            What to prepare.
+        *inputs : array, Constant or TensorInfo
+            Like the inputs of the jobs to come.
+        """
+        dispatcher = self._dispatcher
+        dispatcher.check_open()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        job = await dispatcher.admit(op, [_zeros(each) if isinstance(each, TensorInfo) else each for each in inputs])
+        job = job._replace(arrays=[_zeros(info_of(array)) for array in job.arrays])
+        workers = () if is_huge(job) else range(len(dispatcher.slots))
+        errors = [result.error for result in await dispatcher.callers.run_on_each(job, workers) if result.error]
+        if errors and not isinstance(errors[0], TooLargeError):
+            Result(None, error=errors[0]).unwrap()
+        if errors or not workers:
+            (await run_in_pieces(dispatcher, job, Options(), math.inf, None)).unwrap()
+
+    async def _run(self, op: Operator, inputs: Sequence[InputLike], out: object, options: Options) -> Any:
         dispatcher = self._dispatcher
         dispatcher.check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             options.check()
-            job = dispatcher.admit(op, inputs)
+            deadline = options.deadline()
+            try:
+                job = dispatcher.admission.admit(op, inputs, may_trace=False)
+            except UntracedError:
+                job = await _admit_in_time(dispatcher, op, inputs, options, deadline)
             destinations = None if out is None else check_out(job, out)
         except Exception as error:
             dispatcher.count(Result(None, error=error))
             raise
-        deadline = options.deadline()
         if options.copy:
             with dispatcher.working():
                 job = await snapshot(job)
+        caller = Caller(job, options, deadline)
+        if not is_huge(job):
+            await dispatcher.callers.run(caller)
+        return await self._conclude(caller, destinations)
 
-        if is_huge(job):
-            result = await run_in_pieces(dispatcher, job, options, deadline, None, out=destinations)
-        else:
-            result, _ = await dispatcher.run(job, options, deadline)
-            if isinstance(result.error, TooLargeError):
-                result = await run_in_pieces(dispatcher, job, options, deadline, result.error, out=destinations)
-        dispatcher.count(result)
+    def _run_eagerly(self, op: Operator, inputs: Sequence[InputLike], options: Options) -> Result | _Continuation:
+        """`_run` from outside any task, as far as it gets without one. A small job has then ended."""
+        dispatcher = self._dispatcher
+        try:
+            options.check()
+            job = dispatcher.admission.admit(op, inputs, may_trace=False)
+        except Exception:
+            job = None
+        if job is None or is_huge(job):
+            return lambda: self._run(op, inputs, None, options)
+        caller = Caller(job, options, options.deadline())
+        dispatcher.callers.start(caller)
+        if caller.result and caller.result.error is None:
+            dispatcher.count(caller.result)
+            return caller.result
+
+        async def finish() -> Any:
+            await dispatcher.callers.wait(caller)
+            return await self._conclude(caller, None)
+
+        return finish
+
+    async def _conclude(self, caller: Caller, destinations: tuple[Array, ...] | None) -> Any:
+        """The caller's job has ended, unless it is too large to run whole."""
+        result = caller.result
+        refusal = result.error if result and isinstance(result.error, TooLargeError) else None
+        if result is None or refusal:
+            job, options, deadline = caller.job, caller.options, caller.deadline
+            result = await run_in_pieces(self._dispatcher, job, options, deadline, refusal, out=destinations)
+        self._dispatcher.count(result)
         if destinations and result.error is None:
             await fill(destinations, result.outputs)
             result.outputs = destinations
@@ -122,6 +182,7 @@ class Engine:
         priority: float = 0,
         timeout: float | None = None,
         copy: bool = False,
+        load: Load | None = None,
     ) -> AsyncIterator[ResultChannel[Result]]:
         """Run a job for each item. This is the fast path: jobs share batches, whose transfers overlap.
 
@@ -139,6 +200,9 @@ class Engine:
             Seconds for each item, from when it reaches a worker.
         copy : bool
             Snapshot the inputs as each item is read. Otherwise they are borrowed until its result arrives.
+        load : function, optional
+            Gives an item's input or tuple of inputs, such as by reading a file. It runs on a pool of threads, and its
+            exception is that item's error.
 
         Returns
         -------
@@ -148,10 +212,11 @@ class Engine:
         options = Options(priority, timeout, copy, from_start=True)
         options.check()
         check_operator(op)
+        check_load(load)
         if not isinstance(items, AsyncIterable):
             items = iter(items)
         async with self._open_stream(ordered=ordered) as stream:
-            stream.nursery.start_soon(Feeder(stream, op, options).feed, items)
+            stream.nursery.start_soon(Feeder(stream, op, options, load).feed, items)
             try:
                 yield ResultChannel(stream)
             finally:
@@ -216,6 +281,18 @@ class Engine:
                 stream.stop_reading()
                 raise
             nursery.cancel_scope.cancel()
+
+
+def _zeros(info: TensorInfo) -> Array:
+    return np.broadcast_to(np.zeros((), info.dtype), info.shape)
+
+
+async def _admit_in_time(
+    dispatcher: Dispatcher, op: Operator, inputs: Sequence[InputLike], options: Options, deadline: float
+) -> ValidJob:
+    with trio.move_on_at(deadline):
+        return await dispatcher.admit(op, inputs)
+    raise options.timeout_error(op)
 
 
 @contextlib.asynccontextmanager

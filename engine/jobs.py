@@ -1,9 +1,8 @@
 """A job for a channel, and the options that every job has."""
 
 import math
-from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import trio
 
@@ -13,10 +12,11 @@ from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 
 Input: TypeAlias = Array | Constant
+# What users may pass: also any array in host memory that has `__array__`, DLPack or the buffer protocol.
+InputLike: TypeAlias = Any
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(NamedTuple):
     """`timeout` counts from submission, or with `from_start`, as in a `map`, from when the job reaches a worker."""
 
     priority: float = 0
@@ -25,7 +25,7 @@ class Options:
     from_start: bool = False
 
     def check(self) -> None:
-        if not isinstance(self.priority, int | Real) or not math.isfinite(self.priority):
+        if not (type(self.priority) is int or isinstance(self.priority, Real)) or not math.isfinite(self.priority):
             raise InvalidJobError(f"priority is {self.priority!r}; it must be a finite number")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout >= 0):
             raise InvalidJobError(f"timeout is {self.timeout!r}; it must be None or seconds, 0 or more")
@@ -66,7 +66,7 @@ class Job:
     def __init__(
         self,
         op: Operator,
-        *inputs: Input,
+        *inputs: InputLike,
         id: Any = None,
         priority: float = 0,
         timeout: float | None = None,

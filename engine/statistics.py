@@ -30,12 +30,18 @@ class WorkerStatistics:
 
 @dataclass(frozen=True, kw_only=True)
 class Statistics:
-    """Totals since the engine opened.
+    """Totals since the engine opened, and the jobs in hand.
 
     Attributes
     ----------
     jobs_done, jobs_failed : int
         A cancelled job is neither.
+    jobs_waiting, jobs_running : int
+        Those that wait for a worker now, and those that are on one. Each piece of a job that was cut counts as one.
+    programs_built : int
+        Once for each worker that built it, also if the driver had it in its cache.
+    build_seconds : float
+        Spent on building programs and on their trials, added up over the workers.
     launches, uploads, downloads, bytes_uploaded, bytes_downloaded : int
         Commands to the devices, those for constants too.
     workers : tuple of WorkerStatistics
@@ -49,3 +55,7 @@ class Statistics:
     bytes_uploaded: int
     bytes_downloaded: int
     workers: tuple[WorkerStatistics, ...]
+    jobs_waiting: int = 0
+    jobs_running: int = 0
+    programs_built: int = 0
+    build_seconds: float = 0.0

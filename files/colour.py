@@ -9,7 +9,7 @@ from clspool.kernels.authoring.dtypes import Array, native
 
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 65536ths
 _CHUNK_PIXELS = 1 << 18
-_PILLOW_MOST_CELLS = 1 << 27  # Pillow copies the whole picture
+_PILLOW_MAX_CELLS = 1 << 27  # Pillow copies the whole picture
 
 
 def to_grey(labelled: LabelledArray, options: ReadOptions) -> LabelledArray:
@@ -29,12 +29,7 @@ def to_grey(labelled: LabelledArray, options: ReadOptions) -> LabelledArray:
 
 def luma(colour: Array) -> Array:
     """The grey of (..., RGB) or (..., RGBA). It goes chunk by chunk, so that the 64-bit sums take little memory."""
-    if (
-        colour.dtype == np.uint8
-        and colour.ndim == 3
-        and colour.shape[-1] <= 4
-        and 0 < colour.size <= _PILLOW_MOST_CELLS
-    ):
+    if colour.dtype == np.uint8 and colour.ndim == 3 and colour.shape[-1] <= 4 and 0 < colour.size <= _PILLOW_MAX_CELLS:
         from PIL import Image  # several times as fast
 
         return np.asarray(Image.fromarray(colour).convert("L"))

@@ -21,7 +21,7 @@ from clspool.kernels.authoring.dtypes import Array
 
 _GIF_END = b"\0;"
 _GIF_TAIL_BYTES = 256  # some programs pad the file
-_WEBP_MOST_BYTES = 4 * 16383**2
+_WEBP_MAX_BYTES = 4 * 16383**2
 _WEBP_HAS_FRAMES, _WEBP_HAS_EXIF = 2, 8
 _EXIF_UNITS = {1: "none", 2: "inch", 3: "centimeter"}
 
@@ -74,7 +74,7 @@ def read_webp(file: BinaryIO, options: ReadOptions) -> Contents:
         flags = data[20] if data[12:16] == b"VP8X" else 0
         if flags & _WEBP_HAS_FRAMES:
             raise
-        options.check_and_reserve(_WEBP_MOST_BYTES)
+        options.check_and_reserve(_WEBP_MAX_BYTES)
         info = {"exif": data.rpartition(b"EXIF")[2][4:]} if flags & _WEBP_HAS_EXIF else {}
         return picture_contents(imagecodecs.webp_decode(data), "YX", info, options)
 

@@ -23,7 +23,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _SLIDE_PHOTOGRAPHS = ("label", "macro", "overview", "map", "label image", "macro image")
 _UNDECLARED = ("generic", "shaped")  # kinds of series. OME and microscopes declare which images are real
-_THUMBNAIL_MOST_SIDE = 512
+_THUMBNAIL_MAX_SIDE = 512
 _THUMBNAIL_LEAST_FACTOR = 4
 _PADDING_BYTES = 16  # the most that a writer puts after the last pixel
 _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
@@ -152,7 +152,7 @@ def _looks_like_thumbnail(series: TiffPageSeries, image: TiffPage) -> bool:
     return (
         series.kind in _UNDECLARED
         and series.size == series.keyframe.size
-        and max(rows, columns) <= min(side / _THUMBNAIL_LEAST_FACTOR + 1, _THUMBNAIL_MOST_SIDE)
+        and max(rows, columns) <= min(side / _THUMBNAIL_LEAST_FACTOR + 1, _THUMBNAIL_MAX_SIDE)
         and abs(rows * image.imagewidth - columns * image.imagelength) <= side  # but for rounding
     )
 

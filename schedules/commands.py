@@ -1,4 +1,7 @@
-"""What the scheduler asks its caller to do. Each job gets one `Deliver`, `Fail` or `Expire`, unless cancelled."""
+"""What the scheduler asks its caller to do.
+
+Each job gets one `Deliver`, `Fail`, `Expire` or `Return`, unless it is cancelled.
+"""
 
 from typing import NamedTuple, TypeAlias
 
@@ -33,6 +36,12 @@ class Expire(NamedTuple):
     span: Span
 
 
+class Return(NamedTuple):
+    """Submit the span's jobs again, in a group for each shape."""
+
+    span: Span
+
+
 class Restart(NamedTuple):
     """Replace the worker, forget its batches, and report `worker_ready` or `worker_unusable`."""
 
@@ -45,4 +54,4 @@ class Retire(NamedTuple):
     worker: int
 
 
-Command: TypeAlias = Start | Withdraw | Deliver | Fail | Expire | Restart | Retire
+Command: TypeAlias = Start | Withdraw | Deliver | Fail | Expire | Return | Restart | Retire

@@ -1,5 +1,6 @@
 """How long each kind of job takes on each worker, as measured."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ WARM_UPS_IGNORED = 2
 # An estimate is stale once it is older than this many jobs would take, and than this many seconds. A worker that
 # was found too slow then gets another probe.
 STALE_JOB_TIMES, STALE_SECONDS = 50, 0.5
+# A size class that has not run borrows the estimates of the nearest that has, within this many classes.
+NEIGHBOURS = 3
 
 
 @dataclass(slots=True)
@@ -50,12 +53,27 @@ class KindCosts:
     def estimate(self, worker: WorkerState) -> Estimate | None:
         return self._estimates.get(worker) or self._by_model.get(worker.spec.model)
 
-    def job_seconds(self, measured: WorkerState, group: Group) -> float:
-        return self._estimates[measured].cost * group.weight
+    @property
+    def models_measured(self) -> int:
+        return len(self._by_model)
+
+    def seconds(self, measured: WorkerState, nbytes: int) -> float:
+        return self._estimates[measured].cost * nbytes
+
+    def borrowed(self, slowness: float) -> "KindCosts":
+        """A copy for jobs of another size. Its estimates are stale, so the first measurements replace them."""
+
+        def scaled(estimate: Estimate) -> Estimate:
+            return Estimate(estimate.seconds, estimate.kernel_seconds * slowness, estimate.nbytes, -math.inf)
+
+        copy = KindCosts()
+        copy._estimates = {worker: scaled(estimate) for worker, estimate in self._estimates.items()}
+        copy._by_model = {model: scaled(estimate) for model, estimate in self._by_model.items()}
+        copy.fastest, copy.rate = self.fastest, self.rate
+        return copy
 
     def record(self, worker: WorkerState, batch: Batch, seconds: float, timing: Timing) -> None:
-        nbytes = batch.jobs * batch.group.weight
-        sample = Estimate(max(seconds, 1e-9), max(timing.kernel_seconds, 1e-9), nbytes, timing.ended)
+        sample = Estimate(max(seconds, 1e-9), max(timing.kernel_seconds, 1e-9), batch.nbytes, timing.ended)
         old = self._estimates.get(worker)
         # A warm-up's time is only an upper bound, but some kinds of job never run without one.
         if timing.warm_up and not (old and sample.cost < old.cost):
@@ -63,7 +81,7 @@ class KindCosts:
             if self._warm_ups[worker] <= WARM_UPS_IGNORED:
                 return
         self._warm_ups.pop(worker, None)
-        if old and not old.is_stale(batch.group.weight, batch.started):
+        if old and not old.is_stale(batch.nbytes / batch.jobs, batch.started):
             sample.seconds += DECAY * old.seconds
             sample.kernel_seconds += DECAY * old.kernel_seconds
             sample.nbytes += DECAY * old.nbytes
@@ -82,14 +100,23 @@ class Costs:
     def __init__(self) -> None:
         self._kinds: OrderedDict[Hashable, KindCosts] = OrderedDict()
 
-    def __getitem__(self, kind: Hashable) -> KindCosts:
-        if kind in self._kinds:
-            self._kinds.move_to_end(kind)
-        else:
-            self._kinds[kind] = KindCosts()
+    def __getitem__(self, group: Group) -> KindCosts:
+        key = group.kind, group.size_class
+        costs = self._kinds.get(key)
+        if costs is None or costs.fastest is None:
+            costs = self._kinds[key] = self._borrow(group) or costs or KindCosts()
             if len(self._kinds) > KINDS_KEPT:
                 self._kinds.popitem(last=False)
-        return self._kinds[kind]
+        self._kinds.move_to_end(key)
+        return costs
+
+    def _borrow(self, group: Group) -> KindCosts | None:
+        """Kernel time may grow faster than size, so it is presumed to grow with the square."""
+        for step in sorted(range(-NEIGHBOURS, NEIGHBOURS + 1), key=abs):
+            neighbour = self._kinds.get((group.kind, group.size_class - step))
+            if neighbour and neighbour.fastest:
+                return neighbour.borrowed(2 ** max(step, 0))
+        return None
 
     def forget(self, worker: WorkerState) -> None:
         for costs in self._kinds.values():

@@ -28,6 +28,11 @@ class Credit:
             4 * self.bytes <= 3 * self.max_bytes or self.jobs < self.min_jobs
         )
 
+    @property
+    def left(self) -> tuple[int, int]:
+        """Jobs and bytes."""
+        return self.max_jobs - self.jobs, self.max_bytes - self.bytes
+
     def room_for(self, job_bytes: int) -> int:
         """How many jobs of this size would be admitted, one after another."""
         by_bytes = -((self.bytes - self.max_bytes) // max(job_bytes, 1))

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice
 
-from clspool.schedules.records import Batch, WorkerSpec
+from clspool.schedules.records import Batch, Group, WorkerSpec
 
 # Placement weighs this many idle and this many busy workers, so its cost does not grow with the fleet.
 SAMPLE_SIZE = 4
+# A worker sets aside at most this many batches that compile. Any more take up its depth.
+MAX_COMPILING = 16
 
 
 class Status(Enum):
@@ -24,7 +26,9 @@ class WorkerState:
     index: int
     spec: WorkerSpec
     status: Status = Status.READY
+    # All its batches, and those that are not set aside while their kernels compile.
     batches: list[Batch] = field(default_factory=list)
+    running: list[Batch] = field(default_factory=list)
     # A batch that succeeds clears both counts.
     unexplained_crashes: int = 0
     kills_in_a_row: int = 0
@@ -34,7 +38,7 @@ class WorkerState:
     def backlog(self, now: float) -> float:
         """Seconds until it is idle. A batch that is late is expected to be as late again."""
         total = 0.0
-        for position, batch in enumerate(self.batches):
+        for position, batch in enumerate(self.running):
             if batch.predicted is None:
                 return math.inf
             total += batch.predicted if position else abs(batch.predicted - (now - self.progressed))
@@ -42,8 +46,16 @@ class WorkerState:
 
     @property
     def has_room(self) -> bool:
-        full = len(self.batches) >= self.spec.depth or (self.batches and self.batches[0].alone)
+        full = len(self.running) >= self.spec.depth or (self.batches and self.batches[0].alone)
         return self.status is Status.READY and not full
+
+    @property
+    def takes_any_batch(self) -> bool:
+        """Even one beyond its depth."""
+        return self.status is Status.READY and not any(batch.alone for batch in self.batches)
+
+    def is_compiling(self, group: Group) -> bool:
+        return any(batch.group == group and batch not in self.running for batch in self.batches)
 
 
 class Fleet:
@@ -70,15 +82,22 @@ class Fleet:
 
     def pass_over(self, worker: WorkerState) -> None:
         """Move it to the back, so that the next sample holds other workers."""
-        (self._busy_with_room if worker.batches else self._idle).move_to_end(worker)
+        (self._busy_with_room if worker.running else self._idle).move_to_end(worker)
 
     def begin(self, batch: Batch) -> None:
         worker = self.workers[batch.worker]
         batch.was_queued = bool(worker.batches)
-        if not worker.batches:
-            worker.progressed = batch.started
         worker.batches.append(batch)
-        self._update_lists(worker)
+        self._enter(worker, batch, batch.started)
+
+    def set_compiling(self, batch: Batch, is_compiling: bool, now: float) -> None:
+        worker = self.workers[batch.worker]
+        if not is_compiling and batch not in worker.running:
+            batch.was_queued |= bool(worker.running)
+            self._enter(worker, batch, now)
+        elif is_compiling and batch in worker.running and len(worker.batches) - len(worker.running) < MAX_COMPILING:
+            worker.running.remove(batch)
+            self._update_lists(worker)
 
     def end(self, batch: Batch, ended: float) -> float:
         """Returns the seconds that the batch added to its worker's time, beyond what it overlapped."""
@@ -87,6 +106,8 @@ class Fleet:
         seconds = max(ended - max(worker.progressed, batch.started), (ended - batch.started) / 8)
         worker.progressed = max(worker.progressed, ended)
         worker.batches.remove(batch)
+        if batch in worker.running:
+            worker.running.remove(batch)
         self._update_lists(worker)
         return seconds
 
@@ -96,10 +117,16 @@ class Fleet:
             self.models -= Counter([worker.spec.model])
         self._update_lists(worker)
 
+    def _enter(self, worker: WorkerState, batch: Batch, now: float) -> None:
+        if not worker.running:
+            worker.progressed = now
+        worker.running.append(batch)
+        self._update_lists(worker)
+
     def _update_lists(self, worker: WorkerState) -> None:
         self._idle.pop(worker, None)
         self._busy_with_room.pop(worker, None)
         if worker.has_room:
-            workers = self._busy_with_room if worker.batches else self._idle
+            workers = self._busy_with_room if worker.running else self._idle
             workers[worker] = None
             workers.move_to_end(worker, last=False)

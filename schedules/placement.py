@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from clspool.schedules.costs import Estimate, KindCosts
 from clspool.schedules.fleet import Fleet, Status, WorkerState
-from clspool.schedules.records import Group
 from clspool.schedules.waiting import Line
 
 MAX_BATCH_JOBS = 1024
@@ -53,7 +52,7 @@ class Placement:
 
     def assign(self, line: Line, waiting: int, costs: KindCosts, refused: Collection[Hashable]) -> Assignment | None:
         """`waiting` counts the jobs in all the lines of the group. `refused` are models that cannot run it."""
-        group, fastest = line.group, costs.fastest
+        fastest = costs.fastest
         if fastest and (fastest.status is not Status.READY or fastest.spec.model in refused):
             fastest = None
         workers = self._fleet.sample(refused)
@@ -62,9 +61,11 @@ class Placement:
 
         unmeasured, measured = [], []
         for worker in workers:
+            if worker.is_compiling(line.group):  # a second batch would only wait for the same compile
+                continue
             backlog, estimate = worker.backlog(self._now), costs.estimate(worker)
-            finish = backlog + (estimate.cost * group.weight if estimate else 0)
-            is_late = worker.batches and finish > SHARE_OF_LIMIT * line.head.request.time_limit
+            finish = backlog + (estimate.cost * line.job_bytes if estimate else 0)
+            is_late = worker.running and finish > SHARE_OF_LIMIT * line.head.request.time_limit
             if worker in self.reserved or is_late or not self._may_queue(worker, backlog, line):
                 self.reserved.add(worker)
             elif estimate:
@@ -73,7 +74,7 @@ class Placement:
                 unmeasured.append(worker.index)
 
         if unmeasured:
-            idlest = min(unmeasured, key=lambda index: (len(self._fleet[index].batches), index))
+            idlest = min(unmeasured, key=lambda index: (len(self._fleet[index].running), index))
             return Assignment(self._fleet[idlest], 1, None, from_back=fastest is not None)
         for _, index, estimate in sorted(measured):
             if assignment := self._share(self._fleet[index], estimate, line, waiting, costs, fastest):
@@ -85,8 +86,8 @@ class Placement:
     def _may_queue(self, worker: WorkerState, backlog: float, line: Line) -> bool:
         return backlog < MAX_BACKLOG_SECONDS or (
             worker.spec.discrete
-            and len(worker.batches) < OVERLAPPED_JOBS
-            and all(batch.group == line.group for batch in worker.batches)
+            and len(worker.running) < OVERLAPPED_JOBS
+            and all(batch.group == line.group for batch in worker.running)
             and self._now + backlog < line.head.request.deadline
         )
 
@@ -100,8 +101,7 @@ class Placement:
         fastest: WorkerState | None,
     ) -> Assignment | None:
         """As many jobs as this worker finishes before the fleet would have finished them all."""
-        group = line.group
-        jobs, seconds = _batch_size(worker, estimate, group, waiting), estimate.cost * group.weight
+        jobs, seconds = _batch_size(worker, estimate, line, waiting), estimate.cost * line.job_bytes
         if not jobs:
             return None
         if (limit := line.head.request.time_limit) < math.inf:
@@ -109,8 +109,8 @@ class Placement:
         if fastest is None:
             return Assignment(worker, _round_down(jobs), _round_down(jobs) * seconds)
 
-        best_seconds = costs.job_seconds(fastest, group)
-        drain = max(waiting * group.weight / costs.rate, best_seconds)
+        best_seconds = costs.seconds(fastest, line.job_bytes)
+        drain = max(waiting * line.job_bytes / costs.rate, best_seconds)
         share = math.ceil(drain / seconds)
         is_slow = seconds > 2 * best_seconds
         if worker is not fastest:
@@ -125,8 +125,8 @@ class Placement:
             # A slow worker takes the jobs that the others would reach last, so that it does not hold
             # up ordered results.
             return Assignment(worker, jobs, jobs * seconds, from_back=is_slow)
-        if not worker.batches:
-            if waiting > 1 and estimate.is_stale(group.weight, self._now):
+        if not worker.running:
+            if waiting > 1 and estimate.is_stale(line.job_bytes, self._now):
                 return Assignment(worker, 1, None, from_back=True)
             self.review_at = min(self.review_at, self._now + REVIEW_SECONDS)
         return None
@@ -138,12 +138,12 @@ def _round_down(jobs: int) -> int:
     return jobs >> dropped_bits << dropped_bits
 
 
-def _batch_size(worker: WorkerState, estimate: Estimate, group: Group, waiting: int) -> int:
-    kernel_seconds = estimate.kernel_cost * group.weight
-    limit = min(MAX_BATCH_JOBS, worker.spec.batch_bytes // group.weight, int(MAX_BATCH_SECONDS / kernel_seconds))
+def _batch_size(worker: WorkerState, estimate: Estimate, line: Line, waiting: int) -> int:
+    kernel_seconds = estimate.kernel_cost * line.job_bytes
+    limit = min(MAX_BATCH_JOBS, worker.spec.batch_bytes // line.job_bytes, int(MAX_BATCH_SECONDS / kernel_seconds))
     if waiting >= limit:
         return max(limit, 1)
     is_small = (
-        waiting < SMALL_JOBS and waiting * group.weight < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
+        waiting < SMALL_JOBS and waiting * line.job_bytes < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
     )
-    return 0 if is_small and any(batch.group == group for batch in worker.batches) else waiting
+    return 0 if is_small and any(batch.group == line.group for batch in worker.running) else waiting

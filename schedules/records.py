@@ -13,16 +13,14 @@ from typing import Any, NamedTuple
 
 
 class Group(NamedTuple):
-    """Jobs that can share a batch. Groups of one `kind` take about the same time for each byte."""
+    """Jobs that can share a batch. Their shapes may differ, but they are at most 2**`size_class` bytes each.
+
+    Groups of one `kind` and size class take about the same time for each byte.
+    """
 
     key: Hashable
     kind: Hashable
-    job_bytes: int
-
-    @property
-    def weight(self) -> int:
-        """A job's bytes for the purpose of costs, where an empty job is not free."""
-        return self.job_bytes or 1
+    size_class: int = 0
 
 
 class WorkerSpec(NamedTuple):
@@ -55,11 +53,14 @@ class Timing(NamedTuple):
 class Request:
     """`count` jobs that share everything but their data, which `payload` holds for the caller.
 
+    `job_bytes` is their mean size, and at least 1, since an empty job is not free.
+
     They expire together at the `deadline`, or each by itself once it has been on a worker for `time_limit` seconds.
     """
 
     group: Group
     count: int
+    job_bytes: int
     flow: Hashable = None
     priority: float = 0
     deadline: float = math.inf
@@ -125,9 +126,13 @@ class Batch:
     alone: bool = False  # nothing else may run beside it
     was_queued: bool = False  # other batches were ahead of it on its worker
     seconds: float = 0.0  # that it added to its worker's time, once it has ended
-    open_spans: int = 0
     grace: float = math.inf  # seconds that it may still take, once one of its jobs has ended without it
+    open_spans: int = field(init=False)
+    jobs: int = field(init=False)
+    nbytes: int = field(init=False)
 
-    @property
-    def jobs(self) -> int:
-        return sum(map(len, self.spans))
+    def __post_init__(self) -> None:
+        self.open_spans, self.jobs, self.nbytes = len(self.spans), 0, 0
+        for span in self.spans:
+            self.jobs += span.stop - span.start
+            self.nbytes += (span.stop - span.start) * span.request.job_bytes

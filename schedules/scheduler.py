@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import islice
 
 from clspool.schedules import blame
-from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
+from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Return, Start, Withdraw
 from clspool.schedules.costs import Costs
 from clspool.schedules.fleet import SAMPLE_SIZE, Fleet, Status, WorkerState
 from clspool.schedules.placement import Placement
@@ -46,6 +46,8 @@ class Scheduler:
 
     @property
     def wake_at(self) -> float:
+        if not (self._deadlines or self._limited or self._kills):
+            return self._review_at
         return min(
             self._deadlines.next_due,
             self._time_limits.next_due,
@@ -58,11 +60,29 @@ class Scheduler:
     def has_jobs(self) -> bool:
         return bool(self._requests)
 
+    def count_jobs(self) -> tuple[int, int]:
+        """How many are waiting, and how many are on workers. Any thread may ask, so each collection is copied whole."""
+        requests = [request for of_group in list(self._requests.values()) for request in list(of_group)]
+        jobs = [(len(span), bool(span.batches)) for request in requests for span in list(request.spans)]
+        running = sum(count for count, is_running in jobs if is_running)
+        return sum(count for count, _ in jobs) - running, running
+
     def requests(self) -> list[Request]:
         """Those with jobs that have not ended."""
         return [request for requests in self._requests.values() for request in requests]
 
-    def submit(self, request: Request, now: float) -> list[Command]:
+    def idle_worker_for(self, group: Group) -> int | None:
+        """The worker that would get a job of `group` at once, if that is plain: there are no other jobs."""
+        if self._requests:
+            return None
+        costs = self._costs[group]
+        fastest = costs.fastest
+        if fastest is None or fastest.batches or fastest.status is not Status.READY:
+            return None
+        return fastest.index if costs.models_measured >= len(self.fleet.models) else None
+
+    def submit(self, request: Request, now: float, *, worker: int | None = None) -> list[Command]:
+        """With `worker`, the request starts there at once, unless that is out of service or must be left alone."""
         span = Span(request, 0, request.count)
         if self._no_workers:
             return [Fail(span, self._no_workers, None)]
@@ -75,6 +95,9 @@ class Scheduler:
         if request.time_limit < math.inf:
             self._limited.setdefault(request.flow, {})[request] = None
             self._stalls.add(request.flow, now + request.time_limit)
+        if worker is not None and self.fleet[worker].takes_any_batch:
+            self._start(Batch(worker, request.group, [span], None, now))
+            return self._take_commands()
         jobs = self._waiting.add(span).jobs
         # No worker took the jobs ahead of these, and that changes only when the line has grown to twice its size.
         if jobs.bit_length() == (jobs - request.count).bit_length():
@@ -94,7 +117,7 @@ class Scheduler:
     def batch_done(self, batch: Batch, timing: Timing, now: float) -> list[Command]:
         worker = self.fleet[batch.worker]
         batch.seconds = self._close(batch, timing.ended)
-        self._costs[batch.group.kind].record(worker, batch, batch.seconds, timing)
+        self._costs[batch.group].record(worker, batch, batch.seconds, timing)
         worker.unexplained_crashes = worker.kills_in_a_row = 0
         position, broken = 0, []
         for span in batch.spans:
@@ -119,6 +142,21 @@ class Scheduler:
         if batch.group in self._requests:
             self._refusals.setdefault(batch.group, {})[self.fleet[batch.worker].spec.model] = error
             self._fail_if_refused_by_all(batch.group, batch.worker, now)
+        return self._dispatch(now)
+
+    def batch_returned(self, batch: Batch, now: float) -> list[Command]:
+        """The worker refused a batch whose group mixes shapes. The cause may lie in one, so the group is dissolved."""
+        self._close(batch, now)
+        returned = self._orphans([batch])
+        self._put_back(returned)
+        for span in dict.fromkeys([*returned, *self._waiting.spans_of(batch.group)]):
+            self._end(span, LONG_GRACE, now)
+            self._commands.append(Return(span))
+        return self._dispatch(now)
+
+    def batch_compiling(self, batch: Batch, is_compiling: bool, now: float) -> list[Command]:
+        """While its kernels compile, the batch is set aside, and its worker takes batches of other groups."""
+        self.fleet.set_compiling(batch, is_compiling, now)
         return self._dispatch(now)
 
     def worker_lost(self, index: int, error: Exception, now: float, *, killed: bool = False) -> list[Command]:
@@ -149,6 +187,10 @@ class Scheduler:
         self._retire(self.fleet[index], error, now)
         return self._dispatch(now)
 
+    def _take_commands(self) -> list[Command]:
+        commands, self._commands = self._commands, []
+        return commands
+
     def _dispatch(self, now: float) -> list[Command]:
         # Deadlines come first, so that no job starts after its own.
         for request in self._deadlines.pop_due(now):
@@ -173,14 +215,13 @@ class Scheduler:
         for slow in list(islice(self._raceable, SAMPLE_SIZE)):
             self._race(slow, placement, now)
         self._review_at = placement.review_at
-        commands, self._commands = self._commands, []
-        return commands
+        return self._take_commands()
 
     def _start_batch(self, placement: Placement, now: float) -> bool:
         for line in islice(filter(self._has_takers, self._waiting.lines(now)), SAMPLE_SIZE):
             group = line.group
             refused = self._refusals.get(group, ())
-            if assignment := placement.assign(line, self._waiting.jobs_of(group), self._costs[group.kind], refused):
+            if assignment := placement.assign(line, self._waiting.jobs_of(group), self._costs[group], refused):
                 spans = self._waiting.take(line, assignment.jobs, now, from_back=assignment.from_back)
                 batch = self._start(Batch(assignment.worker.index, group, spans, assignment.predicted, now))
                 if (assignment.predicted is None or assignment.from_back) and len(self.fleet.workers) > 1:
@@ -189,7 +230,8 @@ class Scheduler:
         return False
 
     def _has_takers(self, line: Line) -> bool:
-        return line.group not in self._refusals or bool(self.fleet.sample(self._refusals[line.group]))
+        takers = self.fleet.sample(self._refusals.get(line.group, ()))
+        return not all(worker.is_compiling(line.group) for worker in takers)
 
     def _start_alone(self, placement: Placement, now: float) -> bool:
         span = next(iter(self._to_run_alone))
@@ -210,7 +252,7 @@ class Scheduler:
     def _race(self, slow: Batch, placement: Placement, now: float) -> None:
         """Run the jobs of a slow or unmeasured worker's batch on the fastest too, if that is idle and could win."""
         group = slow.group
-        costs = self._costs[group.kind]
+        costs = self._costs[group]
         fastest = costs.fastest
         if (
             fastest is None
@@ -223,7 +265,7 @@ class Scheduler:
         ):
             return
         spans = [span for span in slow.spans if not span.ended]
-        seconds = sum(map(len, spans)) * costs.job_seconds(fastest, group)
+        seconds = costs.seconds(fastest, sum(len(span) * span.request.job_bytes for span in spans))
         if slow.predicted is None:
             race_at = slow.started + min(seconds, PROBE_RACE_SECONDS)
         else:  # now, or else once it is late
@@ -237,7 +279,6 @@ class Scheduler:
 
     def _start(self, batch: Batch) -> Batch:
         self.fleet.begin(batch)
-        batch.open_spans = len(batch.spans)
         for span in batch.spans:
             span.batches += (batch,)
             if span.request.time_limit < math.inf:
@@ -254,7 +295,7 @@ class Scheduler:
             if not span.batches:
                 self._time_limits.discard(span)
         seconds = self.fleet.end(batch, now)
-        for successor in self.fleet[batch.worker].batches[:1]:
+        for successor in self.fleet[batch.worker].running[:1]:
             self._schedule_kill(successor, now)
         return seconds
 
@@ -340,7 +381,7 @@ class Scheduler:
         """Kill the worker unless the batch ends within its grace. One behind another batch gets longer."""
         worker = self.fleet[batch.worker]
         if worker.spec.killable and batch.grace < math.inf:
-            grace = batch.grace if batch is worker.batches[0] else LONG_GRACE
+            grace = LONG_GRACE if batch in worker.running[1:] else batch.grace
             self._kills.add(batch, now + grace * 2 ** min(worker.kills_in_a_row, 6))
 
     def _end(self, span: Span, grace: float, now: float, *, finished: bool = False) -> None:

@@ -18,6 +18,9 @@ class Timers(Generic[T]):
         self._entries: dict[T, tuple[float, int]] = {}
         self._counter = itertools.count()
 
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
     def __contains__(self, item: T) -> bool:
         return item in self._entries
 

@@ -22,6 +22,11 @@ class Line:
     priority: float
     spans: OrderedDict[Span, None] = field(default_factory=OrderedDict)
     jobs: int = 0
+    nbytes: int = 0
+
+    @property
+    def job_bytes(self) -> int:
+        return self.nbytes // self.jobs
 
     @property
     def key(self) -> tuple[Group, Hashable, float]:
@@ -64,13 +69,13 @@ class WaitingJobs:
         line.spans[span] = None
         if in_front:
             line.spans.move_to_end(span, last=False)
-        self._count(line, len(span))
+        self._count(line, span, 1)
         return line
 
     def remove(self, span: Span) -> None:
         line = self._by_age[span.request.group, span.request.flow, span.request.priority]
         del line.spans[span]
-        self._count(line, -len(span))
+        self._count(line, span, -1)
         if not line.spans:
             self._close(line)
 
@@ -96,15 +101,17 @@ class WaitingJobs:
             span = next(reversed(source.spans)) if from_back else source.head
             if len(span) > count:
                 span = span.split(count, from_back=from_back)
-                self._count(source, -count)
+                self._count(source, span, -1)
             else:
                 self.remove(span)
             taken.append(span)
             count -= len(span)
         return taken
 
-    def _count(self, line: Line, jobs: int) -> None:
+    def _count(self, line: Line, span: Span, sign: int) -> None:
+        jobs = sign * len(span)
         line.jobs += jobs
+        line.nbytes += jobs * span.request.job_bytes
         self._groups[line.group].jobs += jobs
 
     def _lines_at(self, priority: float) -> Iterator[Line]:

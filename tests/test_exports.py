@@ -97,7 +97,8 @@ KERNELS = {
 METHODS = {
     clspool.Engine: {
         "run": RUN,
-        "map": MAP,
+        "map": MAP.replace(")", ", load=None)"),
+        "prepare": "(self, op, *inputs)",
         "open_channels": "(self, *, packed=False)",
         "empty": "(self, shape, dtype)",
         "statistics": "(self)",
@@ -105,7 +106,8 @@ METHODS = {
     clspool.BlockingEngine: {
         "run": RUN,
         "submit": RUN,
-        "map": MAP,
+        "map": MAP.replace(")", ", load=None)"),
+        "prepare": "(self, op, *inputs)",
         "empty": "(self, shape, dtype)",
         "statistics": "(self)",
         "close": "(self)",
@@ -113,7 +115,8 @@ METHODS = {
     clspool.Result: {"unwrap": "(self)", "pack": "(self)", "unpack": "(data, *, copy=True)"},
 }
 METHODS[clspool.Cluster] = {
-    **METHODS[clspool.BlockingEngine],
+    **{name: each for name, each in METHODS[clspool.BlockingEngine].items() if name != "prepare"},
+    "map": MAP,
     "map_chunks": "(self, function, items, *, chunk_size, ordered=True)",
 }
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from clspool.errors import BuildError, DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.planning.plan import Plan
@@ -53,14 +54,22 @@ class Capacity(NamedTuple):
     largest: int
 
 
+class Part(NamedTuple):
+    """One plan of a batch: what `Backend.compile` gave, its constants, and where it starts in the batch's blocks."""
+
+    compiled: Any
+    constants: Sequence[Constant]
+    input_start: int = 0
+    output_start: int = 0
+
+
 class DeviceBatch(NamedTuple):
-    """One batch for a backend. `staging` is the host block that mirrors the batch's input.
+    """One batch for a backend, with a part for each shape. `staging` is the host block that mirrors its input.
 
     With `uploads_output`, the bytes of `output` that no kernel writes stay as they are.
     """
 
-    compiled: Any
-    constants: Sequence[Constant]
+    parts: Sequence[Part]
     staging: Block
     uploads: Sequence[Upload]
     output: Block
@@ -87,6 +96,8 @@ class BatchReport:
     bytes_downloaded: int = 0
     kernel_seconds: float = 0.0
     warm_up: bool = False
+    programs_built: int = 0
+    build_seconds: float = 0.0
     intervals: list[Interval] = field(default_factory=list)
 
     def add(self, other: "BatchReport") -> None:
@@ -98,6 +109,18 @@ class BatchReport:
         self.bytes_downloaded += other.bytes_downloaded
         self.kernel_seconds += other.kernel_seconds
         self.warm_up |= other.warm_up
+        self.programs_built += other.programs_built
+        self.build_seconds += other.build_seconds
+
+
+class InlineJob(Protocol):
+    """A job that the caller's own thread has enqueued."""
+
+    def poll(self) -> bool:
+        """Whether it ends within a moment, so that `finish` need not wait."""
+
+    def finish(self) -> tuple[bytearray, BatchReport]:
+        """Wait for it, and give its output block. Call this once."""
 
 
 class Backend(Protocol):
@@ -108,17 +131,22 @@ class Backend(Protocol):
     pid: int
 
     def compile(self, plan: Plan) -> Any:
-        """Build the plan's programs. The result goes in a `DeviceBatch`."""
+        """Build the plan's programs. The result goes in a `Part`."""
 
-    def execute(self, task: DeviceBatch) -> BatchReport:
-        """Upload, launch and download. Returns when the device has finished with the task's memory."""
+    def execute(self, batch: DeviceBatch) -> BatchReport:
+        """Upload, launch and download. Returns when the device has finished with the batch's memory."""
+
+    def start_inline(
+        self, compiled: Any, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+    ) -> InlineJob | None:
+        """Enqueue one small job, if that takes no waiting. `inputs` have their offsets. For one thread only."""
 
     def forget_block(self, key: int) -> None: ...
 
     def forget_constant(self, key: str) -> None: ...
 
     def interrupt(self) -> None:
-        """Stop running tasks, if that is possible at all. Never blocks."""
+        """Stop running batches, if that is possible at all. Never blocks."""
 
     def close(self) -> None:
         """Free everything. No other call may be under way."""

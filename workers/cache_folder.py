@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -24,3 +26,29 @@ def driver_identity(device: cl.Device) -> tuple[object, ...]:
     options = [os.environ.get(name) for name in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")]
     tools = [shutil.which(name) for name in ("ld", "gcc")]
     return device.platform.version, device.name, device.driver_version, *options, *tools
+
+
+class Markers:
+    """A set that outlasts the process: an empty file in `folder` for each item. `identity` names device and driver."""
+
+    folder: str
+
+    def __init__(self, identity: object, *, trusted: bool = True) -> None:
+        self._identity = identity
+        self._trusted = trusted
+
+    def __contains__(self, item: object) -> bool:
+        return self._trusted and os.access(self._path(item), os.F_OK)
+
+    def note(self, item: object, is_member: bool = True) -> None:
+        path = self._path(item)
+        with contextlib.suppress(OSError):
+            if is_member:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+            else:
+                path.unlink()
+
+    def _path(self, item: object) -> Path:
+        key = repr((self._identity, item)).encode()
+        return cache_folder() / self.folder / hashlib.blake2b(key, digest_size=12).hexdigest()

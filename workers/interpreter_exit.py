@@ -7,7 +7,7 @@ import os
 import time
 from typing import Protocol
 
-_PATIENCE = 0.3
+_CLOSING_SECONDS = 0.3
 
 
 class _Closable(Protocol):
@@ -31,7 +31,7 @@ def _close_all() -> None:
     workers = list(_open)
     for worker in workers:
         worker.close()
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _CLOSING_SECONDS
     if not all(worker.join(max(deadline - time.monotonic(), 0)) for worker in workers):
         _skip_c_destructors()
         _park_late_lanes()

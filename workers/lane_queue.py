@@ -16,22 +16,22 @@ class LaneQueue(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._chores: deque[T] = deque()
+        self._items: deque[T] = deque()
         self._sleepers: list[SimpleQueue[None]] = []
 
-    def put(self, chore: T) -> None:
-        self._chores.append(chore)
+    def put(self, item: T) -> None:
+        self._items.append(item)
         self._wake_one()
 
     def get(self) -> T:
         while True:
             with contextlib.suppress(IndexError):
-                return self._chores.popleft()
-            bell: SimpleQueue[None] = SimpleQueue()
-            self._sleepers.append(bell)
-            if self._chores:  # put just before there was a sleeper to wake
+                return self._items.popleft()
+            wake_up: SimpleQueue[None] = SimpleQueue()
+            self._sleepers.append(wake_up)
+            if self._items:  # put just before there was a sleeper to wake
                 self._wake_one()
-            bell.get()
+            wake_up.get()
 
     def _wake_one(self) -> None:
         with contextlib.suppress(IndexError):

@@ -1,59 +1,37 @@
 """Takes a batch of arrays through a backend: plan, stage, execute, collect."""
 
-import functools
-import threading
+import contextlib
+import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from itertools import chain, islice
+from typing import Any, TypeAlias
 
-from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, sizes_of
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.target import Target
-from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.planning.plan import Plan
-from clspool.kernels.planning.recorder import Recording, record_plan
-from clspool.workers.backend import Backend, BatchReport, DeviceBatch, TooLargeError, shortage
+from clspool.kernels.authoring.window import round_up
+from clspool.kernels.planning.recorder import Recording
+from clspool.workers.backend import Backend, BatchReport, DeviceBatch, InlineJob, Part, TooLargeError, shortage
 from clspool.workers.compiling.variants import Variants
+from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.memory.pool import Block, HostPool
-from clspool.workers.memory.staging import Column, Stager
+from clspool.workers.memory.staging import Column, Stack, Stager
+from clspool.workers.planner import KernelKey, Planner, Prepared
 from clspool.workers.timeline import Track
 
-_PLANS_FOR_AN_OPERATOR = 256
-_BYTES_FOR_A_LAUNCH = 1024  # of Python objects, roughly
-
-
-class JobSignature(NamedTuple):
-    """A job without its data. `constants` are positions in `inputs`."""
-
-    inputs: tuple[TensorInfo, ...]
-    constants: tuple[int, ...]
-    outputs: tuple[TensorInfo, ...]
-
-
-@dataclass(eq=False, slots=True)
-class HostBatch:
-    """A batch, with a column for each input that is not constant. Set `withdrawn` to skip it if it is not too late."""
-
-    operator: Operator
-    signature: JobSignature
-    constants: tuple[Constant, ...]
-    columns: Sequence[Column]
-    jobs: int
-    withdrawn: bool = False
+# A compile happens inside this. It gives a function that hears of each set of kernels before they are compiled.
+Compiling: TypeAlias = Callable[[], AbstractContextManager[Callable[[Collection[KernelKey]], None]]]
+_Parts: TypeAlias = list[tuple[Prepared, Sequence[int]]]
 
 
 class WithdrawnError(Exception):
     pass
 
 
-class _Prepared(NamedTuple):
-    plan: Plan
-    captured: tuple[Constant, ...]
-    compiled: Any
-    staged_inputs: list[TensorInfo]
+def _in_place() -> AbstractContextManager[Callable[[Collection[KernelKey]], None]]:
+    return contextlib.nullcontext(lambda kernels: None)
 
 
 class Runner:
@@ -64,121 +42,132 @@ class Runner:
         backend: Backend,
         pool: HostPool,
         variants: Variants,
-        track: Track | None,
-        on_unused: Callable[[str], None],
+        track: Track | None = None,
+        on_unused: Callable[[str], None] = lambda key: None,
     ) -> None:
         self._backend = backend
         self._pool = pool
         self._stager = Stager(pool)
-        self._variants = variants
+        self._planner = Planner(backend, variants, self._run_trial)
         self._track = track
         self._on_unused = on_unused
-        self._lock = threading.Lock()
-        self._plans: PerOperator[RecentlyUsed[Hashable, _Prepared]] = PerOperator(
-            lambda: RecentlyUsed(_PLANS_FOR_AN_OPERATOR)
-        )
         self._watched: weakref.WeakKeyDictionary[Constant, weakref.finalize[..., Constant]] = (
             weakref.WeakKeyDictionary()
         )
 
-    def run(self, work: HostBatch, report: BatchReport) -> list[Column]:
+    def run(self, batch: HostBatch, report: BatchReport, compiling: Compiling = _in_place) -> list[Column]:
         """The output columns. A batch that does not fit runs in halves."""
-        return self._run(work, 0, work.jobs, report)
+        return self._run(batch, slice(0, len(batch.signatures)), report, compiling)
+
+    def start_inline(
+        self, operator: Operator, signature: JobSignature, constants: tuple[Constant, ...], arrays: Sequence[Array]
+    ) -> tuple[InlineJob, list[Stack]] | None:
+        """Enqueue one small job that has run before, if that takes no waiting. Also gives where its outputs will be."""
+        prepared = self._planner.cached(operator, signature, 1)
+        if prepared is None or not prepared.plan.output_bytes:
+            return None
+        _, captured, compiled, input_offsets, output_offsets = prepared
+        inputs = [(offsets[0], array) for offsets, array in zip(input_offsets, arrays, strict=True)]
+        if job := self._backend.start_inline(compiled, constants + captured, inputs):
+            return job, [(offsets[0], info, 1) for offsets, info in zip(output_offsets, signature.outputs, strict=True)]
+        return None
 
     def close(self) -> None:
         self._stager.close()
         for finalizer in list(self._watched.values()):
             finalizer.detach()
 
-    def _run(self, work: HostBatch, start: int, stop: int, report: BatchReport, *, retry: bool = True) -> list[Column]:
+    def _run(
+        self, batch: HostBatch, jobs: slice, report: BatchReport, compiling: Compiling, *, retry: bool = True
+    ) -> list[Column]:
+        start, stop = jobs.start, jobs.stop
         try:
-            prepared = self._prepare(work, stop - start)
-            return self._execute(work, prepared, start, stop, report)
+            return self._execute(batch, jobs, self._plan(batch, jobs, report, compiling), report)
         except TooLargeError as error:
             if stop - start == 1 and not retry:
-                inputs = ", ".join(map(str, work.signature.inputs))
-                raise TooLargeError(f"{work.operator.label} on {inputs}: {error}") from None
+                inputs = ", ".join(map(str, batch.signatures[start].inputs))
+                raise TooLargeError(f"{batch.operator.label} on {inputs}: {error}") from None
         if stop - start == 1:  # the failure emptied the pools, which may be enough
-            return self._run(work, start, stop, report, retry=False)
+            return self._run(batch, jobs, report, compiling, retry=False)
         middle = (start + stop) // 2
-        halves = self._run(work, start, middle, report), self._run(work, middle, stop, report)
+        halves = (self._run(batch, half, report, compiling) for half in (slice(start, middle), slice(middle, stop)))
         return [[*first, *second] for first, second in zip(*halves, strict=True)]
 
-    def _prepare(self, work: HostBatch, jobs: int) -> _Prepared:
-        key = work.signature, jobs
-        with self._lock:
-            prepared = self._plans[work.operator].get(key)
-        if prepared is None:
-            record = functools.partial(self._record, work, jobs)
-            recording, compiled = self._variants.prepare(record, self._backend.compile, self._run_trial)
-            signature = work.signature
-            staged = [info for position, info in enumerate(signature.inputs) if position not in signature.constants]
-            prepared = _Prepared(recording.plan, recording.captured, compiled, staged)
-            with self._lock:
-                plans = self._plans[work.operator]
-                own_size = {key: len(prepared.plan.launches) * _BYTES_FOR_A_LAUNCH}
-                plans.put(key, prepared, sizes_of(prepared.captured) | own_size)
-                self._plans.note_size(work.operator, plans.nbytes)
-        return prepared
+    def _plan(self, batch: HostBatch, jobs: slice, report: BatchReport, compiling: Compiling) -> _Parts:
+        """Most batches compile nothing, so `compiling` is entered only at the first kernel that is new."""
+        listeners: list[Callable[[Collection[KernelKey]], None]] = []
 
-    def _record(self, work: HostBatch, jobs: int, target: Target) -> Recording:
-        signature = work.signature
-        recording = record_plan(work.operator, target, signature.inputs, constants=signature.constants, jobs=jobs)
-        plan, capacity = recording.plan, self._backend.capacity
-        if plan.nbytes > capacity.total:
-            raise TooLargeError(f"needs {plan.nbytes:,} bytes on a device limited to {capacity.total:,}")
-        if plan.largest_buffer > capacity.largest:
-            raise TooLargeError(
-                f"needs a buffer of {plan.largest_buffer:,} bytes on a device whose largest is {capacity.largest:,}"
-            )
-        return recording
+        def count_build(started: float) -> None:
+            report.build_seconds += time.perf_counter() - started
+            report.programs_built += self._planner.take_builds()
 
-    def _run_trial(self, recording: Recording, inputs: Column, memory: Array) -> None:
-        """One job, outside the statistics and the trace. Its outputs are written over what `memory` holds."""
-        plan, compiled = recording.plan, self._backend.compile(recording.plan)
-        self._watch(recording.captured)
-        staging, output = self._take_blocks(plan)
+        def before_compile(kernels: Collection[KernelKey]) -> None:
+            if not listeners:
+                listeners.append(stack.enter_context(compiling()))
+                stack.callback(count_build, time.perf_counter())
+            listeners[0](kernels)
+
+        with contextlib.ExitStack() as stack:
+            return self._planner.parts(batch.operator, batch.signatures[jobs], before_compile)
+
+    def _execute(self, batch: HostBatch, jobs: slice, planned: _Parts, report: BatchReport) -> list[Column]:
+        signatures, columns = batch.signatures[jobs], [column[jobs] for column in batch.columns]
+        parts: list[Part] = []
+        inputs: list[tuple[int, Column]] = []
+        outputs: list[Stack] = []
+        input_bytes = output_bytes = 0
+        for (plan, captured, compiled, input_offsets, output_offsets), positions in planned:
+            starts = [round_up(end, self._backend.target.alignment) for end in (input_bytes, output_bytes)]
+            parts.append(Part(compiled, batch.constants + captured, *starts))
+            self._watch(parts[-1].constants)
+            for offsets, column in zip(input_offsets, columns, strict=True):
+                arrays = column if len(planned) == 1 else [column[job] for job in positions]
+                inputs += _input_stacks(starts[0], offsets, arrays)
+            for index, offsets in enumerate(output_offsets):
+                pairs, count = zip(offsets, positions, strict=False), len(positions) // len(offsets)
+                outputs += [(starts[1] + offset, signatures[job].outputs[index], count) for offset, job in pairs]
+            input_bytes, output_bytes = starts[0] + plan.input_bytes, starts[1] + plan.output_bytes
+
+        staging, output = self._take_blocks(input_bytes, output_bytes)
         try:
-            infos = [TensorInfo(array.shape, array.dtype) for array in inputs]
-            uploads = self._stager.stage(plan, infos, [[array] for array in inputs], staging)
-            output.array[: memory.size] = memory
-            self._backend.execute(
-                DeviceBatch(compiled, recording.captured, staging, uploads, output, uploads_output=True)
-            )
-            memory[:] = output.array[: memory.size]
-        finally:
-            self._pool.give_back(output)
-            self._pool.give_back(staging)
-
-    def _take_blocks(self, plan: Plan) -> tuple[Block, Block]:
-        try:
-            return self._pool.take(plan.input_bytes), self._pool.take(plan.output_bytes)
-        except (OSError, MemoryError) as error:
-            raise shortage(error) from None
-
-    def _execute(
-        self, work: HostBatch, prepared: _Prepared, start: int, stop: int, report: BatchReport
-    ) -> list[Column]:
-        plan = prepared.plan
-        constants = (*work.constants, *prepared.captured)
-        self._watch(constants)
-        staging, output = self._take_blocks(plan)
-        try:
-            if plan.output_bytes:
-                columns = [column[start:stop] for column in work.columns]
-                uploads = self._stager.stage(plan, prepared.staged_inputs, columns, staging)
-                if work.withdrawn:
+            if output_bytes:
+                uploads = self._stager.stage(inputs, input_bytes, staging)
+                if batch.withdrawn:
                     raise WithdrawnError
-                done = self._backend.execute(DeviceBatch(prepared.compiled, constants, staging, uploads, output))
+                done = self._backend.execute(DeviceBatch(parts, staging, uploads, output))
                 report.add(done)
                 if self._track:
-                    self._track.write(done.intervals, work.operator.label, stop - start)
+                    self._track.write(done.intervals, batch.operator.label, len(signatures))
         except BaseException:
             self._pool.give_back(output)
             raise
         finally:
             self._pool.give_back(staging)
-        return self._stager.collect(plan, work.signature.outputs, stop - start, output)
+        return _in_job_order(self._stager.collect(outputs, output_bytes, output), planned)
+
+    def _run_trial(self, recording: Recording, compiled: Any, inputs: Column, memory: Array) -> None:
+        """One job, outside the statistics and the trace. Its outputs are written over what `memory` holds."""
+        plan = recording.plan
+        self._watch(recording.captured)
+        staging, output = self._take_blocks(plan.input_bytes, plan.output_bytes)
+        try:
+            columns = [(plan.slots[slot].offset, [array]) for slot, array in zip(plan.inputs, inputs, strict=True)]
+            uploads = self._stager.stage(columns, plan.input_bytes, staging)
+            output.array[: memory.size] = memory
+            parts = [Part(compiled, recording.captured)]
+            self._backend.execute(DeviceBatch(parts, staging, uploads, output, uploads_output=True))
+            memory[:] = output.array[: memory.size]
+        finally:
+            self._pool.give_back(output)
+            self._pool.give_back(staging)
+
+    def _take_blocks(self, input_bytes: int, output_bytes: int) -> tuple[Block, Block]:
+        if max(input_bytes, output_bytes) > self._backend.capacity.largest:  # the parts fit, but not together
+            raise TooLargeError(f"needs a buffer of {max(input_bytes, output_bytes):,} bytes")
+        try:
+            return self._pool.take(input_bytes), self._pool.take(output_bytes)
+        except (OSError, MemoryError) as error:
+            raise shortage(error) from None
 
     def _watch(self, constants: Sequence[Constant]) -> None:
         for constant in constants:
@@ -186,3 +175,24 @@ class Runner:
                 finalizer = weakref.finalize(constant, self._on_unused, constant.key)
                 finalizer.atexit = False
                 self._watched[constant] = finalizer
+
+
+def _input_stacks(start: int, offsets: Sequence[int], arrays: Column) -> list[tuple[int, Column]]:
+    if len(offsets) == 1:
+        return [(start + offsets[0], arrays)]
+    return [(start + offset, (array,)) for offset, array in zip(offsets, arrays, strict=True)]
+
+
+def _in_job_order(stacks: list[Column], planned: _Parts) -> list[Column]:
+    """A column for each output, from the stacks of each part's outputs in turn."""
+    remaining = iter(stacks)
+    by_part = [
+        [list(chain.from_iterable(islice(remaining, len(offsets)))) for offsets in prepared.output_offsets]
+        for prepared, _ in planned
+    ]
+    if len(planned) == 1:
+        return list(by_part[0])
+    positions = [job for _, jobs in planned for job in jobs]
+    order = sorted(range(len(positions)), key=positions.__getitem__)
+    columns = (list(chain.from_iterable(parts)) for parts in zip(*by_part, strict=True))
+    return [[column[index] for index in order] for column in columns]

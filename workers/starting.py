@@ -11,6 +11,8 @@ from clspool.workers.devices.device import Device
 from clspool.workers.devices.selftest import check_worker
 from clspool.workers.opencl.executor import Executor
 from clspool.workers.process.parent import RemoteExecutor
+from clspool.workers.process.precompiler import Precompiler
+from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.timeline import Track
 from clspool.workers.tuning.tuning_file import load_tuning
 from clspool.workers.worker import Worker
@@ -40,17 +42,24 @@ class Starter:
         self._variants = Variants(PassedTests(driver_identity(device.opencl)), load_tuning(device))
         self._process: RemoteExecutor | None = None
         self._worker: Worker | None = None
+        self._precompiler: Precompiler | None = None
         self._cancelled = False
 
     def start(self, on_exit: Callable[[DeviceError], None], *, check: bool = False) -> Worker:
         """`on_exit` hears of a worker process that dies, also while idle. `check` runs a job on it first."""
+        backend = self._backend(on_exit)
+        # A second process would take device memory of its own, beyond any limit.
+        position = None if self._memory_limit else self.device.position
+        if position and quirks_of(self.device.opencl).compiling_blocks_launches:
+            self._precompiler = Precompiler(position, driver_identity(self.device.opencl), self._variants)
         worker = self._worker = Worker(
-            self._backend(on_exit),
+            backend,
             self._variants,
             lanes=self._lanes,
             host_budget=self._host_budget,
             shared=self._isolate,
             track=self._track,
+            precompiler=self._precompiler,
         )
         try:
             self._raise_if_cancelled()
@@ -73,6 +82,8 @@ class Starter:
         """After `cancel`: wait for the process to be gone, and up to `timeout` for the rest."""
         if self._process:
             self._process.close()
+        if self._precompiler:
+            self._precompiler.join()
         if self._worker:
             self._worker.join(timeout)
 

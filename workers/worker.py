@@ -1,25 +1,34 @@
 """A worker takes batches and reports their ends, on threads of its own."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from clspool.errors import DeviceError, Error
+from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.workers import interpreter_exit
-from clspool.workers.backend import Backend, BatchReport
+from clspool.workers.backend import Backend, BatchReport, InlineJob
 from clspool.workers.compiling.variants import Variants
+from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.lane_queue import LaneQueue
 from clspool.workers.memory.pool import HostPool
-from clspool.workers.memory.staging import SMALLEST_DIRECT_UPLOAD, Column
-from clspool.workers.runner import HostBatch, Runner, WithdrawnError
+from clspool.workers.memory.staging import SMALLEST_DIRECT_UPLOAD, Column, Stack, views
+from clspool.workers.planner import KernelKey
+from clspool.workers.runner import Runner, WithdrawnError
 from clspool.workers.timeline import Track
+
+if TYPE_CHECKING:
+    from clspool.workers.process.precompiler import Precompiler
 
 
 class BatchOutcome(NamedTuple):
@@ -34,11 +43,32 @@ class BatchOutcome(NamedTuple):
     ended: float = 0.0  # by `time.monotonic`, for outputs only
 
 
-_Chore: TypeAlias = Callable[[], None]
+class InlineRun:
+    """A job that its caller's thread has enqueued. If `poll` does not see it end, a lane must wait for it."""
+
+    __slots__ = ("_job", "_outcome", "_outputs", "poll")
+
+    def __init__(self, job: InlineJob, outputs: Sequence[Stack]) -> None:
+        self._job = job
+        self._outputs = outputs
+        self._outcome: BatchOutcome | None = None
+        self.poll = job.poll
+
+    def outcome(self) -> BatchOutcome:
+        if self._outcome is None:
+            try:
+                memory, report = self._job.finish()
+                self._outcome = BatchOutcome(report, views(memory, self._outputs), None, time.monotonic())
+            except Error as error:
+                self._outcome = BatchOutcome(BatchReport(), error=error.with_traceback(None))
+        return self._outcome
 
 
 class Worker:
-    """Each of `lanes` threads takes one batch from staging to results, so that many overlap in plain code."""
+    """Each of `lanes` threads takes one batch from staging to results, so that many overlap in plain code.
+
+    A lane that has to compile starts another in its place, and ends with its batch.
+    """
 
     def __init__(
         self,
@@ -49,23 +79,43 @@ class Worker:
         host_budget: int,
         shared: bool = False,
         track: Track | None = None,
+        precompiler: Precompiler | None = None,
     ) -> None:
         self.backend = backend
         self._shared = shared
-        self._chores: LaneQueue[_Chore | None] = LaneQueue()
+        self._precompiler = precompiler
+        self._calls: LaneQueue[Callable[[], None] | None] = LaneQueue()
         self._pool = HostPool(host_budget, shared=shared, on_drop=self._later(backend.forget_block))
         variants.attach(backend.target)
         self._runner = Runner(backend, self._pool, variants, track, self._later(backend.forget_constant))
         self._lanes = lanes
-        self._last_lane = threading.Barrier(lanes, action=self._free)
+        self._threads = 0
+        self._lock = threading.Lock()
+        self._thread = threading.local()
         self._closed = threading.Event()
         interpreter_exit.watch(self)
         for _ in range(lanes):
-            threading.Thread(target=self._serve, name="clspool-lane", daemon=True).start()
+            self._start_lane()
 
-    def submit(self, work: HostBatch, on_end: Callable[[BatchOutcome], None]) -> None:
-        """`on_end` is called once, on another thread."""
-        self._chores.put(lambda: on_end(self._run(work)))
+    def submit(
+        self,
+        batch: HostBatch,
+        on_end: Callable[[BatchOutcome], None],
+        on_compile: Callable[[bool], None] = lambda is_compiling: None,
+    ) -> None:
+        """`on_end` is called once, on another thread. Before that, `on_compile` hears a compile begin and end."""
+        self._calls.put(lambda: on_end(self._run(batch, on_compile)))
+
+    def start_inline(
+        self, operator: Operator, signature: JobSignature, constants: tuple[Constant, ...], arrays: Sequence[Array]
+    ) -> InlineRun | None:
+        """Enqueue one small job from this thread, if that takes no waiting."""
+        started = self._runner.start_inline(operator, signature, constants, arrays)
+        return InlineRun(*started) if started else None
+
+    def hand_over(self, run: InlineRun, on_end: Callable[[BatchOutcome], None]) -> None:
+        """Have a lane wait for the job."""
+        self._calls.put(lambda: on_end(run.outcome()))
 
     def empty(self, info: TensorInfo) -> Array:
         """An array that this worker uploads without staging. The driver pins it at its first upload."""
@@ -77,8 +127,10 @@ class Worker:
     def close(self) -> None:
         """Returns at once. Batches that cannot be stopped keep their memory until they end."""
         self.backend.interrupt()
+        if self._precompiler:
+            self._precompiler.close()
         for _ in range(self._lanes):
-            self._chores.put(None)
+            self._calls.put(None)
 
     def join(self, timeout: float | None = None) -> bool:
         """After `close`: whether everything was freed in time."""
@@ -86,19 +138,33 @@ class Worker:
 
     def _later(self, forget: Callable[..., None]) -> Callable[[object], None]:
         """Finalizers run anywhere, so they leave the driver calls to a lane."""
-        chores = self._chores
-        return lambda key: chores.put(functools.partial(forget, key))
+        calls = self._calls
+        return lambda key: calls.put(functools.partial(forget, key))
+
+    def _start_lane(self) -> None:
+        with self._lock:
+            threading.Thread(target=self._serve, name="clspool-lane", daemon=True).start()
+            self._threads += 1
 
     def _serve(self) -> None:
-        while chore := self._chores.get():
-            chore()
-            del chore  # an idle lane must not keep its last batch's arrays
-        self._last_lane.wait()
+        self._thread.is_lane = True
+        while self._thread.is_lane and (call := self._calls.get()):
+            call()
+            del call  # an idle lane must not keep its last batch's arrays
+        with self._lock:
+            self._threads -= 1
+            is_last = not self._threads
+        if is_last:
+            self._free()
 
-    def _run(self, work: HostBatch) -> BatchOutcome:
+    def _run(self, batch: HostBatch, on_compile: Callable[[bool], None]) -> BatchOutcome:
         report = BatchReport()
         try:
-            outputs = None if work.withdrawn else self._runner.run(work, report)
+            if batch.withdrawn:
+                raise WithdrawnError
+            if self._precompiler:
+                self._precompiler.note(batch.operator)
+            outputs = self._runner.run(batch, report, lambda: self._compiling(batch, on_compile))
             return BatchOutcome(report, outputs, ended=time.monotonic())
         except WithdrawnError:
             return BatchOutcome(report)
@@ -109,11 +175,34 @@ class Worker:
         except Exception as error:  # from a user's operator, who needs the traceback
             return BatchOutcome(report, error=error)
         except BaseException as error:  # such as its `sys.exit`, which would only end this lane
-            return BatchOutcome(report, error=work.operator.refusal(f"planning it raised {error!r}"))
+            return BatchOutcome(report, error=batch.operator.refusal(f"planning it raised {error!r}"))
+
+    @contextlib.contextmanager
+    def _compiling(
+        self, batch: HostBatch, on_compile: Callable[[bool], None]
+    ) -> Iterator[Callable[[Collection[KernelKey]], None]]:
+        has_run = False
+
+        def precompile(kernels: Collection[KernelKey]) -> None:
+            nonlocal has_run
+            if self._precompiler:
+                has_run = self._precompiler.precompile(batch, kernels, has_run=has_run)
+
+        if self._thread.is_lane:
+            self._start_lane()
+            self._thread.is_lane = False
+            threading.current_thread().name = "clspool-compile"
+        on_compile(True)
+        try:
+            yield precompile
+        finally:
+            on_compile(False)
 
     def _free(self) -> None:
         self._pool.close()
         self._runner.close()
+        if self._precompiler:
+            self._precompiler.join()
         with contextlib.suppress(DeviceError):
             self.backend.close()
         interpreter_exit.unwatch(self)

@@ -16,7 +16,7 @@ from clspool.kernels.operators.imaging.stencil import Stencil
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file
 
-_FEW_BANDS, _MOST_BANDS = 16, 512
+_FEW_BANDS, _MAX_BANDS = 16, 512
 _LEAST_SIDE = 16  # of an image with many bands
 _COMPARED_CELLS = 1 << 22
 
@@ -102,7 +102,7 @@ def _may_end_in_bands(shape: Shape) -> bool:
     rows, columns, bands = shape[-3:]
     side = min(rows, columns)
     is_squarer = max(rows / columns, columns / rows) < max(columns / bands, bands / columns)
-    is_cube = is_squarer and side >= _LEAST_SIDE and bands <= _MOST_BANDS
+    is_cube = is_squarer and side >= _LEAST_SIDE and bands <= _MAX_BANDS
     return is_cube or side >= bands * (2 if bands <= _FEW_BANDS else 4)
 
 

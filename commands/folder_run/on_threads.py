@@ -18,7 +18,7 @@ from clspool.workers.quirks.pocl_cache import lack_of_room
 
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 2 << 20
-_MOST_THREADS = 32
+_MAX_THREADS = 32
 _GROUP_SECONDS = 0.2
 
 
@@ -70,7 +70,7 @@ def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> FileResult
 
     # One more than the cores, since each spends some time waiting for the device or the disk. They are
     # daemons, unlike an executor's, so that Ctrl-C need not wait for a long decode.
-    threads = min(usable_cores() + 1, _MOST_THREADS)
+    threads = min(usable_cores() + 1, _MAX_THREADS)
     for _ in range(threads):
         threading.Thread(target=work, name="clspool files", daemon=True).start()
     pending = 0

@@ -1,5 +1,6 @@
 """The base of `BlockingEngine` and `Cluster`: calls from any thread into a trio run."""
 
+import contextlib
 import itertools
 import weakref
 from abc import ABC, abstractmethod
@@ -7,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-import numpy as np
-
 from clspool.engine.blocking.thread import EngineThread
-from clspool.engine.jobs import Input, Options
-from clspool.kernels.authoring.dtypes import Array
+from clspool.engine.jobs import InputLike, Options
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array, as_array
 from clspool.kernels.authoring.operator import Operator
 
 E = TypeVar("E")
@@ -28,7 +29,7 @@ class BlockingBase(ABC, Generic[E]):
     def run(
         self,
         op: Operator,
-        *inputs: Input,
+        *inputs: InputLike,
         out: Out = None,
         priority: float = 0,
         timeout: float | None = None,
@@ -57,12 +58,12 @@ class BlockingBase(ABC, Generic[E]):
             The output, or a tuple if the operator has several. The job's error is raised.
         """
         self._thread.check_may_wait()
-        return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
+        return self._run_and_wait(op, copy_of(inputs) if copy else inputs, out, Options(priority, timeout))
 
     def submit(
         self,
         op: Operator,
-        *inputs: Input,
+        *inputs: InputLike,
         out: Out = None,
         priority: float = 0,
         timeout: float | None = None,
@@ -89,8 +90,11 @@ class BlockingBase(ABC, Generic[E]):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._thread.close(finish=kind is None)
 
+    def _run_and_wait(self, op: Operator, inputs: tuple[InputLike, ...], out: Out, options: Options) -> Any:
+        return wait_for(self._thread.call(lambda: self._run(op, inputs, out, options), finish=True))
+
     @abstractmethod
-    async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any: ...
+    async def _run(self, op: Operator, inputs: tuple[InputLike, ...], out: Out, options: Options) -> Any: ...
 
 
 def wait_for(future: Future[T]) -> T:
@@ -112,6 +116,7 @@ def copy_of(item: T) -> T:
     copy: Any = item
     if isinstance(item, tuple):
         copy = tuple(map(copy_of, item))
-    elif isinstance(item, np.ndarray):
-        copy = item.copy()
+    elif not isinstance(item, Constant):
+        with contextlib.suppress(InvalidJobError):
+            copy = as_array(item, "").copy()
     return copy  # type: ignore[no-any-return]

@@ -1,7 +1,6 @@
 """The engine for code without trio: scripts, notebooks, threads and asyncio."""
 
 import functools
-import math
 import os
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -15,13 +14,15 @@ from clspool.engine.blocking.base import BlockingBase, Out, iterate, wait_for
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.dispatch.admission import check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
-from clspool.engine.jobs import Input, Options
+from clspool.engine.jobs import InputLike, Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
-from clspool.engine.streams.sources import Feeder, Item
-from clspool.engine.streams.stream import ResultChannel, Stream
+from clspool.engine.streams.feeder import Feeder
+from clspool.engine.streams.items import Item, Load, check_load
+from clspool.engine.streams.stream import ResultChannel
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import TensorInfo
 
 _SLICE_SECONDS = 0.001  # the longest that items already read wait while more are read
 # Before a slow source is asked again, results are waited for: for at most this share of the time that it last took,
@@ -32,6 +33,10 @@ _WAIT_SHARE, _WAITS_SKIPPED = 1 / 8, 4
 class BlockingEngine(BlockingBase[Engine]):
     """An engine on a thread of its own. Any number of threads may share it, and their jobs gather."""
 
+    def __init__(self, thread: EngineThread[Engine]) -> None:
+        super().__init__(thread)
+        self._callers: list[None] = []  # an entry for each thread in `run`
+
     def map(
         self,
         op: Operator,
@@ -41,6 +46,7 @@ class BlockingEngine(BlockingBase[Engine]):
         priority: float = 0,
         timeout: float | None = None,
         copy: bool = False,
+        load: Load | None = None,
     ) -> Generator[Result, None, None]:
         """Run a job for each item. Items are read on the thread that takes the results.
 
@@ -58,6 +64,9 @@ class BlockingEngine(BlockingBase[Engine]):
             Seconds for each item, from when it reaches a worker.
         copy : bool
             Snapshot the inputs as each item is read. Otherwise they are borrowed until its result arrives.
+        load : function, optional
+            Gives an item's input or tuple of inputs, such as by reading a file. It runs on a pool of threads, and its
+            exception is that item's error.
 
         Returns
         -------
@@ -65,11 +74,17 @@ class BlockingEngine(BlockingBase[Engine]):
             A result's `id` is its item's index. Closing or dropping the iterator cancels what is left.
         """
         self._thread.check_open()
-        options = Options(priority, timeout, from_start=True)
+        options = Options(priority, timeout, copy and load is not None, from_start=True)
         options.check()
         check_operator(op)
-        bridge = _MapBridge(self._thread.engine, op, options, ordered)
-        return self._results(bridge, iterate(items, copy=copy))
+        check_load(load)
+        bridge = _MapBridge(self._thread.engine, op, options, ordered, load)
+        return self._results(bridge, iterate(items, copy=copy and load is None))
+
+    def prepare(self, op: Operator, *inputs: InputLike | TensorInfo) -> None:
+        """Compile `op` for such `inputs` and upload its constants on every worker, as `Engine.prepare` does."""
+        self._thread.check_may_wait()
+        wait_for(self._thread.call(lambda: self._thread.engine.prepare(op, *inputs), finish=True))
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> Array:
         """A pinned array of `shape` and `dtype` to decode into, which the first device uploads with no copy."""
@@ -81,8 +96,20 @@ class BlockingEngine(BlockingBase[Engine]):
         self._thread.check_process()
         return self._thread.engine.statistics()
 
-    async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
+    async def _run(self, op: Operator, inputs: tuple[InputLike, ...], out: Out, options: Options) -> Any:
         return await self._thread.engine._run(op, inputs, out, options)
+
+    def _run_and_wait(self, op: Operator, inputs: tuple[InputLike, ...], out: Out, options: Options) -> Any:
+        """Starting a task takes as long as a small job. But the jobs of several threads gather only as tasks."""
+        self._callers.append(None)
+        try:
+            if out is not None or len(self._callers) > 1:
+                return super()._run_and_wait(op, inputs, out, options)
+            thread = self._thread
+            answer = thread.run_eagerly(lambda: thread.engine._run_eagerly(op, inputs, options))
+            return answer.unwrap() if isinstance(answer, Result) else wait_for(answer)
+        finally:
+            self._callers.pop()
 
     def _results(self, bridge: "_MapBridge", items: Iterator[Item]) -> Generator[Result, None, None]:
         thread, reader = self._thread, _ItemReader(items)
@@ -147,11 +174,10 @@ def open_blocking(
 
 
 def run_as_item(
-    engine: BlockingEngine, op: Operator, inputs: tuple[Input, ...], out: Out, timeout: float | None
+    engine: BlockingEngine, op: Operator, inputs: tuple[InputLike, ...], out: Out, timeout: float | None
 ) -> Any:
     """`run`, with a timeout that leaves out the wait for a worker, as that of a `map`'s item does."""
-    options = Options(timeout=timeout, from_start=True)
-    return wait_for(engine._thread.call(lambda: engine._run(op, inputs, out, options), finish=True))
+    return engine._run_and_wait(op, inputs, out, Options(timeout=timeout, from_start=True))
 
 
 class _ItemReader:
@@ -181,16 +207,16 @@ class _ItemReader:
 class _MapBridge:
     """The trio side of a map. Threads are changed once for each chunk of items, not for each job."""
 
-    def __init__(self, engine: Engine, op: Operator, options: Options, ordered: bool) -> None:
+    def __init__(self, engine: Engine, op: Operator, options: Options, ordered: bool, load: Load | None) -> None:
         self._opener = engine._open_stream(ordered=ordered)
-        self._make_backlog = functools.partial(_Backlog, operator=op, options=options)
+        self._make_feeder = functools.partial(Feeder, operator=op, options=options, load=load)
         self._opened = trio.Event()
         self._waits_to_skip = 0
 
     async def hold(self) -> None:
         """Keeps the stream open until it is cancelled."""
         async with self._opener as self._stream:
-            self._backlog = self._make_backlog(self._stream)
+            self._feeder = self._make_feeder(self._stream)
             self._opened.set()
             await trio.sleep_forever()
 
@@ -198,38 +224,18 @@ class _MapBridge:
         """The results that are ready, and how many items may come next. Waits if it is given none."""
         if not self._opened.is_set():
             await self._opened.wait()
-        self._backlog.offer(items)
+        self._feeder.offer(items)
         if items and reading_seconds > 2 * _SLICE_SECONDS:
             await self._wait_briefly(reading_seconds * _WAIT_SHARE)
         results = await ResultChannel[Result](self._stream).receive_many() if self._stream.ready or not items else []
-        return results, self._backlog.offer([])
+        return results, self._feeder.offer([])
 
     async def _wait_briefly(self, seconds: float) -> None:
         if self._waits_to_skip:
             self._waits_to_skip -= 1
             return
         with trio.move_on_after(seconds) as waiting:
+            await self._feeder.finish_loading()
             await self._stream.finish()
         if waiting.cancelled_caught:
             self._waits_to_skip = _WAITS_SKIPPED
-
-
-class _Backlog(Feeder):
-    """Holds the items that turned out larger than the room which the caller was told of."""
-
-    def __init__(self, stream: Stream, operator: Operator, options: Options) -> None:
-        super().__init__(stream, operator, options)
-        self._held: list[Item] = []
-        self._job_bytes = 0
-
-    def offer(self, items: list[Item]) -> int:
-        """Accept what the credit allows. Returns the room that is left for jobs like the last one."""
-        stream, held = self._stream, self._held
-        held += items
-        while held and self.may_read():
-            accepted, charged = stream.accepted, stream.credit.bytes
-            if job := self.admit(held[0]):
-                self.accept_run(job, held[0], islice(held, 1, None), math.inf)
-            self._job_bytes = (stream.credit.bytes - charged) // (stream.accepted - accepted)
-            del held[: stream.accepted - accepted]
-        return stream.credit.room_for(self._job_bytes)

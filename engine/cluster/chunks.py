@@ -6,14 +6,14 @@ from itertools import islice
 from typing import TypeVar
 
 from clspool.engine.dispatch.admission import Admission, ConstantInfo, InvalidJob, ValidJob
-from clspool.engine.streams.sources import Item
+from clspool.engine.streams.items import Item
 from clspool.kernels.authoring.operator import Operator
 
 T = TypeVar("T")
 
 CHUNK_BYTES = 8 << 20  # of inputs and outputs
 _CHUNK_SECONDS = 0.2  # on the worker: long beside a round trip, short enough to balance
-_MOST_JOBS = 4096
+_MAX_JOBS = 4096
 _READING_SECONDS = 0.05  # the longest that items already read wait while more are read
 
 
@@ -24,7 +24,7 @@ class ChunkSizer:
         self.jobs = 1
 
     def note(self, jobs: int, seconds: float) -> None:
-        self.jobs = max(1, min(_MOST_JOBS, int(jobs * _CHUNK_SECONDS / max(seconds, 1e-6))))
+        self.jobs = max(1, min(_MAX_JOBS, int(jobs * _CHUNK_SECONDS / max(seconds, 1e-6))))
 
 
 def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> Iterator[list[ValidJob | Exception]]:
@@ -43,7 +43,7 @@ def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> I
             except Exception as error:
                 job, job_bytes = InvalidJob.because(error, inputs)
             else:
-                job_bytes = job.type.group.job_bytes + sum(c.nbytes for c in job.type.constants if c not in shared)
+                job_bytes = job.type.job_bytes + sum(c.nbytes for c in job.type.constants if c not in shared)
                 shared = job.type.constants
             nbytes += job_bytes
             yield job

@@ -125,7 +125,7 @@ class ClientEngine:
         while waiting and len(jobs) < sizer.jobs and nbytes < CHUNK_BYTES:
             if not (pending := waiting.popleft()).ended.is_set():
                 jobs.append(pending)
-                nbytes += pending.job.type.group.job_bytes
+                nbytes += pending.job.type.job_bytes
         if waiting:
             self._waiting[key] = waiting  # now last, so that equal priorities take turns
         if jobs:

@@ -20,7 +20,7 @@ from clspool.engine.dispatch.admission import ValidJob, check_operator
 from clspool.engine.jobs import Input, Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
-from clspool.engine.streams.sources import Item
+from clspool.engine.streams.items import Item
 from clspool.errors import Error
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator

@@ -1,7 +1,9 @@
 """Validates jobs, once for each signature."""
 
+import threading
 import traceback
-from collections.abc import Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,16 +11,19 @@ import numpy as np
 
 from clspool.engine.jobs import Input
 from clspool.errors import InvalidJobError
-from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, arguments_of, array_bytes
+from clspool.kernels.authoring.caches import PerOperator, arguments_of, array_bytes
 from clspool.kernels.authoring.constant import Constant, next_serial
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, as_array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.tensor import TensorInfo, info_of
 from clspool.kernels.graph.pipeline import Pipeline
+from clspool.kernels.operators.custom.custom_kernel import CustomKernel
+from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
 from clspool.schedules.records import Group
-from clspool.workers.runner import JobSignature
+from clspool.workers.host_batch import JobSignature
 
-_SIGNATURES_FOR_AN_OPERATOR = 1024
+_SIGNATURES_FOR_AN_OPERATOR = 8192
+_SMALLEST_SIZE_CLASS = 16  # all the jobs of an operator up to 2**16 bytes share batches
 
 _RAISED_IN = "Raised in:\n"
 
@@ -32,10 +37,11 @@ class ConstantInfo(NamedTuple):
 
 
 class JobType(NamedTuple):
-    """What all the jobs of a group have in common. It refers to no operator or constant, so caching it frees both."""
+    """What all the jobs of one shape have in common. It refers to no operator or constant, so caching it frees both."""
 
     signature: JobSignature
     group: Group
+    job_bytes: int  # of its outputs, and its inputs that are not constant
     constants: tuple[ConstantInfo, ...]  # among the inputs, and those that the operator holds
 
 
@@ -82,41 +88,64 @@ def _replace_tracebacks_by_notes(error: BaseException | None) -> None:
         error.__traceback__, error = None, error.__cause__ or error.__context__
 
 
+class UntracedError(Exception):
+    """A pipeline's function must run first, which may take long."""
+
+
 @dataclass
 class _Known:
+    """What is known of one operator. Its dicts are emptied when they are full, which is safe from any thread."""
+
     serial: int = field(default_factory=next_serial)
-    shapes: RecentlyUsed[Hashable, JobType] = field(default_factory=lambda: RecentlyUsed(_SIGNATURES_FOR_AN_OPERATOR))
+    types: dict[Hashable, JobType] = field(default_factory=dict)
+    groups: dict[Hashable, Group] = field(default_factory=dict)
+    held: tuple[ConstantInfo, ...] | None = None
 
 
 class Admission:
+    """Safe from several threads."""
+
     def __init__(self) -> None:
         self._known = PerOperator(_Known)
+        self._lock = threading.Lock()
+        self._latest: tuple[Callable[[], Operator | None], _Known] = (lambda: None, _Known())
 
-    def admit(self, operator: Operator, inputs: Sequence[Input]) -> ValidJob:
-        """Raises `InvalidJobError`, or whatever a user's pipeline or operator raises."""
-        known = self._known_of(operator)
+    def admit(self, operator: Operator, inputs: Sequence[object], *, may_trace: bool = True) -> ValidJob:
+        """Raises `InvalidJobError`, whatever a user's pipeline or operator raises, or else `UntracedError`."""
+        latest, known = self._latest
+        if operator is None or latest() is not operator:
+            known = self._known_of(operator)
         arrays: list[Array] = []
-        constants: list[Constant] = []
+        constants: tuple[Constant, ...] = ()
         key: list[Hashable] = []
-        for position, value in enumerate(inputs):
-            if isinstance(value, Constant):
-                constants.append(value)
-                key.append(value.key)
-                continue
+        for value in inputs:
             if type(value) is not np.ndarray or value.dtype not in C_TYPES:
-                value = as_array(value, f"{operator.label}: input {position}")
+                if isinstance(value, Constant):
+                    constants += (value,)
+                    key += None, value.key
+                    continue
+                value = as_array(value, f"{operator.label}: input {len(key) // 2}")
             arrays.append(value)
             # Byte order is in the key, so that staging can judge a whole batch by its first job.
-            key.append((value.shape, value.dtype))
-        shape = known.shapes.get(tuple(key)) or known.shapes.put(tuple(key), _validate(operator, inputs, known.serial))
-        return ValidJob(operator, shape, tuple(constants), arrays)
+            key += value.shape, value.dtype
+        job_type = known.types.get(tuple(key))
+        if job_type is None:
+            if not may_trace and isinstance(operator, Pipeline):
+                raise UntracedError
+            if len(known.types) >= _SIGNATURES_FOR_AN_OPERATOR:
+                known.types, known.groups = {}, {}
+            job_type = known.types[tuple(key)] = _validate(operator, key, arrays, constants, known)
+        return ValidJob(operator, job_type, constants, arrays)
 
     def _known_of(self, operator: Operator) -> _Known:
         check_operator(operator)
         try:
-            return self._known[operator]
+            with self._lock:
+                known = self._known[operator]
         except TypeError as error:
             raise operator.refusal(f"an operator and its arguments must be hashable ({error})") from None
+        self._latest = weakref.ref(operator), known
+        return known
 
 
 def check_operator(operator: object) -> None:
@@ -128,17 +157,42 @@ def check_operator(operator: object) -> None:
     raise InvalidJobError(f"the operator is a {type(operator).__name__}, not a clspool operator{hint}")
 
 
-def _validate(operator: Operator, inputs: Sequence[Input], serial: int) -> JobType:
-    infos = tuple(TensorInfo(value.shape, value.dtype) for value in inputs)
-    outputs = operator.validate(*infos)
+def _validate(
+    operator: Operator, key: list[Hashable], arrays: list[Array], constants: tuple[Constant, ...], known: _Known
+) -> JobType:
+    """`key` has two entries for each input: an array's shape and dtype, or `None` and a constant's key."""
+    infos = [*map(info_of, arrays)]
+    positions = tuple(position for position, shape in enumerate(key[::2]) if shape is None) if constants else ()
+    for position, constant in zip(positions, constants, strict=True):
+        infos.insert(position, constant.info)
+    call = operator.checked_call(infos) if type(operator) is CustomKernel and not operator.batched else None
+    outputs = call.outputs if call else _checked_outputs(operator, infos)
+    job_bytes = sum([each.nbytes for each in (*arrays, *outputs)]) or 1  # type: ignore[attr-defined]
+
+    size_class = max((job_bytes - 1).bit_length(), _SMALLEST_SIZE_CLASS)
+    group = known.groups.get(group_key := (size_class, *key[1::2]))
+    if group is None:
+        constant_bytes = sum(constant.array.nbytes for constant in constants)
+        kind = known.serial, constant_bytes.bit_length(), *(info.dtype.num for info in infos)
+        group = known.groups[group_key] = Group(next_serial(), kind, size_class)
+
+    if known.held is None:
+        known.held = _infos_of(each for each in arguments_of(operator) if isinstance(each, Constant))
+        if nbytes := array_bytes(operator, constants=False):
+            known.held += (ConstantInfo(f"operator {known.serial}", known.serial, nbytes),)
+    if isinstance(operator, Pipeline):
+        constants += operator.constants(*infos)
+    held = tuple({*known.held, *_infos_of(constants)}) if constants else known.held
+    signature = JobSignature(tuple(infos), positions, outputs, call if job_bytes <= SMALL_JOB_BYTES else None)
+    return JobType(signature, group, job_bytes, held)
+
+
+def _checked_outputs(operator: Operator, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
+    outputs = operator.validate(*inputs)
     if not (isinstance(outputs, tuple) and outputs and all(isinstance(info, TensorInfo) for info in outputs)):
         raise operator.refusal(f"validate returned {outputs!r}; it must return a tuple of TensorInfo")
-    constants = tuple(position for position, value in enumerate(inputs) if isinstance(value, Constant))
-    all_bytes = sum(info.nbytes for info in (*infos, *outputs))
-    job_bytes = all_bytes - sum(infos[position].nbytes for position in constants)
-    kind = serial, job_bytes.bit_length(), all_bytes.bit_length(), *(info.dtype.num for info in infos)
-    owned = operator.constants(*infos) if isinstance(operator, Pipeline) else arguments_of(operator)
-    held = {ConstantInfo(c.key, c.serial, c.array.nbytes) for c in (*inputs, *owned) if isinstance(c, Constant)}
-    if nbytes := array_bytes(operator, constants=False):
-        held.add(ConstantInfo(f"operator {serial}", serial, nbytes))
-    return JobType(JobSignature(infos, constants, outputs), Group(next_serial(), kind, job_bytes), tuple(held))
+    return outputs
+
+
+def _infos_of(constants: Iterable[Constant]) -> tuple[ConstantInfo, ...]:
+    return tuple({ConstantInfo(each.key, each.serial, each.array.nbytes) for each in constants})

@@ -9,6 +9,7 @@ import numpy as np
 import trio
 
 from clspool.engine.dispatch.admission import ValidJob
+from clspool.engine.dispatch.callers import Caller
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.pieces import Piece
 from clspool.engine.jobs import Input, Options
@@ -25,11 +26,11 @@ from clspool.workers.backend import TooLargeError
 # A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.
 _HUGE_BYTES = 512 << 20
 _PIECE_BYTES = 32 << 20
-_MOST_PARTS = 256  # at once; the parts are cut again just before they run
+_MAX_PARTS = 256  # at once; the parts are cut again just before they run
 
 
 def is_huge(job: ValidJob) -> bool:
-    return job.type.group.job_bytes > _HUGE_BYTES
+    return job.type.job_bytes > _HUGE_BYTES
 
 
 async def run_in_pieces(
@@ -109,7 +110,7 @@ class _CutJob:
 
     def _cut(self, piece: Piece, *, thin: bool) -> bool:
         """Put its parts next in line, if it has any."""
-        parts = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MOST_PARTS)
+        parts = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MAX_PARTS)
         choice = piece.choose_cut(self._operator, parts, self._capacity, thin=thin)
         if choice:
             self._pieces.extendleft(reversed(list(piece.split(*choice))))
@@ -125,7 +126,7 @@ class _CutJob:
             raise InvalidJobError(f"{self._refusal or self._operator.label}; even its smallest piece, {refusal}")
 
     async def _run_piece(self, piece: Piece, slots: trio.Semaphore) -> None:
-        result = await self._submit(self._dispatcher.admit(self._operator, piece.inputs))
+        result = await self._submit(await self._dispatcher.admit(self._operator, piece.inputs))
         if isinstance(result.error, TooLargeError):
             self._shrink(piece, result.error)
         elif result.error:
@@ -136,8 +137,10 @@ class _CutJob:
         slots.release()
 
     async def _submit(self, job: ValidJob) -> Result:
-        result, seconds = await self._dispatcher.run(job, self._options, self._deadline, flow=self._flow)
-        self._seconds[result.device] += seconds
+        self._dispatcher.check_open()
+        caller = Caller(job, self._options, self._deadline, self._flow)
+        result = await self._dispatcher.callers.run(caller)
+        self._seconds[result.device] += caller.seconds
         if self._seconds[result.device] > self._options.time_limit:
             raise self._options.timeout_error(self._job.operator)
         return result

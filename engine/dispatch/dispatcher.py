@@ -6,28 +6,29 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
-from typing import Any, Protocol
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from clspool.engine.dispatch.admission import Admission, ValidJob
+from clspool.engine.dispatch.admission import Admission, UntracedError, ValidJob
+from clspool.engine.dispatch.callers import Callers
+from clspool.engine.dispatch.submissions import Submission, gather
 from clspool.engine.dispatch.worker_set import WorkerSlot
-from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
+from clspool.engine.threads import run_aside
 from clspool.errors import DeviceError, Error
-from clspool.kernels.authoring.dtypes import Array
-from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Start, Withdraw
+from clspool.kernels.authoring.operator import Operator
+from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Return, Start, Withdraw
 from clspool.schedules.fleet import Status
 from clspool.schedules.records import Batch, Request, Span, Timing
 from clspool.schedules.scheduler import Scheduler
 from clspool.workers.backend import BatchReport, WorkerKilledError
+from clspool.workers.host_batch import HostBatch
 from clspool.workers.memory.staging import Column
-from clspool.workers.runner import HostBatch
-from clspool.workers.worker import BatchOutcome
+from clspool.workers.worker import BatchOutcome, InlineRun
 
 CLOSED = "the engine is closed; use it inside its `with` block"
 FORKED = "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
@@ -36,32 +37,11 @@ ABANDONED = "the engine was closed before this job ended"
 _log = logging.getLogger("clspool")
 
 
-class Receiver(Protocol):
-    def __call__(self, submission: "Submission", start: int, results: list[Result], /) -> None:
-        """Takes the results of a submission's jobs, from its job `start` on."""
-
-
-@dataclass(eq=False, slots=True)
-class Submission:
-    """Valid jobs of one group, like `first`. `columns` has the arrays of all of them, input by input.
-
-    `position` is the first job's place in its stream, and `seconds` the time that its jobs have taken on workers.
-    """
-
-    first: ValidJob
-    columns: Sequence[Sequence[Array]]
-    ids: Sequence[Any]
-    options: Options
-    deadline: float
-    receiver: Receiver
-    position: int = 0
-    seconds: float = 0.0
-
-
 class Dispatcher:
     def __init__(self, slots: Sequence[WorkerSlot], nursery: trio.Nursery) -> None:
         self.slots = slots
-        self.admit = Admission().admit
+        self.admission = Admission()
+        self.callers = Callers(self.submit, self.run_inline, self.cancel)
         self._nursery = nursery
         self._outside_scheduler = 0
         self._jobs_done = self._jobs_failed = 0
@@ -69,13 +49,14 @@ class Dispatcher:
         self._running: dict[Batch, HostBatch] = {}
         self._totals = BatchReport()
         self._token = trio.lowlevel.current_trio_token()
+        self._now = trio.lowlevel.current_clock().current_time
         self._pid = os.getpid()
         self._alarm = trio.CancelScope()
         self._alarm_at = math.inf
         self._drained = trio.lowlevel.ParkingLot()
         self._closed = False
         for index, slot in enumerate(slots):
-            slot.on_exit = self._from_thread(self._on_exit, index)
+            slot.on_exit = partial(self._from_thread, self._on_exit, index)
         nursery.start_soon(self._run_timers)
 
     def check_open(self) -> None:
@@ -84,37 +65,59 @@ class Dispatcher:
         if self._closed:
             raise Error(CLOSED)
 
-    @enable_ki_protection
-    def submit(self, submission: Submission, flow: object = None) -> Request:
-        """Flows of equal priority take turns."""
-        group, options = submission.first.type.group, submission.options
-        request = Request(
-            group, len(submission.ids), flow, options.priority, submission.deadline, options.time_limit, submission
+    async def admit(self, operator: Operator, inputs: Sequence[object]) -> ValidJob:
+        """Awaits only if a pipeline must be traced."""
+        with contextlib.suppress(UntracedError):
+            return self.admission.admit(operator, inputs, may_trace=False)
+        with self.working():
+            return await run_aside(self.admission.admit, operator, inputs)
+
+    def run_inline(self, job: ValidJob, submission: Callable[[], Submission]) -> Result | None:
+        """For a caller with nothing else to do: enqueue a small job from this thread, and poll for a moment.
+
+        Nothing else can happen meanwhile, so the scheduler hears of the job only if it has not succeeded by then.
+        """
+        index = None if self._closed else self._scheduler.idle_worker_for(job.type.group)
+        slot = self.slots[index or 0]
+        run = index is not None and slot.worker.start_inline(
+            job.operator, job.type.signature, job.constants, job.arrays
         )
+        if run and run.poll() and (outcome := run.outcome()).outputs:
+            self._totals.add(outcome.report)
+            slot.jobs_done += 1
+            return Result(None, tuple([column[0] for column in outcome.outputs]), None, slot.id)
+        self.submit(submission(), worker=index if run else None, started=run or None)
+        return None
+
+    @enable_ki_protection
+    def submit(self, submission: Submission, *, worker: int | None = None, started: InlineRun | None = None) -> None:
+        """With `worker`, the jobs go there whatever its load. They may have `started` there already."""
+        options, group = submission.options, submission.first.type.group
+        if submission.is_one_shape:
+            group = group._replace(key=(group.key, submission.first.type.signature.inputs, worker))
+        request = Request(
+            group,
+            len(submission.ids),
+            submission.job_bytes,
+            submission.flow,
+            options.priority,
+            submission.deadline,
+            options.time_limit,
+            submission,
+        )
+        if submission.on_request:
+            submission.on_request(request)
         if self._closed:  # a stream in an outer task can outlive the engine
             self._fail(Span(request, 0, request.count), Error(CLOSED), None)
-        else:
-            self._execute(self._scheduler.submit(request, trio.current_time()))
-        return request
-
-    async def run(
-        self, job: ValidJob, options: Options, deadline: float, *, flow: object = None
-    ) -> tuple[Result, float]:
-        """Submit one job and wait for it. Also gives its seconds on a worker. Cancelling this cancels the job."""
-        self.check_open()
-        ended, box = trio.Event(), []
-
-        def receive(submission: Submission, start: int, results: list[Result]) -> None:
-            box.extend(results)
-            ended.set()
-
-        request = self.submit(Submission(job, job.columns(), [None], options, deadline, receive), flow)
-        try:
-            await ended.wait()
-        except BaseException:
-            self.cancel([request])
-            raise
-        return box.pop(), request.payload.seconds
+            return
+        commands = self._scheduler.submit(request, self._now(), worker=worker)
+        if started and worker is not None:
+            if isinstance(command := commands[0], Start):
+                self._start(command.batch, started)
+                commands = []
+            else:  # its deadline has passed
+                self.slots[worker].worker.hand_over(started, lambda outcome: None)
+        self._execute(commands)
 
     def count(self, result: Result, jobs: int = 1) -> None:
         """Enter in the statistics that `jobs` jobs ended like this one, for good."""
@@ -136,7 +139,7 @@ class Dispatcher:
     @enable_ki_protection
     def cancel(self, requests: Iterable[Request]) -> None:
         if not self._closed:
-            self._execute(self._scheduler.cancel(requests, trio.current_time()))
+            self._execute(self._scheduler.cancel(requests, self._now()))
 
     def cancel_flow(self, flow: object) -> None:
         self.cancel([request for request in self._scheduler.requests() if request.flow is flow])
@@ -144,20 +147,23 @@ class Dispatcher:
     async def drain(self) -> None:
         """Wait until every accepted job has ended."""
         await trio.lowlevel.checkpoint()
-        while self._scheduler.has_jobs or self._outside_scheduler:
-            await self._drained.park()
+        while self.callers.arriving or self._scheduler.has_jobs or self._outside_scheduler:
+            if self.callers.arriving:
+                await trio.lowlevel.checkpoint()
+            else:
+                await self._drained.park()
 
     @enable_ki_protection
     def close(self) -> None:
         """Whoever still waits for a job gets an error."""
         self._closed = True
-        for work in self._running.values():
-            work.withdrawn = True
+        for host_batch in self._running.values():
+            host_batch.withdrawn = True
         self._running.clear()
         for request in self._scheduler.requests():
             for span in list(request.spans):
                 self._fail(span, Error(ABANDONED), None)
-        self._scheduler.cancel(self._scheduler.requests(), trio.current_time())
+        self._scheduler.cancel(self._scheduler.requests(), self._now())
 
     def statistics(self) -> Statistics:
         workers = tuple(
@@ -170,9 +176,14 @@ class Dispatcher:
             )
             for slot, state in zip(self.slots, self._scheduler.fleet.workers, strict=True)
         )
+        waiting, running = self._scheduler.count_jobs()
         return Statistics(
             jobs_done=self._jobs_done,
             jobs_failed=self._jobs_failed,
+            jobs_waiting=waiting + len(self.callers.arriving),
+            jobs_running=running,
+            programs_built=self._totals.programs_built,
+            build_seconds=self._totals.build_seconds,
             launches=self._totals.launches,
             uploads=self._totals.uploads,
             downloads=self._totals.downloads,
@@ -184,61 +195,71 @@ class Dispatcher:
     def _execute(self, commands: list[Command], outputs: Sequence[Column] = ()) -> None:
         # Receivers may submit or cancel, so they hear last, when the workers match the scheduler again.
         for command in commands:
-            match command:
-                case Start(batch):
-                    self._start(batch)
-                case Withdraw(batch) if batch in self._running:
-                    self._running[batch].withdrawn = True
-                case Restart(index):
-                    self._close_worker(index)
-                    self.slots[index].restarts += 1
-                    self._nursery.start_soon(self._restart, index)
-                case Retire(index):
-                    self._close_worker(index)
-                    self.slots[index].starter.cancel()
+            if type(command) is not Deliver:
+                self._direct_workers(command)
         for command in commands:
             match command:
-                case Deliver(span, batch, position):
-                    span.request.payload.seconds += batch.seconds * len(span) / batch.jobs
-                    self._deliver(span, self.slots[batch.worker], outputs, position)
+                case Deliver():
+                    self._deliver(command, outputs)
                 case Fail(span, error, worker):
                     self._fail(span, error, None if worker is None else self.slots[worker].id)
                 case Expire(span):
                     job: Submission = span.request.payload
                     self._fail(span, job.options.timeout_error(job.first.operator), None)
+                case Return(span):
+                    for part in span.request.payload.by_shape(span.start, span.stop):
+                        self.submit(part)
         if (wake_at := self._scheduler.wake_at) < self._alarm_at:
             self._alarm.deadline = self._alarm_at = wake_at
         if self._drained and not self._scheduler.has_jobs:
             self._drained.unpark_all()
 
-    def _start(self, batch: Batch) -> None:
-        first: ValidJob = batch.spans[0].request.payload.first
-        columns: list[list[Array]] = [[] for _ in first.arrays]
-        for span in batch.spans:
-            for column, source in zip(columns, span.request.payload.columns, strict=True):
-                column += source[span.start : span.stop]
-        work = self._running[batch] = HostBatch(
-            first.operator, first.type.signature, first.constants, columns, batch.jobs
-        )
-        self.slots[batch.worker].worker.submit(work, self._from_thread(self._on_outcome, batch))
+    def _direct_workers(self, command: Command) -> None:
+        match command:
+            case Start(batch):
+                self._start(batch)
+            case Withdraw(batch) if batch in self._running:
+                self._running[batch].withdrawn = True
+            case Restart(index):
+                self._close_worker(index)
+                self.slots[index].restarts += 1
+                self._nursery.start_soon(self._restart, index)
+            case Retire(index):
+                self._close_worker(index)
+                self.slots[index].starter.cancel()
 
-    def _deliver(self, span: Span, slot: WorkerSlot, outputs: Sequence[Column], position: int) -> None:
+    def _start(self, batch: Batch, started: InlineRun | None = None) -> None:
+        host_batch = self._running[batch] = gather(batch.spans)
+        worker, on_end = self.slots[batch.worker].worker, partial(self._from_thread, self._on_outcome, batch)
+        if started:
+            worker.hand_over(started, on_end)
+        else:
+            worker.submit(host_batch, on_end, partial(self._from_thread, self._on_compile, batch))
+
+    def _deliver(self, command: Deliver, outputs: Sequence[Column]) -> None:
+        span, batch, position = command
         job: Submission = span.request.payload
-        rows = zip(*[column[position : position + len(span)] for column in outputs], strict=True)
+        slot, jobs = self.slots[batch.worker], span.stop - span.start
+        job.seconds += batch.seconds * jobs / batch.jobs
+        rows = zip(*[column[position : position + jobs] for column in outputs], strict=True)
         results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(slot.id)))
-        slot.jobs_done += len(results)
+        slot.jobs_done += jobs * job.is_counted
         job.receiver(job, span.start, results)
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
         job: Submission = span.request.payload
         job.receiver(job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]])
 
+    def _on_compile(self, batch: Batch, is_compiling: bool) -> None:
+        if batch in self._running:
+            self._execute(self._scheduler.batch_compiling(batch, is_compiling, self._now()))
+
     def _on_outcome(self, batch: Batch, outcome: BatchOutcome) -> None:
         self._totals.add(outcome.report)
-        work = self._running.pop(batch, None)
-        if work is None:  # its worker has been replaced since
+        host_batch = self._running.pop(batch, None)
+        if host_batch is None:  # its worker has been replaced since
             return
-        now, error = trio.current_time(), outcome.error
+        now, error = self._now(), outcome.error
         if outcome.outputs is not None:
             ended = max(now - (time.monotonic() - outcome.ended), batch.started)
             timing = Timing(ended, outcome.report.kernel_seconds, outcome.report.warm_up)
@@ -246,9 +267,11 @@ class Dispatcher:
         elif error is None:
             self._execute(self._scheduler.batch_skipped(batch, now))
         elif isinstance(error, DeviceError):
-            self._lose(batch.worker, error, work.operator.label)
-        else:
+            self._lose(batch.worker, error, host_batch.operator.label)
+        elif batch.spans[0].request.payload.is_one_shape:
             self._execute(self._scheduler.batch_refused(batch, error, now))
+        else:
+            self._execute(self._scheduler.batch_returned(batch, now))
 
     def _on_exit(self, index: int, restarts: int, error: DeviceError) -> None:
         state = self._scheduler.fleet[index]
@@ -260,7 +283,7 @@ class Dispatcher:
         described = DeviceError(f"{self.slots[index].id} failed while running {operator}: {error}")
         _log.info("%s", described)
         killed = isinstance(error, WorkerKilledError)
-        self._execute(self._scheduler.worker_lost(index, described, trio.current_time(), killed=killed))
+        self._execute(self._scheduler.worker_lost(index, described, self._now(), killed=killed))
 
     def _close_worker(self, index: int) -> None:
         for batch in [batch for batch in self._running if batch.worker == index]:
@@ -272,7 +295,7 @@ class Dispatcher:
         error = await self.slots[index].restart()
         if self._closed or self._scheduler.fleet[index].status is Status.RETIRED:
             return
-        now = trio.current_time()
+        now = self._now()
         scheduler = self._scheduler
         self._execute(scheduler.worker_unusable(index, error, now) if error else scheduler.worker_ready(index, now))
 
@@ -283,17 +306,14 @@ class Dispatcher:
                 await trio.sleep_forever()
             self._alarm, self._alarm_at = trio.CancelScope(), math.inf
             if not self._closed:
-                self._execute(self._scheduler.tick(trio.current_time()))
+                self._execute(self._scheduler.tick(self._now()))
 
-    def _from_thread(self, handler: Callable[..., None], *first: object) -> Callable[..., None]:
-        """A function that any thread can call, to have `handler` run on ours while the engine is open."""
+    def _from_thread(self, handler: Callable[..., None], *arguments: object) -> None:
+        """From any thread: have `handler` run on ours, if the engine is still open then."""
 
-        def handle(*rest: object) -> None:
+        def handle() -> None:
             if not self._closed:
-                handler(*first, *rest)
+                handler(*arguments)
 
-        def call(*rest: object) -> None:
-            with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(handle, *rest)
-
-        return call
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(handle)

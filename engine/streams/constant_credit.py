@@ -26,6 +26,8 @@ class ConstantCredit:
         self._seen: RecentlyUsed[ConstantInfo, bool] = RecentlyUsed(_CONSTANTS_REMEMBERED)
 
     def take(self, constants: tuple[ConstantInfo, ...], jobs: int) -> None:
+        if not constants and not self._latest:
+            return
         self._credit.bytes += self._counted_bytes(self._latest)
         for each in constants:
             if each in self._jobs:

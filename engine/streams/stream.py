@@ -7,14 +7,14 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from clspool.engine.dispatch.admission import InvalidJob, ValidJob
+from clspool.engine.dispatch.admission import InvalidJob
 from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
-from clspool.engine.dispatch.dispatcher import Dispatcher, Submission
+from clspool.engine.dispatch.dispatcher import Dispatcher
+from clspool.engine.dispatch.submissions import JobRun, Submission
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.streams.constant_credit import ConstantCredit
 from clspool.errors import FormatError
-from clspool.kernels.authoring.dtypes import Array
 from clspool.schedules.credit import Credit
 from clspool.workers.backend import TooLargeError
 
@@ -45,7 +45,7 @@ class Stream:
         self.senders = trio.lowlevel.ParkingLot()
         self.feeders = trio.lowlevel.ParkingLot()
         self._constants = ConstantCredit(credit)
-        self._ordered = ordered
+        self.ordered = ordered
         self._early: dict[int, tuple[list[Any], int]] = {}
         self._ended = 0
         self._finishing = trio.lowlevel.ParkingLot()
@@ -54,16 +54,16 @@ class Stream:
     def is_exhausted(self) -> bool:
         return not self.sending and self._ended == self.accepted
 
-    def accept(self, first: ValidJob, columns: Sequence[Sequence[Array]], ids: Sequence[Any], options: Options) -> None:
-        submission = Submission(first, columns, ids, options, options.deadline(), self._receive, self.accepted)
+    def accept(self, jobs: JobRun, ids: Sequence[Any], options: Options) -> None:
+        submission = jobs.submission(ids, options, options.deadline(), self._receive, self, self.accepted)
         self.accepted += len(ids)
-        self.credit.take(len(ids), first.type.group.job_bytes)
-        self._constants.take(first.type.constants, len(ids))
-        if is_huge(first):
+        self.credit.take(len(ids), submission.job_bytes)
+        self._constants.take(jobs.first.type.constants, len(ids))
+        if is_huge(jobs.first):
             for index in range(len(ids)):
                 self.nursery.start_soon(self._cut, submission, index, None)
         else:
-            self.dispatcher.submit(submission, self)
+            self.dispatcher.submit(submission)
 
     def reject(self, job_id: Any, job: InvalidJob) -> None:
         """An invalid job takes its place among the results."""
@@ -111,13 +111,13 @@ class Stream:
             self._conclude(submission, start, results)
 
     async def _cut(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
-        job = submission.first._replace(arrays=[column[index] for column in submission.columns])
+        job = submission.job(index)
         result = await run_in_pieces(self.dispatcher, job, submission.options, submission.deadline, refusal, flow=self)
         result.id = submission.ids[index]
         self._conclude(submission, index, [result])
 
     def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
-        position, job_bytes = submission.position + start, submission.first.type.group.job_bytes
+        position, job_bytes = submission.position + start, submission.job_bytes
         self.dispatcher.count(results[0], len(results))
         if constants := submission.first.type.constants:
             self._constants.give_back(constants, len(results))
@@ -136,7 +136,7 @@ class Stream:
         if not self.reading:
             return
         results.reverse()
-        if self._ordered:
+        if self.ordered:
             self._early[position] = results, job_bytes
             while run := self._early.pop(self._ended, None):
                 self._ended += len(run[0])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.dtypes import DType, name_of
 from clspool.kernels.authoring.operator import Cut, Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 
@@ -25,7 +25,7 @@ def check_inputs(op: Operator, inputs: Sequence[TensorInfo], *names: str, option
 
 
 def check_dtype(op: Operator, name: str, dtype: object, allowed: Collection[str]) -> None:
-    if str(dtype) not in allowed:
+    if (name_of(dtype) if isinstance(dtype, np.dtype) else str(dtype)) not in allowed:
         raise op.refusal(f"{name} is {dtype}; it must be {either(allowed)}")
 
 

@@ -1,5 +1,7 @@
 """NumPy dtypes and their OpenCL C counterparts."""
 
+import contextlib
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,11 +32,19 @@ C_TYPES: dict[DType, str] = {
     }.items()
 }
 
+_DLPACK_HOSTS = (1, 3, 11)  # the kinds of DLPack device that mean host memory: plain, and pinned by CUDA or ROCm
+
 REAL_DTYPES = tuple(dtype.name for dtype in C_TYPES if dtype.kind != "c")
 
 
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+@functools.lru_cache(maxsize=256)
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy works out anew each time, in microseconds."""
+    return dtype.name
 
 
 def bits_type(dtype: DType) -> str:
@@ -43,11 +53,30 @@ def bits_type(dtype: DType) -> str:
 
 
 def as_array(value: object, name: str) -> Array:
-    """`value` as a plain array, without a copy. Refuses what a device could only misread."""
+    """`value` as a plain array, with no copy where none is needed. Refuses what a device could only misread."""
+    if not isinstance(value, np.ndarray | np.generic):
+        value = _foreign_array(value, f"{name} is a {type(value).__name__}")
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidJobError(f"{name} is a masked array, whose mask would be lost; pass array.filled(value)")
-    if not isinstance(value, np.ndarray | np.generic):
-        raise InvalidJobError(f"{name} is a {type(value).__name__}, not a NumPy array; convert it with numpy.asarray")
     if native(value.dtype) not in C_TYPES:
         raise InvalidJobError(f"{name} has dtype {value.dtype}; devices take booleans and numbers of 8 to 64 bits")
     return np.asarray(value)
+
+
+def _foreign_array(value: Any, subject: str) -> Array:
+    """Another library's array, by `__array__`, DLPack or the buffer protocol."""
+    try:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
+            raise InvalidJobError(f"{subject} in a device's memory; copy it to the host, as with .cpu() or .get()")
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+            array: Array = np.asanyarray(value)
+            return array
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        with contextlib.suppress(TypeError):
+            return np.asarray(memoryview(value))
+    except InvalidJobError:
+        raise
+    except Exception as error:
+        raise InvalidJobError(f"{subject} that does not convert to an array: {type(error).__name__}: {error}") from None
+    raise InvalidJobError(f"{subject}, not a NumPy array; convert it with numpy.asarray")

@@ -5,6 +5,7 @@ headers. The compiler still does all the preprocessing: a header too many in the
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -31,6 +32,8 @@ class Headers(NamedTuple):
 
 def find_headers(source: str, options: Sequence[str]) -> Headers:
     """Each `-I` folder of the options is made absolute, since a worker process may have another working folder."""
+    if not options and not _may_include(source):
+        return Headers(())
     folders, others = _split_options(options)
     forced_folders, forced = _split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
     found = _read_all(source, " ".join((*others, *forced)), [Path(), *folders, *forced_folders])
@@ -42,6 +45,12 @@ def find_headers(source: str, options: Sequence[str]) -> Headers:
         others = (*others, f"-DCLSPOOL_HEADERS=0x{digest}")
     includes = (f"-I{folder.absolute()}" for folder in folders if os.path.isdir(folder))  # noqa: PTH112 (never raises)
     return Headers((*includes, *others), "\n".join(text for text, _ in found.values()))
+
+
+@functools.lru_cache(maxsize=256)
+def _may_include(source: str) -> bool:
+    """This is asked for every new plan, and mostly of the same sources."""
+    return _INCLUDE.search(_CONTINUATION.sub("", source)) is not None
 
 
 def _split_options(options: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:

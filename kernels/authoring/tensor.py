@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from clspool.errors import InvalidJobError
-from clspool.kernels.authoring.dtypes import DType, native
+from clspool.kernels.authoring.dtypes import Array, DType, native
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -25,11 +25,12 @@ class TensorInfo:
 
     def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
         try:
-            sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+            given: Any = shape if type(shape) is tuple or isinstance(shape, Iterable) else (shape,)
+            sizes = tuple(map(operator.index, given))
             object.__setattr__(self, "dtype", native(np.dtype(dtype)))
         except TypeError as error:
             raise InvalidJobError(f"TensorInfo({shape!r}, {dtype!r}): {error}") from None
-        if any(size < 0 for size in sizes):
+        if sizes and min(sizes) < 0:
             raise InvalidJobError(f"TensorInfo: the shape {sizes} has a negative size")
         object.__setattr__(self, "shape", sizes)
 
@@ -43,10 +44,12 @@ class TensorInfo:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def reshape(self, *shape: int) -> TensorInfo:
         """The same elements in another shape. One size may be -1."""
+        if shape == self.shape:
+            return self
         known = math.prod(size for size in shape if size != -1)
         sizes = tuple(self.size // known if size == -1 and known else size for size in shape)
         if shape.count(-1) > 1 or math.prod(sizes) != self.size:
@@ -55,6 +58,14 @@ class TensorInfo:
 
     def __str__(self) -> str:
         return f"{self.dtype} {self.shape}"
+
+
+def info_of(array: Array) -> TensorInfo:
+    """An array's own shape and dtype need no checks, which would triple the cost."""
+    info = object.__new__(TensorInfo)
+    object.__setattr__(info, "shape", array.shape)
+    object.__setattr__(info, "dtype", native(array.dtype))
+    return info
 
 
 class Space(IntEnum):
@@ -115,25 +126,25 @@ class Tensor:
         return self.jobs == 1 or self.job_stride == self.size
 
     def reshape(self, *shape: int) -> Tensor:
-        return replace(self, info=self.info.reshape(*shape))
+        return Tensor(self.info.reshape(*shape), self.storage, self.jobs, self.job_stride, self.offset)
 
     def as_bytes(self) -> Tensor:
         scale = self.dtype.itemsize
         info = TensorInfo(self.info.nbytes, np.uint8)
-        return replace(self, info=info, offset=self.offset * scale, job_stride=self.job_stride * scale)
+        return Tensor(info, self.storage, self.jobs, self.job_stride * scale, self.offset * scale)
 
     def rows(self, start: int, stop: int) -> Tensor:
         """`[start:stop]` of each job's tensor."""
         start, stop, _ = slice(start, stop).indices(self.shape[0])
         info = TensorInfo((max(stop - start, 0), *self.shape[1:]), self.dtype)
-        return replace(self, info=info, offset=self.offset + start * self.strides[0])
+        return Tensor(info, self.storage, self.jobs, self.job_stride, self.offset + start * self.strides[0])
 
     def job(self, index: int) -> Tensor:
         """One job's tensor, as a batch of one."""
-        return replace(self, jobs=1, job_stride=0, offset=self.offset + index * self.job_stride)
+        return Tensor(self.info, self.storage, 1, 0, self.offset + index * self.job_stride)
 
     def stacked(self) -> Tensor:
         """All the jobs as one job, with a new first axis."""
         if not self.is_stackable:
             raise ValueError("the jobs of this tensor do not lie end to end")
-        return replace(self, info=TensorInfo((self.jobs, *self.shape), self.dtype), jobs=1, job_stride=0)
+        return Tensor(TensorInfo((self.jobs, *self.shape), self.dtype), self.storage, 1, 0, self.offset)

@@ -35,7 +35,8 @@ class Pipeline(Operator):
         self._by_identity: dict[int, tuple[weakref.ref[Array], Constant]] = {}
         self._by_content: weakref.WeakValueDictionary[tuple[TensorInfo, str], Constant] = weakref.WeakValueDictionary()
         self._fixed: dict[tuple[TensorInfo, ...], tuple[Pipeline, tuple[Constant, ...]]] = {}
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()  # for the caches, and held only briefly
+        self._tracing = threading.RLock()
 
     @property
     def label(self) -> str:
@@ -102,23 +103,32 @@ class Pipeline(Operator):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _trace(self, inputs: tuple[TensorInfo, ...]) -> Trace:
+        if traced := self._cached(inputs):
+            return traced
+        with self._tracing:
+            traced = self._cached(inputs) or self._trace_anew(inputs)
+            with self._lock:
+                return self._traces.put(inputs, traced, sizes_of(traced.constants.values()))
+
+    def _cached(self, inputs: tuple[TensorInfo, ...]) -> Trace | None:
         with self._lock:
-            if traced := self._traces.get(inputs):
-                return traced
-            traced = self._trace_anew(inputs)
-            return self._traces.put(inputs, traced, sizes_of(traced.constants.values()))
+            return self._traces.get(inputs)
 
     def _trace_anew(self, inputs: tuple[TensorInfo, ...]) -> Trace:
         self._check_count(inputs)
-        with self._lock:
+        with self._tracing:
             try:
                 return trace(self._function, self.label, inputs, self._capture)
             finally:
                 self._by_identity = {key: each for key, each in self._by_identity.items() if each[0]() is not None}
 
+    @functools.cached_property
+    def _parameters(self) -> inspect.Signature:
+        return inspect.signature(self._function)
+
     def _check_count(self, inputs: tuple[TensorInfo, ...]) -> None:
         try:
-            inspect.signature(self._function).bind(*inputs)
+            self._parameters.bind(*inputs)
         except TypeError as error:
             raise self.refusal(f"got {len(inputs)} inputs: {error}") from None
 

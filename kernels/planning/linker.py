@@ -6,35 +6,56 @@ from typing import NamedTuple
 
 from clspool.kernels.authoring.tensor import Space, Storage
 from clspool.kernels.authoring.window import round_up
-from clspool.kernels.planning.plan import Launch, Plan, Slot
+from clspool.kernels.planning.plan import Launch, Plan, PointerArgument, Slot
+from clspool.kernels.planning.scratch import ScratchBlock
+
+# Scratch that starts as zeros is never shared, so it is limited: for each tensor, and for the plan.
+_LARGEST_ZEROED, _MAX_ZEROED = 256 << 10, 32 << 20
 
 
 class _Use(NamedTuple):
     launch: Launch
-    reads: frozenset[int]
-    writes: frozenset[int]
+    reads: Sequence[Storage]
+    writes: Sequence[Storage]
+    is_private_copy: bool
 
 
 class Linker:
+    """Every pass takes time in proportion to the launches."""
+
     def __init__(self, alignment: int) -> None:
         self._alignment = alignment
         self._slots: dict[Storage, int] = {}
         self._uses: list[_Use] = []
-        self._ends = dict.fromkeys(Space, 0)
+        self._ends = [0] * len(Space)
+        self._zeroed: dict[Storage, int] = {}  # scratch, and its offset
+        self._zeroes_outputs = False
 
     def allocate(self, space: Space, nbytes: int) -> Storage:
         """Inputs and outputs take the next place in their block. Scratch is placed by `link`."""
         storage = Storage(space, nbytes)
         if space is not Space.SCRATCH and nbytes:
-            storage.offset = round_up(self._ends[space], self._alignment)
-            self._ends[space] = storage.offset + nbytes
+            storage.offset = self._append(space, nbytes)
         return storage
+
+    def start_as_zeros(self, storage: Storage) -> bool:
+        """Have the storage zeroed before the first launch, which spares a launch. False if it is too late or large."""
+        if storage in self._slots or storage.nbytes > _LARGEST_ZEROED or self._ends[storage.space] > _MAX_ZEROED:
+            return False
+        if storage.space is Space.OUTPUT:
+            self._zeroes_outputs = True
+        elif storage not in self._zeroed:
+            self._zeroed[storage] = self._append(Space.SCRATCH, storage.nbytes)
+        return True
 
     def slot(self, storage: Storage) -> int:
         return self._slots.setdefault(storage, len(self._slots))
 
-    def add(self, launch: Launch, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
-        self._uses.append(_Use(launch, frozenset(map(self.slot, reads)), frozenset(map(self.slot, writes))))
+    def add(
+        self, launch: Launch, reads: Sequence[Storage], writes: Sequence[Storage], *, is_private_copy: bool = False
+    ) -> None:
+        """A private copy only protects its whole source from a writer, so it is left out if no one else reads that."""
+        self._uses.append(_Use(launch, reads, writes, is_private_copy))
 
     @property
     def launch_count(self) -> int:
@@ -46,57 +67,84 @@ class Linker:
 
     def link(self, inputs: Sequence[Storage], outputs: Sequence[Storage]) -> Plan:
         input_slots, output_slots = tuple(map(self.slot, inputs)), tuple(map(self.slot, outputs))
-        launches = self._order(self._place_scratch())
+        self._drop_needless_copies()
+        scratch = ScratchBlock(self._ends[Space.SCRATCH], self._alignment)
+        launches = self._order(self._place_scratch(scratch))
         return Plan(
-            tuple(Slot(int(each.space), each.offset, each.nbytes, each.resident) for each in self._slots),
+            tuple([Slot(int(each.space), each.offset, each.nbytes, each.resident) for each in self._slots]),
             input_slots,
             output_slots,
             launches,
             self._ends[Space.INPUT],
             self._ends[Space.OUTPUT],
+            scratch.nbytes,
+            self._ends[Space.OUTPUT] if self._zeroes_outputs else 0,
             self._ends[Space.SCRATCH],
         )
 
-    def _place_scratch(self) -> dict[int, list[int]]:
-        """Give each scratch slot the lowest free offset. Returns the earlier slots that each one overlays."""
-        storages = list(self._slots)
-        first: dict[int, int] = {}
-        last: dict[int, int] = {}
-        for position, use in enumerate(self._uses):
-            for slot in sorted(use.reads | use.writes):
-                if storages[slot].space is Space.SCRATCH:
-                    first.setdefault(slot, position)
-                    last[slot] = position
+    def _append(self, space: Space, nbytes: int) -> int:
+        offset = round_up(self._ends[space], self._alignment)
+        self._ends[space] = offset + nbytes
+        return offset
 
-        extents: dict[int, tuple[int, int]] = {}
-        overlaid = {}
-        for slot, born in first.items():
-            storage = storages[slot]
-            for start, end in sorted(extent for other, extent in extents.items() if last[other] >= born):
-                if storage.offset + storage.nbytes > start:
-                    storage.offset = max(storage.offset, round_up(end, self._alignment))
-            stop = storage.offset + storage.nbytes
-            overlaid[slot] = [other for other, (start, end) in extents.items() if start < stop and storage.offset < end]
-            extents[slot] = storage.offset, stop
-            self._ends[Space.SCRATCH] = max(self._ends[Space.SCRATCH], stop)
+    def _last_uses(self) -> dict[Storage, int]:
+        return {storage: position for position, use in enumerate(self._uses) for storage in (*use.reads, *use.writes)}
+
+    def _drop_needless_copies(self) -> None:
+        """The kernel that was to get such a copy gets its source instead, and counts as a writer of that."""
+        if not any(use.is_private_copy for use in self._uses):
+            return
+        last, kept = self._last_uses(), []
+        sources: dict[Storage, Storage] = {}
+        for position, use in enumerate(self._uses):
+            launch, reads, writes, is_private_copy = use
+            if is_private_copy and reads[0].space is Space.SCRATCH and last[reads[0]] == position:
+                sources[writes[0]] = reads[0]
+            elif replaced := {self._slots[each]: sources[each] for each in reads if each in sources}:
+                arguments = tuple(
+                    each._replace(slot=self._slots[replaced[each.slot]])
+                    if isinstance(each, PointerArgument) and each.slot in replaced
+                    else each
+                    for each in launch.arguments
+                )
+                others = [each for each in reads if each not in sources]
+                kept.append(_Use(launch._replace(arguments=arguments), others, [*writes, *replaced.values()], False))
+            else:
+                kept.append(use)
+        self._uses = kept
+
+    def _place_scratch(self, block: ScratchBlock) -> dict[Storage, list[Storage]]:
+        """Give each scratch storage its offset. Returns the earlier ones that each overlays."""
+        storages, last = list(self._slots), self._last_uses()
+        overlaid: dict[Storage, list[Storage]] = {}
+        for storage, offset in self._zeroed.items():
+            storage.offset, overlaid[storage] = offset, []
+        for position, use in enumerate(self._uses):
+            used = {storage: None for storage in (*use.reads, *use.writes) if storage.space is Space.SCRATCH}
+            for storage in used:
+                if storage not in overlaid:
+                    storage.offset, slots = block.take(storage.nbytes)
+                    overlaid[storage] = [storages[slot] for slot in slots]
+            for storage in used:
+                if last[storage] == position and storage not in self._zeroed:
+                    block.free(self._slots[storage], storage.offset, storage.nbytes)
         return overlaid
 
-    def _order(self, overlaid: dict[int, list[int]]) -> tuple[Launch, ...]:
+    def _order(self, overlaid: dict[Storage, list[Storage]]) -> tuple[Launch, ...]:
         """A read waits for the last write; a write waits for that and for every read since."""
-        writer: defaultdict[int, set[int]] = defaultdict(set)
-        users: defaultdict[int, set[int]] = defaultdict(set)
+        writer: dict[Storage, int] = {}
+        users: defaultdict[Storage, list[int]] = defaultdict(list)
         launches = []
-        for position, (launch, reads, writes) in enumerate(self._uses):
-            after: set[int] = set()
-            for slot in reads:
-                after |= writer[slot]
-            for slot in writes:
-                after |= users[slot]
-                for earlier in overlaid.pop(slot, ()):
-                    after |= users[earlier]
-            for slot in reads:
-                users[slot].add(position)
-            for slot in writes:
-                writer[slot], users[slot] = {position}, {position}
-            launches.append(launch._replace(after=tuple(sorted(after))))
+        for position, (launch, reads, writes, _) in enumerate(self._uses):
+            after = {writer[storage] for storage in reads if storage in writer}
+            for storage in (*reads, *writes):
+                for earlier in overlaid.pop(storage, ()):
+                    after.update(users[earlier])
+            for storage in writes:
+                after.update(users[storage])
+            for storage in reads:
+                users[storage].append(position)
+            for storage in writes:
+                writer[storage], users[storage] = position, [position]
+            launches.append(Launch(*launch[:-1], tuple(sorted(after))) if after else launch)
         return tuple(launches)

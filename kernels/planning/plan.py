@@ -5,6 +5,7 @@ It is plain data, so it can be cached, compared, and sent to a worker process wi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from clspool.kernels.authoring.program import LocalMemory, Program
@@ -18,15 +19,11 @@ class Uploaded(NamedTuple):
 
 
 class Derived(NamedTuple):
-    """The output of a plan that reads only constants, and so runs once for each device."""
+    """The output of the derivation `digest`, which reads only `constants`, and so runs once for each device."""
 
-    plan: Plan
     digest: str
+    nbytes: int
     constants: tuple[int, ...]
-
-    @property
-    def nbytes(self) -> int:
-        return self.plan.output_bytes
 
 
 Resident: TypeAlias = Uploaded | Derived
@@ -68,7 +65,13 @@ class ScalarArgument(NamedTuple):
     data: bytes
 
 
-Argument: TypeAlias = TensorArgument | PointerArgument | ScalarArgument | LocalMemory
+class NumberArgument(NamedTuple):
+    """A Python number, or those of a vector. Only the compiled kernel knows which type they need."""
+
+    numbers: tuple[int | float, ...]
+
+
+Argument: TypeAlias = TensorArgument | PointerArgument | ScalarArgument | NumberArgument | LocalMemory
 
 
 class Launch(NamedTuple):
@@ -82,8 +85,31 @@ class Launch(NamedTuple):
     after: tuple[int, ...] = ()
 
 
+# One job of a table: its global size, the offset and bytes of each of its pointers, and its scalars.
+JobRow: TypeAlias = tuple[tuple[int, ...], Sequence[int], Sequence[int], Sequence[Argument]]
+
+
+class JobTable(NamedTuple):
+    """The jobs that share a plan's only launch. `launch` has what they have in common.
+
+    The backend writes the table at `offset` in the input block, since only it knows the types of Python numbers.
+    """
+
+    launch: Launch
+    offset: int
+    rows: Sequence[JobRow]
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self.rows) * (1 + len(self.launch.arguments) + len(self.rows[0][3]))
+
+
 class Plan(NamedTuple):
-    """`inputs` and `outputs` are positions in `slots`; constants are not among the inputs."""
+    """`inputs` and `outputs` are positions in `slots`; constants are not among the inputs.
+
+    The first `zeroed_output_bytes` and `zeroed_scratch_bytes` of those blocks start as zeros. `derivations` has the
+    digest and plan of every `Derived` that is needed, directly or by another, in one flat list.
+    """
 
     slots: tuple[Slot, ...]
     inputs: tuple[int, ...]
@@ -92,6 +118,10 @@ class Plan(NamedTuple):
     input_bytes: int
     output_bytes: int
     scratch_bytes: int
+    zeroed_output_bytes: int = 0
+    zeroed_scratch_bytes: int = 0
+    derivations: tuple[tuple[str, Plan], ...] = ()
+    table: JobTable | None = None
 
     @property
     def residents(self) -> list[Resident]:
@@ -100,9 +130,14 @@ class Plan(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The device memory that a batch holds while it runs."""
-        residents = {each.digest if isinstance(each, Derived) else each: each.nbytes for each in self.residents}
-        return self.input_bytes + self.output_bytes + self.scratch_bytes + sum(residents.values())
+        resident_bytes = sum(each.nbytes for each in set(self.residents))
+        return self.input_bytes + self.output_bytes + self.scratch_bytes + resident_bytes
 
     @property
     def largest_buffer(self) -> int:
         return max(self.input_bytes, self.output_bytes, self.scratch_bytes, *(r.nbytes for r in self.residents))
+
+    @property
+    def all_launches(self) -> list[Launch]:
+        """With those of the derivations."""
+        return [*self.launches, *(launch for _, plan in self.derivations for launch in plan.launches)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,18 +13,20 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from clspool.kernels.authoring.constant import Constant, table
-from clspool.kernels.authoring.dtypes import C_TYPES, Array
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, name_of
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Configuration, Operator, Recorder, Scalar
 from clspool.kernels.authoring.program import LocalMemory, Program
 from clspool.kernels.authoring.target import Choice, Target
 from clspool.kernels.authoring.tensor import Space, Storage, Tensor, TensorInfo
+from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Dimension, Window, round_up
 from clspool.kernels.planning.linker import Linker
 from clspool.kernels.planning.plan import (
     Argument,
     Derived,
     Launch,
+    NumberArgument,
     Plan,
     PointerArgument,
     ScalarArgument,
@@ -34,6 +37,8 @@ from clspool.kernels.planning.plan import (
 Splitter: TypeAlias = Callable[[Window], Iterable[Window]]
 
 _COPY = Path(__file__).with_name("copy.cl")
+_CLEAR = Path(__file__).with_name("clear.cl")
+_pack_window = struct.Struct("16q").pack
 
 
 class Recording(NamedTuple):
@@ -57,7 +62,7 @@ def record_plan(
 
     With `split`, every operator runs on the sub-windows that it gives, in place of the whole.
     """
-    session = _Session(target, split, given_constants=len(constants))
+    planning = _Planning(target, split, given_constants=len(constants))
     linker = Linker(target.alignment)
     tensors = [
         _resident(info, Uploaded(constants.index(position), info.nbytes))
@@ -66,52 +71,56 @@ def record_plan(
         for position, info in enumerate(inputs)
     ]
     outputs = [_allocate(linker, Space.OUTPUT, info, jobs) for info in operator.validate(*inputs)]
-    session.run(linker, operator, tensors, outputs)
+    planning.run(linker, operator, tensors, outputs)
     plan = linker.link([t.storage for t in tensors if not t.is_constant], [t.storage for t in outputs])
-    return Recording(plan, tuple(session.captured), tuple(session.configurations))
+    if planning.derivations:
+        plan = plan._replace(derivations=tuple(planning.derivations.items()))
+    captured = tuple(constant for _, constant in planning.captured.values())
+    return Recording(plan, captured, tuple(planning.configurations))
 
 
 @dataclass
-class _Session:
+class _Planning:
     """What the recorders of one plan and of its derived plans share."""
 
     target: Target
     split: Splitter | None
     given_constants: int
-    captured: list[Constant] = field(default_factory=list)
+    captured: dict[str, tuple[int, Constant]] = field(default_factory=dict)  # by key, with their positions
+    derivations: dict[str, Plan] = field(default_factory=dict)
     configurations: list[Configuration] = field(default_factory=list)
 
     def run(self, linker: Linker, op: Operator, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if not any(tensor.size for tensor in outputs):
             return
         for tensor in (*inputs, *outputs):
-            if C_TYPES[tensor.dtype].startswith("double") and "fp64" not in self.target.features:
+            if "fp64" not in self.target.features and C_TYPES[tensor.dtype].startswith("double"):
                 raise op.refusal(f"this device has no {tensor.dtype}; use float32 or another device")
         target, configuration = self._configure(op, [tensor.info for tensor in inputs])
         self.configurations.append(configuration)
         start = linker.launch_count
-        queue = self._record(op, _PlanRecorder(self, linker, target, configuration, tuple(inputs), tuple(outputs)))
+        queue = self._record(op, PlanRecorder(self, linker, target, configuration, tuple(inputs), tuple(outputs)))
         # A `Window` is repeated for each job, but any other grid may have been written with one job in mind.
         if queue.jobs > 1 and queue._may_miss_jobs:
             linker.rewind(start)
             self._record_job_by_job(op, queue)
 
-    def _record(self, op: Operator, queue: _PlanRecorder) -> _PlanRecorder:
+    def _record(self, op: Operator, queue: PlanRecorder) -> PlanRecorder:
         whole = queue.configuration.window
         for window in self.split(whole) if self.split else [whole]:
-            if not whole.contains(window):
+            if window is not whole and not whole.contains(window):
                 raise ValueError(f"{window} is not a sub-window of {whole}")
             op.run(window, queue)
         return queue
 
-    def _record_job_by_job(self, op: Operator, queue: _PlanRecorder) -> None:
+    def _record_job_by_job(self, op: Operator, queue: PlanRecorder) -> None:
         inputs, outputs = ([queue._aligned(tensor) for tensor in tensors] for tensors in (queue.inputs, queue.outputs))
         for given, aligned in zip(queue.inputs, inputs, strict=True):
             if aligned is not given:
                 queue.copy(given, aligned)
         for job in range(queue.jobs):
             parts = (tuple(tensor.job(job) for tensor in tensors) for tensors in (inputs, outputs))
-            self._record(op, _PlanRecorder(self, queue._linker, queue.target, queue.configuration, *parts))
+            self._record(op, PlanRecorder(self, queue._linker, queue.target, queue.configuration, *parts))
         for given, aligned in zip(queue.outputs, outputs, strict=True):
             if aligned is not given:
                 queue.copy(aligned, given)
@@ -127,24 +136,26 @@ class _Session:
             target = limited
 
 
-class _PlanRecorder(Recorder):
+class PlanRecorder(Recorder):
+    """The one `Recorder`. `clear` and `private_copy` are for `CustomKernel` alone."""
+
     def __init__(
         self,
-        session: _Session,
+        planning: _Planning,
         linker: Linker,
         target: Target,
         configuration: Configuration,
         inputs: tuple[Tensor, ...],
         outputs: tuple[Tensor, ...],
     ) -> None:
-        self._session = session
+        self._planning = planning
         self._linker = linker
         self.target = target
         self.configuration = configuration
         self.inputs = inputs
         self.outputs = outputs
         self.jobs = outputs[0].jobs
-        self._may_miss_jobs = False
+        self._may_miss_jobs = self._is_copying_privately = False
 
     def launch(
         self,
@@ -161,7 +172,7 @@ class _PlanRecorder(Recorder):
         if isinstance(grid, Window):
             z, y, x = (Dimension(0, 1),) * (3 - len(grid)) + grid.dimensions
             fields = [z.start, y.start, x.start, z.step, y.step, x.step, z.steps, y.steps, x.steps, *[0] * 7]
-            window = [_scalar(np.array(fields, np.int64))]
+            window = [ScalarArgument("int64", _pack_window(*fields))]
             global_size: Sequence[int] = (x.steps, y.steps, z.steps * writes[0].jobs)
             local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[:3]
         else:
@@ -179,7 +190,7 @@ class _PlanRecorder(Recorder):
         *,
         reads: Sequence[Tensor],
         writes: Sequence[Tensor],
-        scalars: Sequence[Scalar] = (),
+        scalars: Sequence[Scalar | Argument] = (),
         local_size: Sequence[int] | None = None,
         program: Program | None = None,
         whole_batch: bool = False,
@@ -206,7 +217,7 @@ class _PlanRecorder(Recorder):
         )
         if tuple(tensor.info for tensor in results) != infos:
             raise ValueError(f"{operator.label} gives {infos}, which the given outputs do not match")
-        self._session.run(self._linker, operator, inputs, results)
+        self._planning.run(self._linker, operator, inputs, results)
         return results
 
     def scratch(self, info: TensorInfo, *, jobs: int | None = None, job_stride: int | None = None) -> Tensor:
@@ -214,12 +225,8 @@ class _PlanRecorder(Recorder):
 
     def constant(self, array: Array | Constant) -> Tensor:
         value = array if isinstance(array, Constant) else table(array)
-        captured = self._session.captured
-        keys = [each.key for each in captured]
-        if value.key not in keys:
-            captured.append(value)
-            keys.append(value.key)
-        position = self._session.given_constants + keys.index(value.key)
+        captured = self._planning.captured
+        position, _ = captured.setdefault(value.key, (self._planning.given_constants + len(captured), value))
         return _resident(value.info, Uploaded(position, value.info.nbytes))
 
     def copy(self, source: Tensor, destination: Tensor) -> None:
@@ -234,6 +241,29 @@ class _PlanRecorder(Recorder):
             program=program,
         )
 
+    def private_copy(self, source: Tensor, destination: Tensor) -> None:
+        """A `copy` to new scratch memory for a kernel that may overwrite its input. The linker may find it needless."""
+        layouts = [(each.storage.nbytes, each.jobs, each.job_stride, each.offset) for each in (source, destination)]
+        self._is_copying_privately = layouts[0] == layouts[1]
+        self.copy(source, destination)
+        self._is_copying_privately = False
+
+    def clear(self, tensor: Tensor) -> None:
+        """Set each job's tensor to zero."""
+        if self._linker.start_as_zeros(tensor.storage):
+            return
+        as_bytes, nbytes = tensor.as_bytes(), tensor.info.nbytes
+        vectorisation = vectorise(self.target, as_bytes.dtype)
+        self.launch(
+            "clear",
+            Window.over((nbytes,), (vectorisation.step,)),
+            reads=[],
+            writes=[as_bytes],
+            scalars=[np.int64(nbytes)],
+            program=load_program(self.target, _CLEAR, name="clear", defines=vectorisation.defines),
+            local_size=vectorisation.local_size,
+        )
+
     def _aligned(self, tensor: Tensor) -> Tensor:
         """The tensor if a bare pointer can point to each of its jobs, or else scratch memory where one can."""
         elements = self.target.alignment // tensor.dtype.itemsize
@@ -244,7 +274,7 @@ class _PlanRecorder(Recorder):
     def _derive(self, op: Operator, inputs: Sequence[Tensor], infos: Sequence[TensorInfo]) -> tuple[Tensor, ...]:
         linker = Linker(self.target.alignment)
         outputs = [_allocate(linker, Space.OUTPUT, info, 1) for info in infos]
-        self._session.run(linker, op, inputs, outputs)
+        self._planning.run(linker, op, inputs, outputs)
         plan = linker.link([], [tensor.storage for tensor in outputs])
         sources = {
             position
@@ -252,7 +282,8 @@ class _PlanRecorder(Recorder):
             for position in ([resident.constant] if isinstance(resident, Uploaded) else resident.constants)
         }
         digest = hashlib.blake2b(repr(plan).encode(), digest_size=16).hexdigest()
-        derived = Derived(plan, digest, tuple(sorted(sources)))
+        self._planning.derivations[digest] = plan
+        derived = Derived(digest, plan.output_bytes, tuple(sorted(sources)))
         return tuple(_resident(tensor.info, derived, tensor.storage.offset) for tensor in outputs)
 
     def _program(self, program: Program | None) -> Program:
@@ -271,18 +302,19 @@ class _PlanRecorder(Recorder):
     def _tensor(self, tensor: Tensor) -> TensorArgument:
         layout = (tensor.job_stride, *(0, 0, 0, 0, *tensor.strides)[-4:])
         slot = self._linker.slot(tensor.storage)
-        return TensorArgument(slot, tensor.dtype.name, tensor.dtype.itemsize, tensor.offset, layout)
+        return TensorArgument(slot, name_of(tensor.dtype), tensor.dtype.itemsize, tensor.offset, layout)
 
     def _pointer(self, tensor: Tensor, *, written: bool) -> PointerArgument:
         offset = tensor.offset * tensor.dtype.itemsize
         if offset % self.target.alignment:
             raise ValueError(f"a bare pointer must start on a multiple of {self.target.alignment} bytes")
         nbytes = tensor.stacked().info.nbytes
-        return PointerArgument(self._linker.slot(tensor.storage), tensor.dtype.name, offset, nbytes, written)
+        return PointerArgument(self._linker.slot(tensor.storage), name_of(tensor.dtype), offset, nbytes, written)
 
     def _add(self, launch: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
         if all(launch.global_size):
-            self._linker.add(launch, [t.storage for t in reads], [t.storage for t in writes])
+            storages = ([tensor.storage for tensor in tensors] for tensors in (reads, writes))
+            self._linker.add(launch, *storages, is_private_copy=self._is_copying_privately)
 
 
 def _default_local_size(target: Target, ndim: int) -> tuple[int, ...]:
@@ -301,9 +333,9 @@ def _resident(info: TensorInfo, resident: Uploaded | Derived, offset: int = 0) -
     return Tensor(info, Storage(Space.RESIDENT, info.nbytes, offset, resident), jobs=1, job_stride=0)
 
 
-def _scalar(value: Scalar) -> Argument:
-    if isinstance(value, LocalMemory):
+def _scalar(value: Scalar | Argument) -> Argument:
+    if isinstance(value, LocalMemory | ScalarArgument | NumberArgument):
         return value
     if not isinstance(value, np.generic | np.ndarray):
         raise TypeError(f"the scalar {value!r} needs a size: pass a NumPy scalar, such as np.int32({value!r})")
-    return ScalarArgument(value.dtype.name, value.tobytes())
+    return ScalarArgument(name_of(value.dtype), value.tobytes())

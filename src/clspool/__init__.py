@@ -8,7 +8,7 @@ from clspool.engine.jobs import Job
 from clspool.engine.msgpack_format import pack, unpack
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
-from clspool.engine.streams.sources import JobChannel
+from clspool.engine.streams.channel import JobChannel
 from clspool.engine.streams.stream import ResultChannel
 from clspool.errors import BuildError, DeviceError, Error, FormatError, InvalidJobError, JobTimeoutError
 from clspool.kernels.authoring.constant import Constant, constant

@@ -20,12 +20,13 @@ def gate(monkeypatch):
     state, execute = Gate(), Executor.execute
 
     def held(executor, batch):
-        if state.is_closed and any(launch.kernel == "spin" for launch in batch.compiled.plan.launches):
+        if state.is_closed and any(each.kernel == "spin" for each in batch.parts[0].compiled.plan.launches):
             state.reached.set()
             state.opened.wait(60)
         return execute(executor, batch)
 
     monkeypatch.setattr(Executor, "execute", held)
+    monkeypatch.setattr(Executor, "start_inline", lambda *arguments: None)
     yield state
     state.opened.set()
 

@@ -161,7 +161,7 @@ async def test_pinned_inputs_and_results_go_back_in_without_staging(engine):
 async def test_kept_results_are_never_overwritten_and_outlive_the_engine():
     async with clspool.open_engine(DEVICE) as engine:
         # Only a slice of each is kept, and there are more of them than blocks are lent.
-        kept = [(await engine.run(INCREMENT, np.full(30_000, value, np.int32)))[5:9] for value in range(300)]
+        kept = [(await engine.run(INCREMENT, np.full(70_000, value, np.int32)))[5:9] for value in range(300)]
     gc.collect()
     assert [part.tolist() for part in kept] == [[value + 1] * 4 for value in range(300)]
     assert not kept[0].base.flags.owndata

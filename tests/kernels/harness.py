@@ -17,12 +17,13 @@ import pyopencl as cl
 
 from clspool.kernels import TensorInfo
 from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.tensor import Space
 from clspool.kernels.planning.plan import Uploaded
 from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.backend import WorkGroupError
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.devices.discovery import listed_devices
-from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.opencl.launches import BoundPlan, Enqueued
 from clspool.workers.opencl.targets import kind_of, target_of
 from clspool.workers.quirks.drivers import quirks_of
 
@@ -37,31 +38,42 @@ class Bench:
         self.context = cl.Context([self.device])
         self.queue = cl.CommandQueue(self.context)
         self.programs = ProgramCache(self.context, quirks_of(self.device))
+        self.launched = set()  # the programs so far
         self.target = target_of(self.device)
         # Oclgrind finds stray accesses itself, reads too, if no guard band hides them.
         self.guard = 0 if "Oclgrind" in self.device.name else 4096
 
-    def execute(self, plan, inputs, constants, *, rolled=False):
+    def execute(self, plan, inputs, constants, *, rolled=False, derivations=None):
         """The bytes of each output slot."""
         contents = dict(zip(plan.inputs, inputs, strict=True))
+        derivations = derivations or dict(plan.derivations)
         for position, slot in enumerate(plan.slots):
             if isinstance(slot.resident, Uploaded):
                 contents[position] = constants[slot.resident.constant].array
             elif slot.resident is not None:
-                contents[position] = self._derive(slot, constants, rolled)
-        buffers = [self._buffer(slot.nbytes, contents.get(i)) for i, slot in enumerate(plan.slots)]
-        kernels = [self.programs.kernel(with_loops_rolled(launch) if rolled else launch) for launch in plan.launches]
-        enqueued = Enqueued()
-        enqueue_launches(self.queue, plan, kernels, [Binding(b, self.guard) for b in buffers], enqueued)
+                contents[position] = self._derive(slot, constants, rolled, derivations)
+        zeroed = {Space.OUTPUT: plan.zeroed_output_bytes, Space.SCRATCH: plan.zeroed_scratch_bytes}
+        zeros = {i: np.zeros(s.nbytes, np.uint8) for i, s in enumerate(plan.slots) if s.offset < zeroed.get(s.space, 0)}
+        buffers = [self._buffer(slot.nbytes, contents.get(i, zeros.get(i))) for i, slot in enumerate(plan.slots)]
+        self.launch([with_loops_rolled(each) if rolled else each for each in plan.launches], buffers, self.guard)
         after = [self._read(buffer, slot.nbytes) for buffer, slot in zip(buffers, plan.slots, strict=True)]
         for position, array in contents.items():
             assert after[position].tobytes() == array.tobytes(), "a kernel wrote to its input"
         return [after[position] for position in plan.outputs]
 
-    def _derive(self, slot, constants, rolled):
-        plan = slot.resident.plan
+    def launch(self, launches, buffers, offset=0):
+        """Each slot lies in a buffer of its own, at `offset`."""
+        self.launched |= {launch.program for launch in launches}
+        places, enqueued = [(position, offset) for position in range(len(buffers))], Enqueued()
+        bound = BoundPlan(launches, self.programs.kernels(launches), places, len(buffers))
+        bound.enqueue_in_order(self.queue, buffers, enqueued)
+        self.queue.finish()
+
+    def _derive(self, slot, constants, rolled, derivations):
+        plan = derivations[slot.resident.digest]
         places = [(plan.slots[position].offset, plan.slots[position].nbytes) for position in plan.outputs]
-        return self.execute(plan, [], constants, rolled=rolled)[places.index((slot.offset, slot.nbytes))]
+        outputs = self.execute(plan, [], constants, rolled=rolled, derivations=derivations)
+        return outputs[places.index((slot.offset, slot.nbytes))]
 
     def _buffer(self, nbytes, content):
         host = np.full(max(nbytes + 2 * self.guard, 1), POISON, np.uint8)

@@ -68,7 +68,7 @@ class Simulation:
     def submit(self, count=1, group="a", seconds=1e-3, *, job_bytes=1000, timeout=math.inf, **options):
         poisoned, endless = (frozenset(options.pop(name, ())) for name in ("poisoned", "endless"))
         jobs = Jobs(len(self.requests), self.now, seconds, poisoned, endless)
-        request = Request(Group(group, group, job_bytes), count, deadline=self.now + timeout, payload=jobs, **options)
+        request = Request(Group(group, group), count, job_bytes, deadline=self.now + timeout, payload=jobs, **options)
         self.requests.append(request)
         self._obey(self.scheduler.submit(request, self.now))
         return request

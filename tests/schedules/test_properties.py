@@ -96,7 +96,7 @@ def test_credit_is_conserved_and_never_overdrawn(devices, submissions, max_jobs,
         assert not (backlog and credit.has_room)
 
     def receive(request, job):
-        credit.give_back(1, request.group.job_bytes)
+        credit.give_back(1, request.job_bytes)
         simulation.at(simulation.now, admit)
 
     simulation.on_end = receive

@@ -13,10 +13,10 @@ from clspool import kernels as k
 from clspool.engine.dispatch.admission import Admission
 from clspool.workers.backend import TooLargeError
 from clspool.workers.devices import discovery
+from clspool.workers.host_batch import HostBatch
 from clspool.workers.opencl import executor
 from clspool.workers.opencl.queues import Queues
 from clspool.workers.opencl.targets import target_of
-from clspool.workers.runner import HostBatch
 from clspool.workers.starting import Starter
 from tests.engine.helpers import DEVICE, INCREMENT, edges
 from tests.kernels.harness import assert_same, random_array, run
@@ -41,11 +41,12 @@ def worker(request):
 
 
 def submit(worker, op, *jobs, withdrawn=False):
-    admitted = [Admission().admit(op, job if isinstance(job, tuple) else (job,)) for job in jobs]
+    admission = Admission()
+    admitted = [admission.admit(op, job if isinstance(job, tuple) else (job,)) for job in jobs]
     columns = list(zip(*(job.arrays for job in admitted), strict=True))
     outcomes = queue.SimpleQueue()
     worker.submit(
-        HostBatch(op, admitted[0].type.signature, admitted[0].constants, columns, len(jobs), withdrawn), outcomes.put
+        HostBatch(op, [job.type.signature for job in admitted], admitted[0].constants, columns, withdrawn), outcomes.put
     )
     return functools.partial(outcomes.get, timeout=100)
 

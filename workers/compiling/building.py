@@ -12,6 +12,9 @@ from clspool.workers.quirks.drivers import Quirks
 from clspool.workers.quirks.include_folders import linked_folders
 from clspool.workers.quirks.pocl_cache import build_lock
 
+# The programs that this process is building. Some drivers hold up other threads' calls meanwhile.
+under_way: list[cl.Program] = []
+
 
 def build(context: cl.Context, source: str, options: list[str], quirks: Quirks) -> cl.Program:
     path = binary_path(context.devices[0], source, options) if quirks.lacks_build_cache else None
@@ -35,18 +38,20 @@ def _build_stored(context: cl.Context, path: Path, options: list[str]) -> cl.Pro
         with contextlib.suppress(cl.Error):
             program = build_binary(context, binary, options)
             for name in program.kernel_names.split(";"):
-                create_kernel(cl.Kernel, program, name).get_arg_info(0, cl.kernel_arg_info.TYPE_NAME)
+                create_kernel(program, name).get_arg_info(0, cl.kernel_arg_info.TYPE_NAME)
             return program
     return None
 
 
 def _build_quietly(program: cl.Program, options: list[str]) -> cl.Program:
     _thread.is_building = True
+    under_way.append(program)
     try:
         with linked_folders(options) as linked:
             program.build(linked)
     finally:
         _thread.is_building = False
+        under_way.remove(program)
     return program
 
 

@@ -5,19 +5,16 @@ Its generator is not safe from two threads: they can choose the same name, and t
 
 import threading
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
 
-K = TypeVar("K", bound=cl.Kernel)
-
 _lock = threading.Lock()
 
 
-def create_kernel(kind: type[K], program: cl.Program, name: str) -> K:
+def create_kernel(program: cl.Program, name: str) -> cl.Kernel:
     with _lock:
-        return kind(program, name)
+        return cl.Kernel(program, name)
 
 
 def set_scalar_dtypes(kernel: cl.Kernel, dtypes: Sequence[np.dtype[np.void] | None]) -> None:

@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from clspool.kernels.authoring.dtypes import DType
 from clspool.kernels.authoring.program import Program
+from clspool.kernels.operators.custom.rewriting import OFFSET_POINTER
 from clspool.workers.compiling.building import build
 from clspool.workers.compiling.invokers import create_kernel
 from clspool.workers.quirks.drivers import Quirks
@@ -53,13 +54,17 @@ class CType(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """`type_name` and `type` are those of the pointer's cells, unless `space` is "private"."""
+    """`type_name` and `type` are those of the pointer's elements, unless `space` is "private".
+
+    A pointer that takes an offset has a `lane` among the offsets.
+    """
 
     name: str
     space: str
     is_const: bool
     type_name: str
     type: CType
+    lane: int | None = None
 
     @property
     def is_opaque(self) -> bool:
@@ -98,12 +103,15 @@ def _read_parameter(kernel: cl.Kernel, index: int) -> Parameter:
     type_name = str(kernel.get_arg_info(index, info.TYPE_NAME)).rstrip("* \0")
     type_name = re.sub(r"^unsigned ", "u", type_name).removeprefix("signed ")
     qualifiers = cast(int, kernel.get_arg_info(index, info.TYPE_QUALIFIER))
+    name = str(kernel.get_arg_info(index, info.NAME))
+    renamed = OFFSET_POINTER.fullmatch(name)
     return Parameter(
-        name=str(kernel.get_arg_info(index, info.NAME)),
+        name=renamed[2] if renamed else name,
         space=_SPACES[kernel.get_arg_info(index, info.ADDRESS_QUALIFIER)],
         is_const=bool(qualifiers & cl.kernel_arg_type_qualifier.CONST),
         type_name=type_name,
         type=_built_in(type_name),
+        lane=int(renamed[1]) if renamed else None,
     )
 
 
@@ -128,7 +136,7 @@ def _describe(names: list[str], context: cl.Context, program: Program, quirks: Q
     facts = np.empty((len(names), 16), np.int32)
     queue = cl.CommandQueue(context)
     buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, facts.nbytes)
-    create_kernel(cl.Kernel, built, "clspool_describe")(queue, (1,), (1,), buffer)
+    create_kernel(built, "clspool_describe")(queue, (1,), (1,), buffer)
     cl.enqueue_copy(queue, facts, buffer)
     return [_from_facts(*row) for row in facts.tolist()]
 

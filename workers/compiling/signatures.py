@@ -1,9 +1,11 @@
 """Checks a launch against the kernel that the compiler made, since a mismatch gives silent garbage."""
 
 import math
+import struct
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TypeAlias
+from functools import partial
+from operator import le, mod
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -11,22 +13,28 @@ import pyopencl as cl
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, DType
 from clspool.kernels.authoring.program import LocalMemory
-from clspool.kernels.operators.custom.values import untyped_numbers
-from clspool.kernels.planning.plan import Argument, Launch, PointerArgument, ScalarArgument, TensorArgument
+from clspool.kernels.operators.custom.rewriting import OFFSETS
+from clspool.kernels.planning.plan import (
+    Argument,
+    Launch,
+    NumberArgument,
+    PointerArgument,
+    ScalarArgument,
+    TensorArgument,
+)
 from clspool.workers.backend import WorkGroupError
 from clspool.workers.compiling.parameters import CType, Parameter, read_parameters, resolve_typedefs
 from clspool.workers.quirks.drivers import Quirks
 
-Converter: TypeAlias = Callable[[bytes], bytes]
+Converter: TypeAlias = Callable[[Any], bytes]
 
 _LAYOUT = ScalarArgument("int64", bytes(64))
-_VALUES_KEPT = 64
 
 
 class KernelSignature:
     """What a kernel takes. Make it before any argument is set, which changes what the driver reports.
 
-    A kernel with bare pointers is a user's, and is checked in full. One with `TENSOR`s may treat a cell
+    A kernel with bare pointers is a user's, and is checked in full. One with `TENSOR`s may treat an element
     as its bits, and may use more local memory than its driver reports, so only its sizes must agree.
     """
 
@@ -35,6 +43,13 @@ class KernelSignature:
         self._count = kernel.num_args
         self._is_plain = not any(isinstance(argument, TensorArgument) for argument in launch.arguments)
         self._parameters = read_parameters(kernel)
+        self.takes_offsets = bool(self._parameters and self._parameters[-1].name == OFFSETS)
+        if self._parameters and self.takes_offsets:
+            self._count -= 1
+            del self._parameters[-1]
+        # Whether every pointer has its offset, in order. One that a macro or a typedef hides has none.
+        lanes = [each.lane for each in self._parameters or () if each.space in ("global", "constant")]
+        self.has_all_offsets = self.takes_offsets and lanes == list(range(len(lanes)))
         if self._parameters and self._is_plain:
             self._parameters = resolve_typedefs(self._parameters, kernel.context, launch.program, quirks)
 
@@ -49,6 +64,21 @@ class KernelSignature:
             self._largest_group = device.max_work_group_size
         if quirks.overstates_local_memory:
             self._local_memory = max(self._local_memory, self._own_local_memory)
+        # Any array fits a global pointer to its own elements. The others are checked for each launch.
+        self._pointers_to_check = [
+            (position, parameter)
+            for position, parameter in enumerate(self._parameters or ())
+            if parameter.space == "constant" or (parameter.space == "global" and not _is_scalar(parameter.type))
+        ]
+        self._has_local_pointers = self._parameters is None or any(each.space == "local" for each in self._parameters)
+        self._fitting_group: tuple[int, ...] | None = ()  # the latest local size that passed
+
+    @property
+    def checks_extents(self) -> bool:
+        return bool(self._pointers_to_check)
+
+    def fits(self, group: tuple[int, ...]) -> bool:
+        return all(map(le, group, self._largest_sides)) and math.prod(group) <= self._largest_group
 
     def check_types(self, launch: Launch) -> None:
         """The checks that depend only on the kinds and dtypes of the arguments."""
@@ -65,61 +95,77 @@ class KernelSignature:
 
     def check_values(self, launch: Launch) -> None:
         """The checks that depend on sizes and values. The launch has passed `check_types`."""
-        if not self._is_plain:
+        group = launch.local_size
+        if group != self._fitting_group:
+            if self._is_plain:
+                self._check_required_group(launch)
             self._check_group_fits(launch)
+            self._fitting_group = group
+        if not self._is_plain:
             return
-        self._check_local_size(launch)
-        self._check_group_fits(launch)
-        local = self._own_local_memory + sum(a.nbytes for a in launch.arguments if isinstance(a, LocalMemory))
+        if group and (len(group) != len(launch.global_size) or any(map(mod, launch.global_size, group))):
+            raise InvalidJobError(
+                f"{self._name} got the local size {group}, which does not divide the global size {launch.global_size}"
+            )
+        local = self._own_local_memory
+        if self._has_local_pointers:
+            local += sum(each.nbytes for each in launch.arguments if isinstance(each, LocalMemory))
         if local > self._local_memory:
             raise InvalidJobError(
                 f"{self._name} needs {local} bytes of local memory, but this device has {self._local_memory}"
             )
-        for parameter, argument in zip(self._parameters or (), launch.arguments, strict=False):
-            if isinstance(argument, PointerArgument):
+        for position, parameter in self._pointers_to_check:
+            if isinstance(argument := launch.arguments[position], PointerArgument):
                 self._check_extent(parameter, argument, launch)
-            elif isinstance(argument, ScalarArgument) and untyped_numbers(argument) is not None:
-                self._convert(parameter, argument)
 
     def converters(self, launch: Launch) -> dict[int, Converter]:
-        """By position, what turns the data of a scalar into the bytes of its parameter, where they differ."""
-        converters = {}
-        for position, argument in enumerate(_flattened(launch)):
-            if not isinstance(argument, ScalarArgument):
-                continue
-            if self._parameters is None:
-                if untyped_numbers(argument) is not None:
+        """By position in the launch, what turns an argument into its parameter's bytes, where it has others or none."""
+        converters: dict[int, Converter] = {}
+        index = 0
+        for position, argument in enumerate(launch.arguments):
+            parameter = self._parameters[index] if self._parameters else None
+            index += 2 if isinstance(argument, TensorArgument) else 1
+            if isinstance(argument, NumberArgument):
+                if parameter is None:
                     raise InvalidJobError(
                         f"{self._name} got a Python number, but this driver does not tell its type; "
                         "pass a NumPy scalar, such as np.int32(1)"
                     )
-            elif untyped_numbers(argument) is not None or self._parameters[position].type.lanes == 3:
-                converters[position] = self._converter(self._parameters[position], argument)
+                converters[position] = self._number_converter(parameter)
+            elif isinstance(argument, ScalarArgument) and parameter and parameter.type.lanes == 3:
+                converters[position] = partial(_padded, parameter.type.nbytes or 0)
         return converters
 
-    def _converter(self, parameter: Parameter, like: ScalarArgument) -> Converter:
-        # It runs for every launch, and mostly on the same few values.
-        return lru_cache(_VALUES_KEPT)(lambda data: self._convert(parameter, like._replace(data=data)))
+    def _number_converter(self, parameter: Parameter) -> Converter:
+        base, lanes, _ = parameter.type
+        if base is None or base.kind not in "iu" or lanes > 1:
+            return partial(self._convert, parameter)
+        pack = struct.Struct(base.char).pack
 
-    def _convert(self, parameter: Parameter, argument: ScalarArgument) -> bytes:
-        base, lanes, nbytes = parameter.type
-        data = argument.data
-        if (numbers := untyped_numbers(argument)) is not None:
-            given = repr(numbers[0] if len(numbers) == 1 else tuple(numbers))
-            if base is None:
-                raise self._refusal(parameter, f"got {given}; pass a NumPy scalar that is laid out like it")
-            if len(numbers) != lanes:
-                raise self._refusal(parameter, f"got {given}; it needs {_counted(lanes, 'number')}")
-            if not all(_fits(number, base) for number in numbers):
-                raise self._refusal(parameter, f"got {given}, which {base} cannot hold")
-            data = np.array(numbers, base).tobytes()
-        return data.ljust(nbytes or 0, b"\0")  # a vector of three takes the room of four
+        def convert(argument: NumberArgument) -> bytes:
+            try:
+                return pack(*argument.numbers)  # mostly a size, and new for each job
+            except struct.error:
+                return self._convert(parameter, argument)
+
+        return convert
+
+    def _convert(self, parameter: Parameter, argument: NumberArgument) -> bytes:
+        (base, lanes, nbytes), numbers = parameter.type, argument.numbers
+        if base is not None and len(numbers) == lanes and all(_fits(number, base) for number in numbers):
+            return np.array(numbers, base).tobytes().ljust(nbytes or 0, b"\0")
+        given = repr(numbers[0] if len(numbers) == 1 else numbers)
+        if base is None:
+            raise self._refusal(parameter, f"got {given}; pass a NumPy scalar that is laid out like it")
+        if len(numbers) != lanes:
+            raise self._refusal(parameter, f"got {given}; it needs {_counted(lanes, 'number')}")
+        raise self._refusal(parameter, f"got {given}, which {base} cannot hold")
 
     def _wrong_type(self, parameter: Parameter, argument: Argument) -> str | None:
         base = parameter.type.base
         if isinstance(argument, ScalarArgument):
             return _wrong_scalar(parameter.type, argument, exactly=self._is_plain)
-        if isinstance(argument, LocalMemory) or base is None:
+        if isinstance(argument, LocalMemory | NumberArgument) or base is None:
             return None
         dtype = np.dtype(argument.dtype)
         if isinstance(argument, TensorArgument):
@@ -130,23 +176,15 @@ class KernelSignature:
             return None
         return f"got an array of {dtype}; make that {base}, or declare the pointer as {C_TYPES[dtype]} *"
 
-    def _check_local_size(self, launch: Launch) -> None:
+    def _check_required_group(self, launch: Launch) -> None:
         group = launch.local_size
         if any(self._required_group) and (*(group or (0,)), 1, 1)[:3] != self._required_group:
             needed = self._required_group[: len(launch.global_size)]
             raise InvalidJobError(f"{self._name} has a reqd_work_group_size; pass local_size={needed}")
-        if group is None:
-            return
-        sizes = launch.global_size
-        if len(group) != len(sizes) or any(size % side for size, side in zip(sizes, group, strict=True)):
-            raise InvalidJobError(
-                f"{self._name} got the local size {group}, which does not divide the global size {sizes}"
-            )
 
     def _check_group_fits(self, launch: Launch) -> None:
         group = launch.local_size or ()
-        too_long = any(side > largest for side, largest in zip(group, self._largest_sides, strict=False))
-        if too_long or math.prod(group) > self._largest_group:
+        if not self.fits(group):
             raise WorkGroupError(
                 f"{self._name} got the local size {group}; on this device it takes at most "
                 f"{self._largest_group} work-items in a group, with sides up to {self._largest_sides}",
@@ -162,22 +200,31 @@ class KernelSignature:
                 "declare it as global const",
             )
         size = parameter.type.nbytes or 1
-        cells = argument.nbytes // np.dtype(argument.dtype).itemsize
+        elements = argument.nbytes // np.dtype(argument.dtype).itemsize
         if argument.nbytes % size:
             raise self._refusal(
                 parameter,
-                f"got {cells} cells of {argument.dtype}, which is no whole number of {parameter.type_name} "
+                f"got {elements} elements of {argument.dtype}, which is no whole number of {parameter.type_name} "
                 f"({size} bytes each)",
             )
-        if parameter.type.lanes > 1 and argument.nbytes // size < cells and _is_default_grid(launch, argument):
+        if parameter.type.lanes > 1 and argument.nbytes // size < elements and _is_default_grid(launch, argument):
             raise self._refusal(
                 parameter,
                 f"has room for {argument.nbytes // size} {parameter.type_name}, but the global size is "
-                f"{cells} and no scalar says where to stop; pass a global_size that counts vectors",
+                f"{elements} and no scalar says where to stop; pass a global_size that counts vectors",
             )
 
     def _refusal(self, parameter: Parameter, reason: str) -> InvalidJobError:
         return InvalidJobError(f"{self._name}: `{parameter}` {reason}")
+
+
+def _is_scalar(kind: CType) -> bool:
+    return kind.base is not None and kind.lanes == 1
+
+
+def _padded(nbytes: int, argument: ScalarArgument) -> bytes:
+    """A vector of three takes the room of four."""
+    return argument.data.ljust(nbytes, b"\0")
 
 
 def _flattened(launch: Launch) -> list[Argument]:
@@ -190,11 +237,11 @@ def _flattened(launch: Launch) -> list[Argument]:
 
 
 def _is_default_grid(launch: Launch, argument: PointerArgument) -> bool:
-    """Whether this is the first output, with a work-item for each cell and no scalar to bound them."""
+    """Whether this is the first output, with a work-item for each element and no scalar to bound them."""
     outputs = [each for each in launch.arguments if isinstance(each, PointerArgument) and each.written]
-    has_scalars = any(isinstance(each, ScalarArgument) for each in launch.arguments)
-    cells = argument.nbytes // np.dtype(argument.dtype).itemsize
-    return outputs[:1] == [argument] and not has_scalars and launch.global_size == (cells,)
+    has_scalars = any(isinstance(each, ScalarArgument | NumberArgument) for each in launch.arguments)
+    elements = argument.nbytes // np.dtype(argument.dtype).itemsize
+    return outputs[:1] == [argument] and not has_scalars and launch.global_size == (elements,)
 
 
 def _census(launch: Launch) -> str:
@@ -218,7 +265,7 @@ def _wrong_space(parameter: Parameter, argument: Argument) -> str | None:
         return None if isinstance(argument, LocalMemory) else f"needs a LocalMemory(nbytes); {order}"
     if isinstance(argument, LocalMemory):
         return "got a LocalMemory, which only a local pointer takes"
-    if isinstance(argument, ScalarArgument):
+    if isinstance(argument, ScalarArgument | NumberArgument):
         return None if parameter.space == "private" else f"got a scalar; {order}"
     if parameter.space == "private":
         return f"got an array; {order}"
@@ -229,7 +276,7 @@ def _wrong_space(parameter: Parameter, argument: Argument) -> str | None:
 
 
 def _wrong_scalar(wanted: CType, argument: ScalarArgument, *, exactly: bool) -> str | None:
-    if untyped_numbers(argument) is not None or wanted.nbytes is None:
+    if wanted.nbytes is None:
         return None
     size = len(argument.data)
     if wanted.base is None or argument.dtype.startswith("void"):

@@ -1,11 +1,7 @@
 """Runs a `Trial`, judges its result, and remembers on disk the ones that a device has passed."""
 
-import contextlib
-import hashlib
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -15,42 +11,20 @@ from clspool.kernels.authoring.operator import Configuration, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import round_up
-from clspool.kernels.planning.plan import Plan
 from clspool.kernels.planning.recorder import Recording, record_plan
-from clspool.workers.cache_folder import cache_folder
+from clspool.workers.cache_folder import Markers
 
 # Runs a plan on its inputs, with the last array as the memory for its outputs.
 RunTrial: TypeAlias = Callable[[Recording, Sequence[Array], Array], None]
 
-_POISON = 0xFD  # unlike any likely result, so a cell that was never written shows too
+_POISON = 0xFD  # unlike any likely result, so an element that was never written shows too
 _FLOAT_TOLERANCE = 1e-4  # relative, in the L2 norm
 
 
-class PassedTests:
-    """An empty file for each plan that gave the right result on one device and driver, which `identity` names.
+class PassedTests(Markers):
+    """The plans that gave the right result. A plan holds its kernels' source, so a changed kernel is tested again."""
 
-    A plan holds its kernels' source, so a kernel that has changed is tested again.
-    """
-
-    def __init__(self, identity: object, *, trusted: bool = True) -> None:
-        self._identity = identity
-        self._trusted = trusted
-
-    def __contains__(self, plan: Plan) -> bool:
-        return self._trusted and os.access(self._path(plan), os.F_OK)
-
-    def note(self, plan: Plan, passed: bool) -> None:
-        path = self._path(plan)
-        with contextlib.suppress(OSError):
-            if passed:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch()
-            else:
-                path.unlink()
-
-    def _path(self, plan: Plan) -> Path:
-        key = repr((self._identity, plan)).encode()
-        return cache_folder() / "self-tests" / hashlib.blake2b(key, digest_size=12).hexdigest()
+    folder = "self-tests"
 
 
 def passes(trial: Trial, configuration: Configuration, target: Target, run: RunTrial, known: PassedTests) -> bool:
@@ -86,12 +60,15 @@ def _run_guarded(
         slots[position] = slots[position]._replace(offset=end)
         end += round_up(slots[position].nbytes, guard) + guard
     memory = np.full(end, _POISON, np.uint8)
-    run(recording._replace(plan=plan._replace(slots=tuple(slots), output_bytes=end)), inputs, memory)
+    for position in plan.outputs if plan.zeroed_output_bytes else ():
+        memory[slots[position].offset :][: slots[position].nbytes] = 0
+    guarded = plan._replace(slots=tuple(slots), output_bytes=end, zeroed_output_bytes=0)
+    run(recording._replace(plan=guarded), inputs, memory)
     outputs = []
     for position, info in zip(plan.outputs, infos, strict=True):
-        cells = memory[slots[position].offset :][: info.nbytes]
-        outputs.append(cells.view(info.dtype).reshape(info.shape).copy())
-        cells[:] = _POISON
+        written = memory[slots[position].offset :][: info.nbytes]
+        outputs.append(written.view(info.dtype).reshape(info.shape).copy())
+        written[:] = _POISON
     return outputs if (memory == _POISON).all() else None
 
 

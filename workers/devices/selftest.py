@@ -19,11 +19,11 @@ from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.cache_folder import driver_identity
 from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
+from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.opencl.targets import target_of
 from clspool.workers.process.parent import RemoteExecutor
 from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.quirks.pocl_cache import lack_of_room
-from clspool.workers.runner import HostBatch, JobSignature
 from clspool.workers.worker import BatchOutcome, Worker
 
 _SECONDS = 60
@@ -100,9 +100,9 @@ def remedy(device: cl.Device) -> str:
 
 def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Array]:
     infos = tuple(TensorInfo(array.shape, array.dtype) for array in arrays)
-    work = HostBatch(operator, JobSignature(infos, (), operator.validate(*infos)), (), [[array] for array in arrays], 1)
+    batch = HostBatch(operator, [JobSignature(infos, (), operator.validate(*infos))], (), [[each] for each in arrays])
     outcomes: queue.SimpleQueue[BatchOutcome] = queue.SimpleQueue()
-    worker.submit(work, outcomes.put)
+    worker.submit(batch, outcomes.put)
     try:
         outcome = outcomes.get(timeout=_SECONDS)
     except queue.Empty:
@@ -116,7 +116,7 @@ def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Ar
 def _worker_process(position: tuple[int, int], variants: Variants) -> Iterator[Worker]:
     """A worker in a process of its own. Any error from inside gains what the driver printed."""
     with tempfile.TemporaryFile() as stderr:
-        backend = RemoteExecutor(on_exit=lambda error: None, stderr=stderr, advise=False)
+        backend = RemoteExecutor(on_exit=lambda error: None, output=stderr, advise=False)
         watchdog = threading.Timer(_SECONDS, backend.interrupt)
         watchdog.daemon = True
         watchdog.start()

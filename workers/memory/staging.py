@@ -1,22 +1,22 @@
 """Copies between users' arrays and a batch's blocks."""
 
 import os
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.planning.plan import Plan, Slot
+from clspool.kernels.authoring.tensor import TensorInfo, info_of
+from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
 from clspool.workers.memory.pool import Block, HostPool
 
 Column: TypeAlias = Sequence[Array]  # one input or output of every job in a batch
+Stack: TypeAlias = tuple[int, TensorInfo, int]  # like arrays end to end in a block: their offset, kind and number
 
 # Under this, an upload of its own costs more than a copy into the batch's.
-SMALLEST_DIRECT_UPLOAD = 256 << 10
+SMALLEST_DIRECT_UPLOAD = 2 * SMALL_JOB_BYTES
 # Under this, giving up the GIL for a copy costs more than the copy.
 _TINY_JOB = 16 << 10
 # Under this, a batch's results are copied rather than made to hold a block.
@@ -45,41 +45,38 @@ class Stager:
         self._helpers = min(usable_cores() // 2, 6)
         self._threads = ThreadPoolExecutor(max(2 * self._helpers, 1), "clspool-staging")
 
-    def stage(self, plan: Plan, infos: Sequence[TensorInfo], columns: Sequence[Column], block: Block) -> list[Upload]:
-        """Gather the inputs in `block`, but for those that are pinned already."""
-        direct: list[Upload] = []
-        staged: list[Upload] = []
+    def stage(self, inputs: Sequence[tuple[int, Column]], nbytes: int, block: Block) -> list[Upload]:
+        """Gather each column at its offset in `block`, but for those that are pinned already. They take `nbytes`."""
+        direct: dict[int, list[Upload]] = {}
         copies: list[tuple[Array, Array]] = []
-        for position, info, column in zip(plan.inputs, infos, columns, strict=True):
-            slot = plan.slots[position]
-            if not slot.nbytes:
+        for offset, column in inputs:
+            first = column[0]
+            if first.nbytes <= _TINY_JOB and _write_tiny(block, offset, column):
                 continue
-            if uploads := self._direct_uploads(slot, column):
-                direct += uploads
-                continue
-            staged.append(Upload(block, slot.offset, slot.nbytes, slot.offset))
-            if not _write_tiny(block, slot, column):
-                copies += zip(_jobs(block.array, slot, info, len(column)), column, strict=True)
+            if first.nbytes >= SMALLEST_DIRECT_UPLOAD and (uploads := self._direct_uploads(offset, column)):
+                direct[offset] = uploads
+            else:
+                copies += zip(_jobs(block.array, offset, info_of(first), len(column)), column, strict=True)
         self._copy(copies)
-        if staged and not direct:
-            return [Upload(block, 0, plan.input_bytes, 0)]
-        return staged + direct
+        if not direct:
+            return [Upload(block, 0, nbytes, 0)] if nbytes else []
+        staged = [
+            Upload(block, offset, len(column) * column[0].nbytes, offset)
+            for offset, column in inputs
+            if offset not in direct and column[0].nbytes
+        ]
+        return staged + [upload for uploads in direct.values() for upload in uploads]
 
-    def collect(self, plan: Plan, infos: Sequence[TensorInfo], jobs: int, block: Block) -> list[Column]:
-        """The outputs of each job. Takes over `block`."""
-        slots = [plan.slots[position] for position in plan.outputs]
-
-        def views(memory: Array) -> list[Column]:
-            return [_jobs(memory, slot, info, jobs) for slot, info in zip(slots, infos, strict=True)]
-
-        if plan.output_bytes > _TINY_OUTPUT and self._pool.can_lease:
-            return views(self._pool.lease(block))
+    def collect(self, outputs: Sequence[Stack], nbytes: int, block: Block) -> list[Column]:
+        """The arrays of each stack in `block`, where they take `nbytes`. Takes over the block."""
+        if nbytes > _TINY_OUTPUT and self._pool.can_lease:
+            return views(self._pool.lease(block), outputs)
         try:
-            if plan.output_bytes <= _TINY_OUTPUT:
-                return views(np.frombuffer(bytearray(block.array[: plan.output_bytes].data), np.uint8))
+            if nbytes <= _TINY_OUTPUT:
+                return views(bytearray(block.array[:nbytes].data), outputs)
             # Each result owns its memory, so one that is kept holds nothing else.
-            columns: list[Column] = [[np.empty(info.shape, info.dtype) for _ in range(jobs)] for info in infos]
-            pairs = zip(columns, views(block.array), strict=True)
+            columns: list[Column] = [[np.empty(i.shape, i.dtype) for _ in range(jobs)] for _, i, jobs in outputs]
+            pairs = zip(columns, views(block.array, outputs), strict=True)
             self._copy([pair for fresh, pinned in pairs for pair in zip(fresh, pinned, strict=True)])
             return columns
         finally:
@@ -88,17 +85,17 @@ class Stager:
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _direct_uploads(self, slot: Slot, column: Column) -> list[Upload]:
-        nbytes = slot.nbytes // len(column)
+    def _direct_uploads(self, offset: int, column: Column) -> list[Upload]:
+        nbytes = column[0].nbytes
         uploads: list[Upload] = []
         for job, array in enumerate(column):
-            place = self._pool.locate(array) if nbytes >= SMALLEST_DIRECT_UPLOAD else None
+            place = self._pool.locate(array)
             if place is None:
                 return []
             if uploads and place == (uploads[-1].block, uploads[-1].start + uploads[-1].nbytes):
                 uploads[-1] = uploads[-1]._replace(nbytes=uploads[-1].nbytes + nbytes)
             else:
-                uploads.append(Upload(*place, nbytes, slot.offset + job * nbytes))
+                uploads.append(Upload(*place, nbytes, offset + job * nbytes))
         return uploads
 
     def _copy(self, copies: list[tuple[Array, Array]]) -> None:
@@ -117,22 +114,30 @@ class Stager:
             raise error
 
 
-def _jobs(memory: Array, slot: Slot, info: TensorInfo, jobs: int) -> list[Array]:
-    stack: Array = np.ndarray((jobs, *info.shape), info.dtype, memory, slot.offset)
+def views(memory: Array | bytearray, stacks: Sequence[Stack]) -> list[Column]:
+    return [
+        [np.ndarray(info.shape, info.dtype, memory, offset)] if jobs == 1 else _jobs(memory, offset, info, jobs)
+        for offset, info, jobs in stacks
+    ]
+
+
+def _jobs(memory: Array | bytearray, offset: int, info: TensorInfo, jobs: int) -> list[Array]:
+    stack: Array = np.ndarray((jobs, *info.shape), info.dtype, memory, offset)
     # Iterating would turn 0-d arrays into scalars.
     return list(stack) if info.shape else [stack[job, ...] for job in range(jobs)]
 
 
-def _write_tiny(block: Block, slot: Slot, column: Column) -> bool:
+def _write_tiny(block: Block, offset: int, column: Sequence[Any]) -> bool:
     """The fast path for tiny arrays that are dense and native. The jobs of a batch agree on byte order."""
-    if column[0].nbytes > _TINY_JOB or not column[0].dtype.isnative:
+    if not column[0].dtype.isnative:
         return False
-    block.memory.seek(slot.offset)
+    memory = block.memory
     try:
-        deque(map(block.memory.write, column), maxlen=0)  # type: ignore[arg-type]
+        memory.seek(offset)
+        written = memory.write(column[0]) if len(column) == 1 else sum(map(memory.write, column))
     except (ValueError, BufferError):
         return False
-    return block.memory.tell() == slot.offset + slot.nbytes
+    return bool(written == len(column) * column[0].nbytes)
 
 
 def _split(destination: Array, source: Array, parts: int) -> list[tuple[Array, Array]]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -27,7 +27,7 @@ class _Resident:
 
 
 @dataclass(eq=False, slots=True)
-class Claim:
+class Reservation:
     """The memory that one batch holds. With `exact`, the limit is too near to round sizes up."""
 
     exact: bool
@@ -44,66 +44,77 @@ class DeviceMemory:
         # Without the flag, PoCL allocates at first use and crashes if it cannot.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if in_host_memory else 0)
         self._changed = threading.Condition()
-        self._turn = threading.Lock()
+        self._acquiring = threading.Lock()
         self._idle: list[cl.Buffer] = []
         self._residents: OrderedDict[ResidentKey, _Resident] = OrderedDict()
-        self._running: set[Claim] = set()
+        self._running: set[Reservation] = set()
         self.used = 0
         self.peak = 0
 
     @contextmanager
-    def acquiring(self, claim: Claim) -> Iterator[None]:
+    def acquiring(self, reservation: Reservation) -> Iterator[None]:
         """One batch acquires at a time, so it only ever waits for batches that need nothing more."""
-        with self._turn:
+        with self._acquiring:
             yield
             with self._changed:
-                self._running.add(claim)
+                self._running.add(reservation)
 
-    def take(self, claim: Claim, nbytes: int) -> cl.Buffer:
-        """A buffer of at least `nbytes`, until the claim is released."""
-        wanted = nbytes if claim.exact else max(min(size_class(nbytes), self._capacity.largest), nbytes)
-        most = wanted if claim.exact else 2 * wanted
+    def take(self, reservation: Reservation, nbytes: int) -> cl.Buffer:
+        """A buffer of at least `nbytes`, until the reservation is released."""
+        wanted = nbytes if reservation.exact else max(min(size_class(nbytes), self._capacity.largest), nbytes)
+        most = wanted if reservation.exact else 2 * wanted
         with self._changed:
             fitting = [buffer for buffer in self._idle if wanted <= buffer.size <= most]
             if fitting:
                 buffer = min(fitting, key=lambda buffer: buffer.size)
                 self._idle = [other for other in self._idle if other is not buffer]
             else:
-                buffer, claim.allocated = self._allocate(wanted), True
-            claim.buffers.append(buffer)
+                buffer, reservation.allocated = self._allocate(wanted), True
+            reservation.buffers.append(buffer)
             return buffer
 
-    def count(self, claim: Claim, nbytes: int) -> None:
+    def count(self, reservation: Reservation, nbytes: int) -> None:
         """Count host memory that the device works in directly."""
         with self._changed:
             self._reserve(nbytes)
-            claim.host_bytes += nbytes
+            reservation.host_bytes += nbytes
 
-    def resident(self, claim: Claim, key: ResidentKey, nbytes: int, fill: Callable[[cl.Buffer], None]) -> cl.Buffer:
-        """The buffer for `key`, filled if it is not on the device. It stays there at least as long as the claim."""
-        with self._changed:
-            if entry := self._residents.get(key):
-                self._residents.move_to_end(key)
-                return self._use(claim, entry)
-            buffer, claim.allocated = self._allocate(max(nbytes, 1)), True
+    def find_residents(
+        self, reservation: Reservation, keys: Sequence[ResidentKey], *, blocking: bool = True
+    ) -> list[cl.Buffer] | None:
+        """Their buffers, if all are on the device. They stay there at least as long as the reservation."""
+        if not self._changed.acquire(blocking):
+            return None
         try:
-            fill(buffer)
+            if not all(key in self._residents for key in keys):
+                return None
+            return [self._use(reservation, key) for key in keys]
+        finally:
+            self._changed.release()
+
+    @contextmanager
+    def adding_resident(self, reservation: Reservation, key: ResidentKey, nbytes: int) -> Iterator[cl.Buffer]:
+        """Fill the buffer inside."""
+        with self._changed:
+            buffer, reservation.allocated = self._allocate(max(nbytes, 1)), True
+        try:
+            yield buffer
         except BaseException:
             with self._changed:
                 self.used -= buffer.size
             raise
         with self._changed:
             self._residents[key] = _Resident(buffer)
-            return self._use(claim, self._residents[key])
+            self._use(reservation, key)
 
-    def release(self, claim: Claim) -> None:
+    def release(self, reservation: Reservation) -> None:
         with self._changed:
-            self._running.discard(claim)
-            self._idle += claim.buffers
-            self.used -= claim.host_bytes
-            for entry in claim.residents:
+            self._running.discard(reservation)
+            self._idle += reservation.buffers
+            self.used -= reservation.host_bytes
+            for entry in reservation.residents:
                 entry.users -= 1
-            if any(entry.forgotten for entry in claim.residents):
+            if any(entry.forgotten for entry in reservation.residents):
                 self._drop_residents(lambda entry: entry.forgotten)
             while len(self._idle) > _MAX_IDLE_BUFFERS or self._idle_surplus() > 0:
                 self.used -= self._idle.pop(0).size
@@ -122,9 +133,11 @@ class DeviceMemory:
             while self._evict():
                 pass
 
-    def _use(self, claim: Claim, entry: _Resident) -> cl.Buffer:
+    def _use(self, reservation: Reservation, key: ResidentKey) -> cl.Buffer:
+        self._residents.move_to_end(key)
+        entry = self._residents[key]
         entry.users += 1
-        claim.residents.append(entry)
+        reservation.residents.append(entry)
         return entry.buffer
 
     def _idle_surplus(self) -> int:

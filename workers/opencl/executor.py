@@ -1,92 +1,105 @@
 """Runs plans on one OpenCL device, in this process."""
 
-from __future__ import annotations
-
+import functools
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyopencl as cl
 
-from clspool.errors import DeviceError, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.authoring.tensor import Space
-from clspool.kernels.planning.plan import Derived, Plan, Resident, Uploaded
-from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, TooLargeError
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.window import round_up
+from clspool.kernels.planning.plan import Plan
+from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, InlineJob, Part, TooLargeError
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.memory.staging import Upload
-from clspool.workers.opencl.device_memory import Claim, DeviceMemory
-from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
+from clspool.workers.opencl.compiled import ALONE, Compiled, Layout
+from clspool.workers.opencl.device_memory import DeviceMemory, Reservation
+from clspool.workers.opencl.errors import translated
+from clspool.workers.opencl.inline import InlineQueue, is_quick
+from clspool.workers.opencl.launches import BoundPlan, Enqueued
 from clspool.workers.opencl.pinning import PinnedBlocks
 from clspool.workers.opencl.queues import Queues
+from clspool.workers.opencl.residents import fetch_residents
 from clspool.workers.opencl.targets import target_of
 from clspool.workers.quirks.drivers import quirks_of
-from clspool.workers.quirks.pocl_launch_order import LAUNCH_ORDER
+from clspool.workers.quirks.pocl_launch_order import LAUNCH_ORDER, widths_of
 
-_STATUS = cl.status_code
-_OUT_OF_MEMORY = {_STATUS.MEM_OBJECT_ALLOCATION_FAILURE, _STATUS.OUT_OF_HOST_MEMORY, _STATUS.INVALID_BUFFER_SIZE}
-_BAD_LAUNCH = {
-    _STATUS.INVALID_ARG_SIZE,
-    _STATUS.INVALID_ARG_VALUE,
-    _STATUS.INVALID_GLOBAL_WORK_SIZE,
-    _STATUS.INVALID_KERNEL_ARGS,
-    _STATUS.INVALID_WORK_DIMENSION,
-    _STATUS.INVALID_WORK_GROUP_SIZE,
-    _STATUS.INVALID_WORK_ITEM_SIZE,
-}
+# This many bytes cross to a device faster than a command is enqueued, so overlapping them gains nothing.
+_BYTES_FOR_A_COMMAND = 64 << 10
+# Under this capacity, the inline queue's memory might be missed.
+_AMPLE_MEMORY = 256 << 20
 
 
-@dataclass(eq=False, slots=True)
-class Compiled:
-    plan: Plan
-    kernels: list[cl.Kernel]
-    derived: dict[str, Compiled]
-    nbytes: int
-    has_run: bool = False
+class _Commands(NamedTuple):
+    """What a batch enqueues: copies to (buffer, offset), each part's launches with its buffers, and one download."""
+
+    uploads: list[tuple[cl.Buffer, int, Array]]
+    parts: list[tuple[BoundPlan, list[cl.Buffer | None]]]
+    outputs: cl.Buffer
+    result: Array
 
 
 class Executor:
     """The `Backend` that calls the driver. Each thread that calls `execute` has one batch in flight."""
 
     def __init__(self, device: cl.Device, *, memory_limit: int | None = None, profile: bool = False) -> None:
-        with self._translating_errors():
-            self._quirks = quirks_of(device)
+        try:
+            quirks = quirks_of(device)
             self._context = cl.Context([device])
-            self._queues = Queues(self._context, device, self._quirks, profile=profile)
+            self._queues = Queues(self._context, device, quirks, profile=profile)
             self.target = target_of(device)
+        except cl.Error as error:
+            raise translated(error) from None
         total = min(memory_limit or device.global_mem_size, device.global_mem_size)
         self.capacity = Capacity(total, min(total, device.max_mem_alloc_size))
         self.pid = os.getpid()
         self._in_host_memory = "shared_memory" in self.target.features
         self.memory = DeviceMemory(self._context, self.capacity, in_host_memory=self._in_host_memory)
-        self._programs = ProgramCache(self._context, self._quirks)
+        self._programs = ProgramCache(self._context, quirks)
         self._pinned = PinnedBlocks(self._context, device, mapped=not self._in_host_memory)
+        self._order = LAUNCH_ORDER if quirks.miscounts_launches else None
+        self._inline: InlineQueue | None = None
+        self._inline_unmade = threading.Lock()
+        self._may_inline = total >= _AMPLE_MEMORY and not profile
 
     def compile(self, plan: Plan) -> Compiled:
-        with self._translating_errors():
-            kernels = [self._programs.kernel(launch) for launch in plan.launches]
-        derived = {each.digest: self.compile(each.plan) for each in plan.residents if isinstance(each, Derived)}
-        nbytes = plan.nbytes + sum(each.nbytes for each in derived.values())
-        return Compiled(plan, kernels, derived, nbytes)
-
-    def execute(self, task: DeviceBatch) -> BatchReport:
-        compiled: Compiled = task.compiled
-        report = BatchReport(warm_up=not compiled.has_run)
-        claim = Claim(exact=8 * compiled.nbytes + (1 << 20) > self.capacity.total)
         try:
-            with self._translating_errors():
-                try:
-                    self._execute(task, claim, report)
-                finally:
-                    self.memory.release(claim)
+            compiled = Compiled(plan, self._programs, self.target)
+        except cl.Error as error:
+            raise translated(error) from None
+        for each in (compiled, *compiled.derivations.values()) if self._order else ():
+            each.widths = widths_of(each.launches)
+        return compiled
+
+    def execute(self, batch: DeviceBatch) -> BatchReport:
+        nbytes = sum(part.compiled.nbytes for part in batch.parts)
+        reservation, report = Reservation(exact=8 * nbytes + (1 << 20) > self.capacity.total), BatchReport()
+        try:
+            try:
+                self._execute(batch, reservation, report)
+            except cl.Error as error:
+                raise translated(error) from None
+            finally:
+                self.memory.release(reservation)
         except TooLargeError:
             self.memory.trim()
             raise
-        compiled.has_run = True
-        report.warm_up |= claim.allocated
+        report.warm_up |= reservation.allocated
+        for part in batch.parts:
+            report.warm_up |= not part.compiled.has_run
+            part.compiled.has_run = True
         return report
+
+    def start_inline(
+        self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+    ) -> InlineJob | None:
+        inline = self._inline
+        return inline if inline and compiled.is_quick and inline.start(compiled, constants, inputs) else None
 
     def forget_block(self, key: int) -> None:
         self._pinned.unpin(key)
@@ -98,140 +111,170 @@ class Executor:
         """OpenCL cannot stop a command."""
 
     def close(self) -> None:
+        self._inline = None
         self._pinned.unpin_all()
         self.memory.trim()
 
-    def _execute(self, task: DeviceBatch, claim: Claim, report: BatchReport) -> None:
-        compiled: Compiled = task.compiled
-        plan = compiled.plan
-        for block in (task.output, task.staging, *(upload.block for upload in task.uploads)):
+    def _execute(self, batch: DeviceBatch, reservation: Reservation, report: BatchReport) -> None:
+        for block in (batch.output, batch.staging, *(upload.block for upload in batch.uploads)):
             report.warm_up |= self._pinned.pin(block)
+        commands = self._commands(batch, reservation, report)
+        if batch.uploads_output:
+            cl.enqueue_copy(self._queues.upload, commands.outputs, commands.result)
+        launches = sum(len(part.compiled.launches) for part in batch.parts)
+        uploaded = sum(upload.nbytes for upload in batch.uploads)
+        is_small = uploaded + commands.result.nbytes <= _BYTES_FOR_A_COMMAND * (launches + 4)
+        # A CPU runs independent launches side by side, but only on an out-of-order queue.
+        could_overlap = self.target.is_cpu and not (len(commands.parts) == 1 and commands.parts[0][0].is_chain)
 
-        with self.memory.acquiring(claim):
-            residents = self._residents(compiled, task.constants, claim, report)
+        started = time.perf_counter()
+        with self._admitted([part.compiled for part in batch.parts]) as one_by_one:
+            if is_small and not could_overlap and not self._queues.profile:
+                report.kernel_seconds = self._run_serially(commands)
+            else:
+                self._run_overlapped(commands, batch, report, one_by_one=one_by_one)
+        report.add(BatchReport(launches, len(batch.uploads), 1, uploaded, commands.result.nbytes))
+
+        if len(batch.parts) == 1 and self._may_inline:
+            compiled: Compiled = batch.parts[0].compiled
+            compiled.is_quick = is_quick(compiled, time.perf_counter() - started)
+            if compiled.is_quick and compiled.has_run and self._inline_unmade.acquire(blocking=False):
+                in_host = self._in_host_memory
+                self._inline = InlineQueue(self._queues, self.memory, self._pinned, self._order, in_host=in_host)
+
+    def _commands(self, batch: DeviceBatch, reservation: Reservation, report: BatchReport) -> _Commands:
+        """Get the batch's buffers, and bind its plans to them."""
+        last = batch.parts[-1]
+        input_bytes = last.input_start + last.compiled.plan.input_bytes
+        output_bytes = last.output_start + last.compiled.plan.output_bytes
+        starts, scratch_bytes = [], 0
+        for part in batch.parts:
+            part.compiled.write_table(batch.staging, part.input_start)
+            starts.append((part.input_start, part.output_start, round_up(scratch_bytes, self.target.alignment)))
+            scratch_bytes = starts[-1][2] + part.compiled.plan.scratch_bytes
+
+        with self.memory.acquiring(reservation):
+            residents = [self._residents(part, reservation, report) for part in batch.parts]
             if self._in_host_memory:
                 # The kernels work in the host's blocks. Drivers skip a transfer onto itself.
-                self.memory.count(claim, plan.input_bytes + plan.output_bytes)
-                inputs = self._pinned[task.staging]
-                outputs = self._pinned[task.output]
+                self.memory.count(reservation, input_bytes + output_bytes)
+                inputs, outputs = self._pinned[batch.staging], self._pinned[batch.output]
             else:
-                inputs = self.memory.take(claim, max(plan.input_bytes, 1))
-                outputs = self.memory.take(claim, plan.output_bytes)
-            bindings = _bind(plan, (inputs, outputs, self._scratch(plan, claim)), residents)
+                inputs = self.memory.take(reservation, max(input_bytes, 1))
+                outputs = self.memory.take(reservation, output_bytes)
+            scratch = self.memory.take(reservation, scratch_bytes) if scratch_bytes else None
 
-        destinations = [self._destination(upload, plan, inputs, bindings) for upload in task.uploads]
-        queues = self._queues
-        result = task.output.array[: plan.output_bytes]
-        if task.uploads_output:
-            cl.enqueue_copy(queues.upload, outputs, result)
-        with self._commands(plan) as enqueued:
-            enqueued_ns = time.monotonic_ns()
-            for (block, start, nbytes, _), (buffer, offset) in zip(task.uploads, destinations, strict=True):
-                source = block.array[start : start + nbytes]
-                enqueued.events.append(
-                    cl.enqueue_copy(queues.upload, buffer, source, dst_offset=offset, is_blocking=False)
+        uploads, in_place, own_buffers = [], [], []
+        for upload in batch.uploads:
+            source = upload.block.array[upload.start : upload.start + upload.nbytes]
+            if (slot := self._read_in_place(upload, batch)) is None:
+                uploads.append((inputs, upload.offset, source))
+            else:
+                uploads.append((self._pinned[upload.block], upload.start, source))
+                in_place.append((slot, upload.start))
+                own_buffers.append(self._pinned[upload.block])
+        parts = [
+            (part.compiled.bound(Layout(start, tuple(in_place))), [inputs, outputs, scratch, *buffers, *own_buffers])
+            for part, start, buffers in zip(batch.parts, starts, residents, strict=True)
+        ]
+        return _Commands(uploads, parts, outputs, batch.output.array[:output_bytes])
+
+    def _read_in_place(self, upload: Upload, batch: DeviceBatch) -> int | None:
+        """A device in the host's memory reads a whole input where it lies. Gives the slot, if this is one."""
+        if not self._in_host_memory or upload.block is batch.staging or len(batch.parts) > 1:
+            return None
+        if upload.start % self.target.alignment or upload.start + upload.nbytes > self._pinned[upload.block].size:
+            return None
+        plan: Plan = batch.parts[0].compiled.plan
+        return next((slot for slot in plan.inputs if plan.slots[slot][1:3] == (upload.offset, upload.nbytes)), None)
+
+    def _run_serially(self, commands: _Commands) -> float:
+        """On one in-order queue, where commands cost the host half as much. Returns the kernels' seconds."""
+        queues, enqueued = self._queues, Enqueued()
+        events = enqueued.events
+        with queues.serial() as queue:
+            try:
+                with queues.lock:
+                    for buffer, offset, source in commands.uploads:
+                        events.append(cl.enqueue_copy(queue, buffer, source, dst_offset=offset, is_blocking=False))
+                    for bound, buffers in commands.parts:
+                        bound.enqueue_in_order(queue, buffers, enqueued)
+                    events.append(cl.enqueue_copy(queue, commands.result, commands.outputs, is_blocking=False))
+                    queue.flush()
+                return queues.serial_seconds(events[len(commands.uploads) : -1], queues.wait(events))
+            except BaseException:
+                queues.settle(queue, events)
+                raise
+
+    def _run_overlapped(
+        self, commands: _Commands, batch: DeviceBatch, report: BatchReport, *, one_by_one: bool
+    ) -> None:
+        """On the three queues, where transfers overlap the kernels of other batches."""
+        queues, enqueued = self._queues, Enqueued()
+        events, ends = enqueued.events, []
+        # OpenCL forbids using a sub-buffer and its buffer at once, even other bytes of it.
+        one_by_one = one_by_one or any(bound.has_sub_buffers for bound, _ in commands.parts)
+        try:
+            with queues.lock:
+                enqueued_ns = time.monotonic_ns()
+                for buffer, offset, source in commands.uploads:
+                    events.append(cl.enqueue_copy(queues.upload, buffer, source, dst_offset=offset, is_blocking=False))
+                queues.upload.flush()
+                last = uploads = events.copy()
+                for bound, buffers in commands.parts:
+                    last = bound.enqueue(
+                        queues.compute, buffers, enqueued, last if one_by_one else uploads, one_by_one=one_by_one
+                    )
+                    ends += last
+                queues.compute.flush()
+                events.append(
+                    cl.enqueue_copy(
+                        queues.download, commands.result, commands.outputs, wait_for=ends, is_blocking=False
+                    )
                 )
-            queues.upload.flush()
-            last = enqueue_launches(queues.compute, plan, compiled.kernels, bindings, enqueued)
-            queues.compute.flush()
-            enqueued.events.append(cl.enqueue_copy(queues.download, result, outputs, wait_for=last, is_blocking=False))
-            queues.download.flush()
-
-        uploaded = sum(upload.nbytes for upload in task.uploads)
-        report.add(BatchReport(len(plan.launches), len(task.uploads), 1, uploaded, plan.output_bytes))
-        first = enqueued.events[len(task.uploads)]
-        report.kernel_seconds = (max(event.profile.end for event in last) - first.profile.start) / 1e9
+                queues.download.flush()
+            queues.wait(events)
+        except BaseException:
+            queues.settle(queues.compute, events)
+            raise
+        if computed := events[len(uploads) : -1]:
+            end = max(event.profile.end for event in (computed[-1], *ends) if event not in uploads)
+            report.kernel_seconds = (end - computed[0].profile.start) / 1e9
         if queues.profile:
-            names = [
-                *[("upload", "upload")] * len(task.uploads),
-                *(("compute", launch.kernel) for launch in plan.launches),
-                ("download", "download"),
-            ]
-            for (queue, name), event in zip(names, enqueued.events, strict=True):
+            names = [("upload", "upload")] * len(uploads)
+            for part, (bound, _) in zip(batch.parts, commands.parts, strict=True):
+                names += [("compute", "clear")] * len(bound.zeroed)
+                names += [("compute", launch.kernel) for launch in part.compiled.launches]
+            for (queue, name), event in zip([*names, ("download", "download")], events, strict=True):
                 report.intervals.append(queues.interval(queue, name, event, enqueued_ns))
 
-    def _destination(
-        self, upload: Upload, plan: Plan, inputs: cl.Buffer, bindings: list[Binding]
-    ) -> tuple[cl.Buffer, int]:
-        """Where an upload goes. A device in the host's memory reads a whole input where it lies."""
-        buffer = self._pinned[upload.block]
-        is_in_reach = upload.start % self.target.alignment == 0 and upload.start + upload.nbytes <= buffer.size
-        if self._in_host_memory and is_in_reach:
-            for position in plan.inputs:
-                if (plan.slots[position].offset, plan.slots[position].nbytes) == (upload.offset, upload.nbytes):
-                    bindings[position] = Binding(buffer, upload.start)
-                    return buffer, upload.start
-        return inputs, upload.offset
+    def _residents(self, part: Part, reservation: Reservation, report: BatchReport) -> list[cl.Buffer]:
+        if not part.compiled.residents:
+            return []
+        upload, derive = functools.partial(self._upload, report), functools.partial(self._derive, report)
+        return fetch_residents(self.memory, part.compiled, part.constants, reservation, upload, derive)
 
-    def _scratch(self, plan: Plan, claim: Claim) -> cl.Buffer | None:
-        return self.memory.take(claim, plan.scratch_bytes) if plan.scratch_bytes else None
-
-    def _residents(
-        self, compiled: Compiled, constants: Sequence[Constant], claim: Claim, report: BatchReport
-    ) -> list[cl.Buffer]:
-        """The buffers of the plan's resident slots, in order."""
-
-        def fetch(resident: Resident) -> cl.Buffer:
-            if isinstance(resident, Uploaded):
-                constant = constants[resident.constant]
-                return self.memory.resident(
-                    claim, ("", constant.key), resident.nbytes, lambda buffer: self._upload(constant, buffer, report)
-                )
-            key = (resident.digest, *(constants[position].key for position in resident.constants))
-            derived = compiled.derived[resident.digest]
-            return self.memory.resident(
-                claim, key, resident.nbytes, lambda buffer: self._derive(derived, constants, buffer, report)
-            )
-
-        return [fetch(resident) for resident in compiled.plan.residents]
-
-    def _upload(self, constant: Constant, buffer: cl.Buffer, report: BatchReport) -> None:
+    def _upload(self, report: BatchReport, constant: Constant, buffer: cl.Buffer) -> None:
         if constant.array.nbytes:
             cl.enqueue_copy(self._queues.upload, buffer, constant.array.reshape(-1))
             report.add(BatchReport(uploads=1, bytes_uploaded=constant.array.nbytes))
 
-    def _derive(
-        self, compiled: Compiled, constants: Sequence[Constant], output: cl.Buffer, report: BatchReport
-    ) -> None:
-        plan, claim = compiled.plan, Claim(exact=True)
-        try:
-            residents = self._residents(compiled, constants, claim, report)
-            bindings = _bind(plan, (None, output, self._scratch(plan, claim)), residents)
-            with self._commands(plan) as enqueued:
-                enqueue_launches(self._queues.compute, plan, compiled.kernels, bindings, enqueued)
-                self._queues.compute.flush()
-            report.launches += len(plan.launches)
-        finally:
-            self.memory.release(claim)
-
-    @contextmanager
-    def _commands(self, plan: Plan) -> Iterator[Enqueued]:
-        """Enqueue inside; on leaving, all of it has ended, even after an error."""
-        with LAUNCH_ORDER.admit(plan) if self._quirks.miscounts_launches else nullcontext(False) as one_by_one:
-            enqueued = Enqueued(one_by_one=one_by_one)
+    def _derive(self, report: BatchReport, compiled: Compiled, buffers: list[cl.Buffer | None]) -> None:
+        queues, enqueued = self._queues, Enqueued()
+        with self._admitted([compiled]), queues.serial() as queue:
             try:
-                with self._queues.lock:
-                    yield enqueued
-                self._queues.wait(enqueued.events)
+                with queues.lock:
+                    compiled.bound(ALONE).enqueue_in_order(queue, buffers, enqueued)
+                    queue.flush()
+                queues.wait(enqueued.events)
             except BaseException:
-                self._queues.settle(enqueued.events)
+                queues.settle(queue, enqueued.events)
                 raise
+        report.launches += len(compiled.launches)
 
     @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except cl.Error as error:
-            if error.code in _OUT_OF_MEMORY:
-                raise TooLargeError(f"the driver is out of memory ({error})") from None
-            if error.code in _BAD_LAUNCH:
-                raise InvalidJobError(f"the driver refused a launch: {error}") from None
-            raise DeviceError(str(error)) from None
-
-
-def _bind(plan: Plan, blocks: Sequence[cl.Buffer | None], residents: Sequence[cl.Buffer]) -> list[Binding]:
-    remaining = iter(residents)
-    return [
-        Binding(next(remaining) if slot.space == Space.RESIDENT else blocks[slot.space], slot.offset)
-        for slot in plan.slots
-    ]
+    def _admitted(self, plans: Sequence[Compiled]) -> Iterator[bool]:
+        """Run the plans to their end inside. Gives True if their launches must not overlap."""
+        widths = [compiled.widths for compiled in plans if compiled.widths]
+        with self._order.admit(*widths) if self._order else nullcontext(False) as one_by_one:
+            yield one_by_one

@@ -1,9 +1,10 @@
 """A device's command queues, and waiting for their events."""
 
 import contextlib
+import functools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -14,6 +15,7 @@ from clspool.workers.quirks.drivers import Quirks
 
 _SPIN_SECONDS = 40e-6
 _LONGEST_NAP = 2e-3
+_SHORTEST_LAUNCH = 2e-6
 
 
 class Queues:
@@ -21,6 +23,8 @@ class Queues:
 
     Events alone order the commands, so the same code is right on in-order queues. Hold `lock` from a
     batch's first command to its last: kernel arguments are shared, and queues must agree on the order.
+
+    A small batch has nothing to overlap, and takes a *serial* queue instead: an in-order one that it has to itself.
     """
 
     def __init__(
@@ -39,22 +43,46 @@ class Queues:
         self.profile = profile
         self._polls = not device.type & cl.device_type.CPU
         self._clock_offset: int | None = None
+        self._idle_serial: list[cl.CommandQueue] = []
+        self.new_in_order: Callable[..., cl.CommandQueue] = functools.partial(cl.CommandQueue, context, device)
 
-    def wait(self, events: Sequence[cl.Event]) -> None:
-        """Wait for all of `events`. A failed kernel can be followed by a successful download, so check each."""
+    @contextlib.contextmanager
+    def serial(self) -> Iterator[cl.CommandQueue]:
+        try:
+            queue = self._idle_serial.pop()
+        except IndexError:
+            # On a GPU, profiling makes each command cost the host half as much again.
+            queue = self.new_in_order(0 if self._polls else cl.command_queue_properties.PROFILING_ENABLE)
+        yield queue
+        self._idle_serial.append(queue)
+
+    def serial_seconds(self, kernels: Sequence[cl.Event], waited: float) -> float:
+        """How long a serial queue's `kernels` took. Without profiling, it is what `wait` saw of them."""
+        if self._polls or not kernels:
+            return max(waited, len(kernels) * _SHORTEST_LAUNCH)
+        return (kernels[-1].profile.end - kernels[0].profile.start) / 1e9
+
+    def wait(self, events: Sequence[cl.Event]) -> float:
+        """Wait for `events`, whose last waits for all the others. Returns the seconds that polling saw them run.
+
+        That time holds none of the host's own delays. A failed kernel can be followed by a successful download, so
+        each event is checked.
+        """
+        waited = 0.0
         for event in reversed(events):
             status: int = event.command_execution_status
             if status > 0:
-                status = self._poll(event) if self._polls else self._block(event)
+                status, waited = self._poll(event) if self._polls else (self._block(event), 0.0)
             if status < 0:
                 raise DeviceError(f"a command failed on the device: OpenCL error {status}")
         # Only a wait is sure to make the commands' writes visible. They have ended, so it returns at once.
         if events:
-            cl.wait_for_events(events)
+            events[-1].wait()
+        return waited
 
-    def settle(self, events: Sequence[cl.Event]) -> None:
+    def settle(self, own: cl.CommandQueue, events: Sequence[cl.Event]) -> None:
         """After an error: let what was enqueued end, so that its memory can be reused."""
-        for queue in (self.upload, self.compute, self.download):
+        for queue in (self.upload, own, self.download):
             with contextlib.suppress(cl.Error):
                 queue.flush()
         for event in events:
@@ -71,11 +99,13 @@ class Queues:
         event.wait()
         return event.command_execution_status
 
-    def _poll(self, event: cl.Event) -> int:
+    def _poll(self, event: cl.Event) -> tuple[int, float]:
         # A GPU driver's own wait spins a core. Naps that grow with the wait add a few percent to it.
-        start = time.perf_counter()
-        while (status := event.command_execution_status) > 0:
+        start, seen = time.perf_counter(), 0.0
+        while True:
             waited = time.perf_counter() - start
+            if (status := event.command_execution_status) <= 0:
+                return status, seen
+            seen = waited
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited / 16, _LONGEST_NAP))
-        return status

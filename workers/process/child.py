@@ -1,13 +1,12 @@
-"""The worker process: an `Executor` that takes its tasks from a socket."""
+"""The worker process: an `Executor` that takes its batches from a socket."""
 
-import functools
 import mmap
 import os
 import resource
 import selectors
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -16,26 +15,26 @@ import pyopencl as cl
 
 from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.constant import Constant
-from clspool.workers.backend import DeviceBatch
+from clspool.workers.backend import DeviceBatch, Part
 from clspool.workers.memory import shared_memory
 from clspool.workers.memory.pool import Block
 from clspool.workers.memory.staging import Upload
-from clspool.workers.opencl.executor import Compiled, Executor
-from clspool.workers.process.link import Link, decode
+from clspool.workers.opencl.compiled import Compiled
+from clspool.workers.opencl.executor import Executor
+from clspool.workers.process.link import Link, decode_plan
 
-_THREADS = 8
-_PLANS_KEPT = 512
+_THREADS = 32  # enough for the lanes and for the compiles beside them
 
 
 class _Server:
-    """Blocks and constants are looked up as a call arrives, so a later message cannot take them from it."""
+    """Plans, blocks and constants are looked up as a call arrives, so a later message cannot take them from it."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._threads = ThreadPoolExecutor(_THREADS)
         self._blocks: dict[int, Block] = {}
         self._constants: dict[str, Constant] = {}
-        self._compiled = functools.lru_cache(_PLANS_KEPT)(self._compile)
+        self._plans: dict[int, Compiled] = {}
 
     def start(self, call: int, platform: int, index: int, memory_limit: int | None, profile: bool) -> None:
         def open_device() -> object:
@@ -45,23 +44,20 @@ class _Server:
 
         self._answer(call, open_device)
 
-    def compile(self, call: int, plan: bytes) -> None:
-        self._answer(call, lambda: self._compiled(plan).nbytes)
+    def compile(self, call: int, key: int, plan: bytes) -> None:
+        self._answer(call, lambda: self._plans.update({key: self._executor.compile(decode_plan(plan))}))
 
     def execute(
-        self,
-        call: int,
-        plan: bytes,
-        keys: list[str],
-        staging: int,
-        uploads: list[Any],
-        output: int,
-        uploads_output: bool,
+        self, call: int, parts: list[Any], staging: int, uploads: list[Any], output: int, uploads_output: bool
     ) -> None:
-        constants = [self._constants[key] for key in keys]
-        transfers = [Upload(self._blocks[key], *place) for key, *place in uploads]
-        task = DeviceBatch(None, constants, self._blocks[staging], transfers, self._blocks[output], uploads_output)
-        self._answer(call, lambda: self._executor.execute(task._replace(compiled=self._compiled(plan))))
+        batch = DeviceBatch(
+            [Part(self._plans[plan], [self._constants[key] for key in keys], *starts) for plan, keys, *starts in parts],
+            self._blocks[staging],
+            [Upload(self._blocks[key], *place) for key, *place in uploads],
+            self._blocks[output],
+            uploads_output,
+        )
+        self._answer(call, lambda: self._executor.execute(batch))
 
     def add_block(self, key: int, *, memory: mmap.mmap) -> None:
         self._blocks[key] = Block(memory)
@@ -76,8 +72,9 @@ class _Server:
     def forget_constant(self, key: str) -> None:
         self._executor.forget_constant(self._constants.pop(key).key)
 
-    def _compile(self, plan: bytes) -> Compiled:
-        return self._executor.compile(decode(plan))
+    def forget_plans(self, keys: Sequence[int]) -> None:
+        for key in keys:
+            del self._plans[key]
 
     def _answer(self, call: int, function: Callable[[], object]) -> None:
         def answer() -> None:

@@ -26,10 +26,12 @@ _TUPLES: tuple[Any, ...] = (
     plan.Uploaded,
     plan.Derived,
     plan.Launch,
+    plan.JobTable,
     Program,
     plan.TensorArgument,
     plan.PointerArgument,
     plan.ScalarArgument,
+    plan.NumberArgument,
     LocalMemory,
     Capacity,
     Interval,
@@ -44,6 +46,25 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes) -> Any:
     return msgpack.unpackb(data, ext_hook=_from_msgpack, use_list=False)
+
+
+def encode_plan(whole: plan.Plan) -> bytes:
+    """Each program is sent once, however many launches use it."""
+    programs = {launch.program: None for launch in whole.all_launches}
+    numbers = {program: number for number, program in enumerate(programs)}
+    return encode((tuple(programs), _with_programs(whole, numbers)))
+
+
+def decode_plan(data: bytes) -> plan.Plan:
+    programs, numbered = decode(data)
+    return _with_programs(numbered, programs)
+
+
+def _with_programs(whole: plan.Plan, replacements: Any) -> plan.Plan:
+    return whole._replace(
+        launches=tuple(plan.Launch(replacements[launch.program], *launch[1:]) for launch in whole.launches),
+        derivations=tuple((digest, _with_programs(each, replacements)) for digest, each in whole.derivations),
+    )
 
 
 def _to_msgpack(value: Any) -> object:

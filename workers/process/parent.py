@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import IO, Any
 
@@ -16,11 +16,12 @@ import numpy as np
 
 from clspool.errors import DeviceError
 from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.planning.plan import Plan
 from clspool.workers.backend import BatchReport, Capacity, DeviceBatch, WorkerKilledError, shortage
 from clspool.workers.memory.pool import Block
-from clspool.workers.process.link import Link, encode
+from clspool.workers.process.link import Link, encode_plan
 
 _KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -31,17 +32,29 @@ def python_command(module: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-P", "-m", module], {**os.environ, "PYTHONPATH": path}
 
 
+class _SentPlan:
+    """A plan that the worker process has, under `key`. Once this is dropped, the next plan takes its place there."""
+
+    def __init__(self, key: int, dropped: list[int]) -> None:
+        self.key = key
+        self._dropped = dropped
+
+    def __del__(self) -> None:
+        self._dropped.append(self.key)
+
+
 class RemoteExecutor:
     """The `Backend` in a process of its own. `on_exit` is called when that dies, unless `interrupt` killed it.
 
-    With `advise`, the error for a death suggests a cause in the user's job, which would mislead in a self-test.
+    What it prints goes to `output`. With `advise`, the error for a death suggests a cause in the user's job,
+    which would mislead in a self-test.
     """
 
     target: Target
     capacity: Capacity
 
     def __init__(
-        self, *, on_exit: Callable[[DeviceError], None], stderr: IO[bytes] | None = None, advise: bool = True
+        self, *, on_exit: Callable[[DeviceError], None], output: IO[bytes] | int | None = None, advise: bool = True
     ) -> None:
         ours, theirs = socket.socketpair()
         command, environment = python_command("clspool.workers.process.child")
@@ -50,7 +63,8 @@ class RemoteExecutor:
                 [*command, str(theirs.fileno()), str(os.getpid())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stderr=stderr,
+                stdout=output,
+                stderr=output,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
@@ -61,6 +75,7 @@ class RemoteExecutor:
         self._calls: dict[int, Future[Any]] = {}
         self._call_ids = itertools.count()
         self._sent: set[int | str] = set()
+        self._dropped_plans: list[int] = []
         self._interrupted = False
         self._death: DeviceError | None = None
         self._reader = threading.Thread(target=self._read, name="clspool-link", daemon=True)
@@ -70,26 +85,32 @@ class RemoteExecutor:
         """Open the device at this position in pyopencl's lists."""
         self.target, self.capacity = self._call("start", platform, index, memory_limit, profile).result()
 
-    def compile(self, plan: Plan) -> bytes:
-        encoded = encode(plan)
-        self._call("compile", encoded).result()
-        return encoded
-
-    def execute(self, task: DeviceBatch) -> BatchReport:
-        keys = [constant.key for constant in task.constants]
-        uploads = [(upload.block.key, *upload[1:]) for upload in task.uploads]
+    def compile(self, plan: Plan) -> _SentPlan:
         with self._link.sending:
-            for block in (task.staging, task.output, *(upload.block for upload in task.uploads)):
+            if dropped := [self._dropped_plans.pop() for _ in range(len(self._dropped_plans))]:
+                self._send("forget_plans", dropped)
+        key = next(self._call_ids)
+        self._call("compile", key, encode_plan(plan)).result()
+        return _SentPlan(key, self._dropped_plans)
+
+    def execute(self, batch: DeviceBatch) -> BatchReport:
+        parts = [(part.compiled.key, [each.key for each in part.constants], *part[2:]) for part in batch.parts]
+        uploads = [(upload.block.key, *upload[1:]) for upload in batch.uploads]
+        with self._link.sending:
+            for block in (batch.staging, batch.output, *(upload.block for upload in batch.uploads)):
                 if block.key not in self._sent:
                     self._share("add_block", block.key, block)
-            for constant in task.constants:
+            for constant in (constant for part in batch.parts for constant in part.constants):
                 if constant.key not in self._sent:
                     self._share("add_constant", constant.key, _shared_copy(constant), constant.array.nbytes)
-            call = self._call(
-                "execute", task.compiled, keys, task.staging.key, uploads, task.output.key, task.uploads_output
-            )
+            call = self._call("execute", parts, batch.staging.key, uploads, batch.output.key, batch.uploads_output)
         report: BatchReport = call.result()
         return report
+
+    def start_inline(
+        self, compiled: object, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+    ) -> None:
+        """Another process cannot be reached without waiting."""
 
     def forget_block(self, key: int) -> None:
         self._forget("forget_block", key)

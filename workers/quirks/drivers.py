@@ -26,6 +26,10 @@ class Quirks:
     # any that really does. compiling/signatures.py lets it run.
     overstates_local_memory: bool = False
 
+    # While the driver compiles, at a build or at a kernel's first launch, no other launch of the process gets through.
+    # process/precompiler.py fills the driver's cache on disk from another process.
+    compiling_blocks_launches: bool = False
+
     # The driver compiles every program again in each process. compiling/binaries.py keeps them on disk.
     lacks_build_cache: bool = False
 
@@ -59,6 +63,7 @@ def quirks_of(device: cl.Device) -> Quirks:
         kernels_wait_for_downloads=is_nvidia,
         placeholder_group_size=256 if is_nvidia else None,
         overstates_local_memory=is_nvidia,
+        compiling_blocks_launches=is_nvidia or is_pocl,
         lacks_build_cache=platform.name == "AMD Accelerated Parallel Processing",
         races_in_build_cache=is_pocl,
         miscounts_launches=is_pocl and re.match(r"[0-5]\.", device.driver_version) is not None,

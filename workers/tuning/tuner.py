@@ -19,9 +19,10 @@ from clspool.workers.cache_folder import driver_identity
 from clspool.workers.compiling.trials import PassedTests, random_input, same_result
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.devices.device import Device
+from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.memory.pool import HostPool
 from clspool.workers.opencl.executor import Executor
-from clspool.workers.runner import HostBatch, JobSignature, Runner
+from clspool.workers.runner import Runner
 from clspool.workers.tuning.tuning_file import local_sizes
 
 _REPEATS = 7
@@ -50,14 +51,14 @@ class Tuner:
     def __init__(self, device: Device) -> None:
         self.choices: dict[str, Choice] = {}
         self._device = device
-        self._executor = Executor(device.opencl)
+        self._executor = Executor(device.opencl, profile=True)
         self._pool = HostPool(1 << 30, shared=False, on_drop=self._executor.forget_block)
         self._variants = Variants(PassedTests(driver_identity(device.opencl)))
         self._variants.attach(self._executor.target)
 
     def tune(self, problem: Problem) -> Gain:
-        work = _random_work(problem)
-        before, expected = self._time(work, self.choices)
+        batch = _random_batch(problem)
+        before, expected = self._time(batch, self.choices)
         untuned = self._record(problem, self.choices)
         for configuration in untuned.configurations:
             if configuration.config_id in self.choices or configuration.program is None:
@@ -65,26 +66,26 @@ class Tuner:
             key = configuration.config_id
             self.choices[key] = Choice()
             for variant in configuration.variants:
-                self._try(problem, work, expected, key, Choice(variant))
+                self._try(problem, batch, expected, key, Choice(variant))
             for size in local_sizes(self._device):
-                self._try(problem, work, expected, key, self.choices[key]._replace(local_size=size))
+                self._try(problem, batch, expected, key, self.choices[key]._replace(local_size=size))
         if self._record(problem, self.choices).plan == untuned.plan:
             return Gain(before, before)  # a second timing would show noise as a gain or a loss
-        return Gain(before, self._time(work, self.choices)[0])
+        return Gain(before, self._time(batch, self.choices)[0])
 
     def close(self) -> None:
         self._pool.close()
         self._executor.close()
 
-    def _try(self, problem: Problem, work: HostBatch, expected: Sequence[Array], key: str, choice: Choice) -> None:
+    def _try(self, problem: Problem, batch: HostBatch, expected: Sequence[Array], key: str, choice: Choice) -> None:
         candidate = {**self.choices, key: choice}
         if self._record(problem, candidate).plan == self._record(problem, self.choices).plan:
             return
         # Twice, in turns with the holder, so that a passing disturbance decides nothing.
         for _ in range(2):
-            best, _ = self._time(work, self.choices)
+            best, _ = self._time(batch, self.choices)
             try:
-                seconds, outputs = self._time(work, candidate, give_up=_HOPELESS * best)
+                seconds, outputs = self._time(batch, candidate, give_up=_HOPELESS * best)
             except (BuildError, InvalidJobError):
                 return
             if seconds > _WORTHWHILE * best or not all(map(same_result, outputs, expected)):
@@ -96,30 +97,30 @@ class Tuner:
         return record_plan(problem.operator, target, problem.inputs, constants=problem.constants)
 
     def _time(
-        self, work: HostBatch, choices: Mapping[str, Choice], give_up: float = np.inf
+        self, batch: HostBatch, choices: Mapping[str, Choice], give_up: float = np.inf
     ) -> tuple[float, list[Array]]:
         self._variants.target = replace(self._variants.target, tuning=choices)
-        runner = Runner(self._executor, self._pool, self._variants, None, on_unused=lambda key: None)
+        runner = Runner(self._executor, self._pool, self._variants)
         try:
-            outputs = [column[0] for column in runner.run(work, BatchReport())]
-            return statistics.median(_kernel_times(runner, work, give_up)), outputs
+            outputs = [column[0] for column in runner.run(batch, BatchReport())]
+            return statistics.median(_kernel_times(runner, batch, give_up)), outputs
         finally:
             runner.close()
 
 
-def _kernel_times(runner: Runner, work: HostBatch, give_up: float) -> Iterator[float]:
+def _kernel_times(runner: Runner, batch: HostBatch, give_up: float) -> Iterator[float]:
     for _ in range(_REPEATS):
         report = BatchReport()
-        runner.run(work, report)
+        runner.run(batch, report)
         yield report.kernel_seconds
         if report.kernel_seconds > give_up:
             return
 
 
-def _random_work(problem: Problem) -> HostBatch:
+def _random_batch(problem: Problem) -> HostBatch:
     rng = np.random.default_rng(0)
     arrays = [random_input(rng, info) for info in problem.inputs]
     signature = JobSignature(problem.inputs, problem.constants, problem.operator.validate(*problem.inputs))
     constants = tuple(constant(arrays[position]) for position in problem.constants)
     columns = [[array] for position, array in enumerate(arrays) if position not in problem.constants]
-    return HostBatch(problem.operator, signature, constants, columns, 1)
+    return HostBatch(problem.operator, [signature], constants, columns)

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from clspool.kernels.authoring.checks import check_dtype, check_flag, check_integer, size_class
 from clspool.kernels.authoring.dtypes import C_TYPES
 from clspool.kernels.authoring.headers import find_headers
-from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Scalar
+from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, round_up
 from clspool.kernels.operators.custom.pointers import Pointers
 from clspool.kernels.operators.custom.source import read_only_parameters
-from clspool.kernels.operators.custom.values import as_integers, as_scalar, as_tuple, identity
+from clspool.kernels.operators.custom.values import as_argument, as_integers, as_tuple, identity
+from clspool.kernels.planning.plan import Argument
+from clspool.kernels.planning.recorder import PlanRecorder
 
 Outputs: TypeAlias = TensorInfo | Sequence[TensorInfo]
 Size: TypeAlias = int | Sequence[int]
@@ -25,11 +27,11 @@ _NVIDIA_REGISTERS = 65536  # for each work-group
 _LARGEST_SIZE = 2**63 - 1
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
     """What the user's values and functions give for one launch."""
 
     outputs: tuple[TensorInfo, ...]
-    scalars: tuple[Scalar, ...]
+    scalars: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
 
@@ -62,6 +64,7 @@ class CustomKernel(Operator):
     shared: Sequence[int] = ()
     border_size: int | None = None
     _key: Hashable = field(init=False, repr=False)
+    _checked_for: set[int] = field(init=False, repr=False, default_factory=set)  # numbers of inputs
 
     def __post_init__(self) -> None:
         for name in ("outputs", "scalars", "options", "global_size", "local_size", "shared"):
@@ -86,32 +89,46 @@ class CustomKernel(Operator):
         return f"CustomKernel({self.name!r})"
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
-        self._check_arguments(len(inputs))
-        outputs = self._outputs_of_one_job(inputs) if self.batched else self._call(inputs, 1).outputs
+        return self.checked_call(inputs).outputs
+
+    def checked_call(self, inputs: Sequence[TensorInfo]) -> Call:
+        """`validate` these `inputs`, and give all that the functions gave for one job."""
+        if len(inputs) not in self._checked_for:
+            self._check_arguments(len(inputs))
+            self._checked_for.add(len(inputs))
+        call = self._call(inputs, 1)
+        if self.batched:
+            call = call._replace(outputs=self._outputs_of_one_job(call, self._call(inputs, 2)))
         if self.border_size is not None:
-            self._check_rows(inputs, outputs)
-        return outputs
+            self._check_rows(inputs, call.outputs)
+        return call
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        # PoCL prints its warnings to the process's stderr.
-        quiet = () if any("-Werror" in option for option in self.options) else ("-w",)
-        limit = _register_limit(target, self._call(inputs, 1).local_size)
-        if any("maxrregcount" in option for option in self.options):
-            limit = ()
-        rows, options = self.border_size or 0, find_headers(self.source, self.options).options
+        rows = self.border_size or 0
         return Configuration(
             config_id=f"{self.label}/{size_class(sum(info.size for info in inputs))}",
-            program=Program(self.source, (*quiet, *limit, *options), "CustomKernel"),
+            program=self.program(target, self._call(inputs, 1).local_size),
             border=Border(top=rows, bottom=rows),
         )
 
-    def run(self, window: Window, queue: Recorder) -> None:
-        infos = [tensor.info for tensor in queue.inputs]
-        count = len(infos) + len(queue.outputs) + len(self._call(infos, 1).scalars)
+    def program(self, target: Target, local_size: tuple[int, ...] | None) -> Program:
+        """What to build on `target`, for launches in work-groups of `local_size`."""
+        # PoCL prints its warnings to the process's stderr.
+        quiet = () if any("-Werror" in option for option in self.options) else ("-w",)
+        limit = () if any("maxrregcount" in option for option in self.options) else _register_limit(target, local_size)
+        return Program(self.source, (*quiet, *limit, *find_headers(self.source, self.options).options), "CustomKernel")
+
+    def read_only(self, inputs: int, call: Call) -> frozenset[int]:
+        """The parameters that the kernel surely does not write through, in a `call` with that many `inputs`."""
         code = f"{find_headers(self.source, self.options).text}\n{self.source}"
-        read_only = read_only_parameters(code, self.name, count)
-        together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in self.shared)
+        return read_only_parameters(code, self.name, inputs + len(call.outputs) + len(call.scalars))
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        queue = cast(PlanRecorder, queue)
+        infos = [tensor.info for tensor in queue.inputs]
         call = self._call(infos, 1)
+        read_only = self.read_only(len(infos), call)
+        together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in self.shared)
         if together and queue.jobs > 1:
             # A kernel whose launch is the same for a batch cannot know of the other jobs.
             stacked = self._call(infos, queue.jobs)
@@ -126,7 +143,7 @@ class CustomKernel(Operator):
                 reads=pointers.inputs(launch),
                 writes=pointers.outputs(launch),
                 scalars=call.scalars,
-                local_size=call.local_size or _default_local_size(queue.target, call.global_size),
+                local_size=call.local_size or default_local_size(queue.target, call.global_size),
                 whole_batch=True,
             )
         pointers.deliver()
@@ -137,15 +154,15 @@ class CustomKernel(Operator):
         axes = tuple(None if position in self.shared else 0 for position in range(len(inputs)))
         return (Cut(axes, (0,) * len(self.validate(*inputs)), self.border_size, self.border_size),)
 
-    def _call(self, inputs: Sequence[TensorInfo], jobs: int) -> _Call:
+    def _call(self, inputs: Sequence[TensorInfo], jobs: int) -> Call:
         if self.batched:
             inputs = [
                 info if position in self.shared else TensorInfo((jobs, *info.shape), info.dtype)
                 for position, info in enumerate(inputs)
             ]
         outputs = self._outputs(inputs)
-        global_size = self._size("global_size", inputs, 0) or (outputs[0].size,)
-        local_size = self._size("local_size", inputs, 1)
+        global_size = (outputs[0].size,) if self.global_size is None else self._size("global_size", inputs, 0)
+        local_size = None if self.local_size is None else self._size("local_size", inputs, 1)
         if local_size and len(local_size) != len(global_size):
             raise self.refusal(
                 f"local_size is {local_size} and the global size is {global_size}; "
@@ -156,9 +173,9 @@ class CustomKernel(Operator):
                 f"local_size {local_size} does not divide the global size {global_size}; leave it out, "
                 "or round global_size up and have the kernel check its bounds"
             )
-        return _Call(outputs, self._scalars(inputs), global_size, local_size)
+        return Call(outputs, self._scalars(inputs) if self.scalars else (), global_size, local_size)
 
-    def _evaluate(self, argument: str, inputs: Sequence[TensorInfo]) -> object:
+    def _evaluate(self, argument: str, inputs: Sequence[TensorInfo]) -> Any:
         value = getattr(self, argument)
         if not callable(value):
             return value
@@ -173,6 +190,8 @@ class CustomKernel(Operator):
 
     def _outputs(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
         value = self._evaluate("outputs", inputs)
+        if type(value) is TensorInfo and value.dtype in C_TYPES:  # this runs for every new shape
+            return (value,)
         infos = tuple(each for each in as_tuple(value) if isinstance(each, TensorInfo))
         if not infos or len(infos) != len(as_tuple(value)):
             raise self.refusal(f"outputs gave {value!r}; it must give a TensorInfo(shape, dtype) or a tuple of them")
@@ -180,19 +199,19 @@ class CustomKernel(Operator):
             check_dtype(self, f"output {position}", info.dtype, _DTYPES)
         return infos
 
-    def _scalars(self, inputs: Sequence[TensorInfo]) -> tuple[Scalar, ...]:
-        scalars = []
-        for position, value in enumerate(as_tuple(self._evaluate("scalars", inputs))):
+    def _scalars(self, inputs: Sequence[TensorInfo]) -> tuple[Argument, ...]:
+        scalars, values = [], self._evaluate("scalars", inputs)
+        for position, value in enumerate(values if type(values) in (tuple, list) else as_tuple(values)):
             try:
-                scalars.append(as_scalar(value))
+                scalars.append(as_argument(value))
             except ValueError as error:
                 raise self.refusal(f"scalar {position} is {value!r}; {error}") from None
         return tuple(scalars)
 
-    def _size(self, argument: str, inputs: Sequence[TensorInfo], least: int) -> tuple[int, ...] | None:
-        if getattr(self, argument) is None:
-            return None
+    def _size(self, argument: str, inputs: Sequence[TensorInfo], least: int) -> tuple[int, ...]:
         value = self._evaluate(argument, inputs)
+        if type(value) is int and least <= value <= _LARGEST_SIZE:
+            return (value,)
         given = as_integers(value)
         sizes = tuple(size for size in given if type(size) is int and least <= size <= _LARGEST_SIZE)
         if not 1 <= len(sizes) == len(given) <= 3:
@@ -213,9 +232,8 @@ class CustomKernel(Operator):
         if self.border_size is not None:
             check_integer(self, "border_size", self.border_size, 0, _LARGEST_SIZE)
 
-    def _outputs_of_one_job(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
+    def _outputs_of_one_job(self, one: Call, two: Call) -> tuple[TensorInfo, ...]:
         """Tries a batch of two as well, so that a mistake shows on the first job and not only under load."""
-        one, two = self._call(inputs, 1), self._call(inputs, 2)
         outputs = tuple(TensorInfo(info.shape[1:], info.dtype) for info in one.outputs)
         for jobs, call in enumerate((one, two), 1):
             if call.outputs != tuple(TensorInfo((jobs, *info.shape), info.dtype) for info in outputs):
@@ -245,12 +263,12 @@ class CustomKernel(Operator):
             raise self.refusal("border_size lets a job be cut, so global_size must be a function of the inputs")
 
 
-def _default_local_size(target: Target, global_size: tuple[int, ...]) -> tuple[int, ...] | None:
+def default_local_size(target: Target, global_size: tuple[int, ...]) -> tuple[int, ...] | None:
     """One of three sizes on a CPU: PoCL would pick a new one for each global size, and compile again."""
     if not target.is_cpu:
         return None
     largest = min(math.prod(global_size) // target.compute_units, target.max_local_size)
-    width = next((size for size in (64, 8) if size <= largest and global_size[0] % size == 0), 1)
+    width = 64 if largest >= 64 and global_size[0] % 64 == 0 else 8 if largest >= 8 and global_size[0] % 8 == 0 else 1
     return (width, 1, 1)[: len(global_size)]
 
 

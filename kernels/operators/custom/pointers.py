@@ -1,28 +1,23 @@
 """Puts a batch's tensors where a kernel that takes bare pointers can use them, and do no harm."""
 
 from collections.abc import Collection
-from pathlib import Path
 
-import numpy as np
-
-from clspool.kernels.authoring.loading import load_program
-from clspool.kernels.authoring.operator import Recorder
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
-from clspool.kernels.authoring.vectorisation import vectorise
-from clspool.kernels.authoring.window import Window, round_up
-
-_CLEAR = Path(__file__).with_name("clear.cl")
+from clspool.kernels.authoring.window import round_up
+from clspool.kernels.planning.recorder import PlanRecorder
 
 
 class Pointers:
     """The tensors of one launch for all the jobs `together`, or else of one launch for each job.
 
     An input that is not `read_only` is copied, since it could be a constant, another step's input or the
-    user's own array. Outputs are cleared, since a cell that the kernel skips or adds to would otherwise
+    user's own array. Outputs are cleared, since an element that the kernel skips or adds to would otherwise
     show what an earlier job left there.
     """
 
-    def __init__(self, queue: Recorder, *, together: bool, shared: Collection[int], read_only: Collection[int]) -> None:
+    def __init__(
+        self, queue: PlanRecorder, *, together: bool, shared: Collection[int], read_only: Collection[int]
+    ) -> None:
         self._queue = queue
         self._together = together
         self._inputs = list(queue.inputs)
@@ -39,7 +34,7 @@ class Pointers:
             for tensor in queue.outputs
         ]
         for tensor in self._outputs:
-            self._clear(tensor)
+            queue.clear(tensor)
 
     def inputs(self, launch: int) -> list[Tensor]:
         return [
@@ -60,28 +55,15 @@ class Pointers:
         return tensor if self._together else tensor.job(launch)
 
     def _is_in_reach(self, tensor: Tensor, jobs: int) -> bool:
-        cells = self._queue.target.alignment // tensor.dtype.itemsize
-        well_spaced = tensor.is_stackable if self._together else tensor.job_stride % cells == 0
-        return tensor.jobs == jobs and tensor.offset % cells == 0 and well_spaced
+        elements = self._queue.target.alignment // tensor.dtype.itemsize
+        well_spaced = tensor.is_stackable if self._together else tensor.job_stride % elements == 0
+        return tensor.jobs == jobs and tensor.offset % elements == 0 and well_spaced
 
     def _scratch(self, info: TensorInfo, jobs: int) -> Tensor:
-        cells = 1 if self._together else self._queue.target.alignment // info.dtype.itemsize
-        return self._queue.scratch(info, jobs=jobs, job_stride=round_up(info.size, cells))
+        elements = 1 if self._together else self._queue.target.alignment // info.dtype.itemsize
+        return self._queue.scratch(info, jobs=jobs, job_stride=round_up(info.size, elements))
 
     def _copy(self, tensor: Tensor, jobs: int) -> Tensor:
         copy = self._scratch(tensor.info, jobs)
-        self._queue.copy(tensor, copy)
+        self._queue.private_copy(tensor, copy)
         return copy
-
-    def _clear(self, tensor: Tensor) -> None:
-        as_bytes, nbytes = tensor.as_bytes(), tensor.info.nbytes
-        vectorisation = vectorise(self._queue.target, as_bytes.dtype)
-        self._queue.launch(
-            "clear",
-            Window.over((nbytes,), (vectorisation.step,)),
-            reads=[],
-            writes=[as_bytes],
-            scalars=[np.int64(nbytes)],
-            program=load_program(self._queue.target, _CLEAR, name="clear", defines=vectorisation.defines),
-            local_size=vectorisation.local_size,
-        )

@@ -1,16 +1,17 @@
 """The values that users give to a `CustomKernel`: how they compare, and how scalars enter a plan."""
 
 import contextlib
-import json
+import math
 import operator
+import sys
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from clspool.kernels.authoring.dtypes import C_TYPES, native
-from clspool.kernels.authoring.operator import Scalar
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, name_of, native
 from clspool.kernels.authoring.program import LocalMemory
-from clspool.kernels.planning.plan import ScalarArgument
+from clspool.kernels.planning.plan import Argument, NumberArgument, ScalarArgument
 
 _VECTOR_LANES = (1, 2, 3, 4, 8, 16)
 
@@ -40,36 +41,42 @@ def identity(value: object) -> Hashable:
     return object()
 
 
-def as_scalar(value: object) -> Scalar:
-    """`value` as the recorder takes it. Raises `ValueError` with what it must be instead."""
+def as_argument(value: object) -> Argument:
+    """A scalar as a plan holds it. Raises `ValueError` with what it must be instead."""
+    if type(value) is int or type(value) is float:
+        return NumberArgument((_portable(value),))
+    if isinstance(value, np.generic | np.ndarray):
+        return _typed(np.asarray(value))
     if isinstance(value, LocalMemory):
         if not isinstance(value.nbytes, int | np.integer) or value.nbytes < 1:
             raise ValueError("its size must be a whole number of bytes, at least 1")
         return LocalMemory(int(value.nbytes))
-    if isinstance(value, np.generic | np.ndarray):
-        return _typed(np.asarray(value))
-    numbers = as_tuple(value)
-    if len(numbers) in _VECTOR_LANES and all(_is_python_number(each) for each in numbers):
-        # Only the compiled kernel knows which type these need. As text they reach it without loss.
-        return np.bytes_(json.dumps(numbers))
+    numbers: tuple[Any, ...] = as_tuple(value)
+    if len(numbers) in _VECTOR_LANES and all(map(_is_python_number, numbers)):
+        return NumberArgument(tuple(_portable(float(x) if isinstance(x, float) else int(x)) for x in numbers))
     raise ValueError(
         "it must be a Python or NumPy number, a tuple or array of them for a vector, or a clspool.kernels.LocalMemory"
     )
 
 
-def untyped_numbers(argument: ScalarArgument) -> list[int | float] | None:
-    """The Python numbers that `as_scalar` put in this argument, or `None` if it has a type."""
-    return json.loads(argument.data) if argument.dtype.startswith("bytes") else None
+def _portable(number: float) -> float:
+    """msgpack, which takes a plan to a worker process, has no integers beyond 64 bits. Nor has a kernel."""
+    if type(number) is float or -(2**63) <= number < 2**64:
+        return number
+    if abs(number) > sys.float_info.max:
+        raise ValueError("no type of OpenCL C can hold it")
+    # It must not round to the smallest int64, which it is not.
+    return math.nextafter(number, -math.inf) if float(number) == -(2**63) else float(number)
 
 
-def _typed(array: np.ndarray) -> Scalar:
-    if array.dtype.names and array.size == 1 and not array.dtype.hasobject:
-        return array  # a struct, or one of pyopencl's vectors
-    if native(array.dtype) not in C_TYPES:
-        raise ValueError(f"kernels take no {array.dtype}")
-    if array.ndim > 1 or array.size not in _VECTOR_LANES:
-        raise ValueError("a vector has 2, 3, 4, 8 or 16 lanes; pass any other array as an input")
-    return array.astype(native(array.dtype))
+def _typed(array: Array) -> ScalarArgument:
+    if not (array.dtype.names and array.size == 1 and not array.dtype.hasobject):  # a struct, or pyopencl's vector
+        if native(array.dtype) not in C_TYPES:
+            raise ValueError(f"kernels take no {array.dtype}")
+        if array.ndim > 1 or array.size not in _VECTOR_LANES:
+            raise ValueError("a vector has 2, 3, 4, 8 or 16 lanes; pass any other array as an input")
+        array = array.astype(native(array.dtype), copy=False)
+    return ScalarArgument(name_of(array.dtype), array.tobytes())
 
 
 def _snapshot(value: object) -> object:

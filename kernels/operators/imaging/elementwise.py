@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from clspool.kernels.authoring.checks import size_class
-from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.dtypes import DType, name_of
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Configuration, Recorder, Scalar
 from clspool.kernels.authoring.target import Target
@@ -24,7 +24,7 @@ def configure_elementwise(
     vectorisation = vectorise(target, source.dtype, result)
     defines = {**element_defines(source.dtype, result), **vectorisation.defines, **defines}
     return Configuration(
-        config_id=f"elementwise/{source.dtype}/{result}/{size_class(source.size)}",
+        config_id=f"elementwise/{name_of(source.dtype)}/{name_of(result)}/{size_class(source.size)}",
         window=Window.over((source.size,), (vectorisation.step,)),
         local_size=vectorisation.local_size,
         program=load_program(target, preamble, ELEMENT_TYPES_SOURCE, _SOURCE, name=name, defines=defines),

@@ -135,6 +135,8 @@ class SimpleKernel(Stencil):
         return " ".join(COMMENT.sub(" ", self.expression).split())
 
     def _check_expression(self) -> None:
+        if vars(self).get("_is_checked"):
+            return
         if not isinstance(self.expression, str) or not self._code():
             raise self.refusal(f'expression is {self.expression!r}; it must be OpenCL C, such as "x + 1"')
         # For unmatched parentheses, the compiler's message would point at the macros around the expression.
@@ -147,6 +149,7 @@ class SimpleKernel(Stencil):
                 raise self.refusal(f"{match[0]} lies beyond border_size={self._radius}; pass border_size={reach}")
         if not self._radius and re.search(r"\bat\s*\(", _LITERAL_AT.sub("x", self._code())):
             raise self.refusal("the expression uses at(dy, dx), which needs a border_size of at least 1")
+        object.__setattr__(self, "_is_checked", True)  # validate runs for every new shape
 
 
 def _trial_reference(op: SimpleKernel, image: Array) -> Array:

@@ -361,7 +361,7 @@ def test_a_compile_that_ends_while_the_interpreter_exits_is_clean():
 
         engine, building = clspool.open_blocking("cpu"), threading.Event()
         pyopencl.Program.build, sys.modules["slow"] = build, SlowToFree()
-        clspool.workers.interpreter_exit._PATIENCE = 0
+        clspool.workers.interpreter_exit._CLOSING_SECONDS = 0
         engine.submit(k.SimpleKernel(f"x + {os.getpid()}"), ints(1))
         building.wait()
         sys.exit(3)

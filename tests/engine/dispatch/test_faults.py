@@ -41,6 +41,7 @@ def inject(monkeypatch, fault):
     """Call `fault(executor, task)` before each batch of an in-process worker."""
     execute = Executor.execute
     monkeypatch.setattr(Executor, "execute", lambda self, task: fault(self, task) or execute(self, task))
+    monkeypatch.setattr(Executor, "start_inline", lambda *arguments: None)
 
 
 def fail(error):
@@ -75,7 +76,9 @@ async def test_with_no_worker_left_jobs_fail(engine, monkeypatch):
 
 
 async def test_a_failed_allocation_is_retried_smaller(engine, monkeypatch):
-    inject(monkeypatch, lambda executor, task: task.compiled.plan.input_bytes > 12 and fail(TooLargeError("full")))
+    inject(
+        monkeypatch, lambda executor, task: task.parts[0].compiled.plan.input_bytes > 12 and fail(TooLargeError("full"))
+    )
     assert values(await collect(engine, INCREMENT, ITEMS)) == [*range(60)]
     assert engine.statistics().workers[0].restarts == 0
 

@@ -205,4 +205,4 @@ def test_load_program_reads_the_users_files_each_time():
     assert load() != first
     write({"f.cl": "#include H\n" + KERNEL})
     with pytest.raises(BuildError, match=r"Mine did not compile:\nline 3:.*oops"):
-        bench().programs.kernel(Launch(load(), "f", (1,), None, ()))
+        bench().programs.kernels([Launch(load(), "f", (1,), None, ())])

@@ -7,7 +7,6 @@ import pytest
 
 from clspool import kernels as k
 from clspool.kernels.planning.recorder import record_plan
-from clspool.workers.opencl.launches import Binding, Enqueued, enqueue_launches
 from tests.kernels.harness import assert_same, bench, cl
 
 SIZE = 2**31 + 17
@@ -31,8 +30,7 @@ def test_right_at_the_boundary_and_at_the_end(op, formula, kind):
     buffers = [cl.Buffer(bench().context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in plan.slots]
     cl.enqueue_copy(queue, buffers[plan.inputs[0]], x, dst_offset=start)
     cl.enqueue_copy(queue, buffers[plan.outputs[0]], ~formula(x), dst_offset=start)
-    kernels = [bench().programs.kernel(launch) for launch in plan.launches]
-    enqueue_launches(queue, plan, kernels, [Binding(buffer, 0) for buffer in buffers], Enqueued())
+    bench().launch(plan.launches, buffers)
     result = np.empty_like(x)
     cl.enqueue_copy(queue, result, buffers[plan.outputs[0]], src_offset=start)
     assert_same(result, formula(x))

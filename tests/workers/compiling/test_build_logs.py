@@ -29,7 +29,7 @@ def test_the_prelude_of_a_full_operator_does_not_shift_its_lines():
     source = "kernel void f(TENSOR(int, out)) {\n    *DATA(out, 0) = misspelt;\n}"
     program = k.load_program(bench().target, source, name="Mine", defines={"TAPS": 5})
     with pytest.raises(BuildError, match="Mine did not compile:\nline 2:21: use of undeclared"):
-        bench().programs.kernel(Launch(program, "f", (1,), None, ()))
+        bench().programs.kernels([Launch(program, "f", (1,), None, ())])
 
 
 def test_an_error_in_a_header_names_the_header(tmp_path):

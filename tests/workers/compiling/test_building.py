@@ -44,7 +44,7 @@ def test_builds_of_one_source_do_not_overlap(monkeypatch):
     monkeypatch.setattr(cl.Program, "build", build_slowly)
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(twice, range(3))) == [0, 2, 4]
-    assert sum(SOURCE in source for source in busy) == 2
+    assert sum("twice" in source for source in busy) == 2
     assert not any(collisions)
 
 

@@ -188,14 +188,14 @@ def test_an_array_too_large_for_constant_memory_is_refused():
 def test_a_launch_whose_local_size_does_not_divide_is_refused():
     launch = record(kernel("scale", 1), X).plan.launches[-1]
     with pytest.raises(InvalidJobError, match=r"local size \(3,\), which does not divide"):
-        bench().programs.kernel(launch._replace(local_size=(3,)))
+        bench().programs.kernels([launch._replace(local_size=(3,))])
 
 
 def test_types_are_checked_when_the_driver_has_the_program_cached():
     launch = record(kernel("named", 2, (5, 1)), X.astype(np.int32)).plan.launches[-1]
     for _ in range(2):
         with pytest.raises(InvalidJobError, match="got an array of int32"):
-            ProgramCache(bench().context, quirks_of(bench().device)).kernel(launch)
+            ProgramCache(bench().context, quirks_of(bench().device)).kernels([launch])
 
 
 def test_a_missing_kernel_names_those_that_exist():

@@ -29,7 +29,7 @@ SQUARED = MATRIX.astype(np.int32) @ MATRIX
 
 @pytest.fixture(autouse=True)
 def no_earlier_passes(tmp_path, monkeypatch):
-    monkeypatch.setattr(trials, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("clspool.workers.cache_folder.cache_folder", lambda: tmp_path)
 
 
 @pytest.fixture

@@ -7,10 +7,16 @@ import pytest
 from clspool.workers.devices import discovery
 from clspool.workers.quirks.drivers import Quirks, quirks_of
 
-POCL = Quirks(races_in_build_cache=True, needs_linker_and_disk=True, compiles_x86_builtins=True)
+POCL = Quirks(
+    compiling_blocks_launches=True, races_in_build_cache=True, needs_linker_and_disk=True, compiles_x86_builtins=True
+)
 OLD_POCL = replace(POCL, miscounts_launches=True)
 NVIDIA = Quirks(
-    kernels_wait_for_downloads=True, placeholder_group_size=256, overstates_local_memory=True, compiles_ptx=True
+    compiling_blocks_launches=True,
+    kernels_wait_for_downloads=True,
+    placeholder_group_size=256,
+    overstates_local_memory=True,
+    compiles_ptx=True,
 )
 
 

@@ -10,7 +10,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels.authoring.program import Program
-from clspool.kernels.planning.plan import Launch, Plan
+from clspool.kernels.planning.plan import Launch
 from clspool.workers.opencl import executor
 from clspool.workers.quirks import pocl_launch_order
 from clspool.workers.quirks.drivers import quirks_of
@@ -26,7 +26,8 @@ kernel void slow(global const uint *x, global uint *y) {
 
 
 def plan(width, kernel="first", local_size=(1, 1, 1), jobs=1):
-    return Plan((), (), (), (Launch(Program("source"), kernel, (width, 1, jobs), local_size, ()),), 0, 0, 0)
+    launch = Launch(Program("source"), kernel, (width, 1, jobs), local_size, ())
+    return pocl_launch_order.widths_of([launch])
 
 
 def widens(order, plan):

@@ -42,9 +42,11 @@ def test_the_tuner_takes_the_fastest_variant_that_is_right(device, monkeypatch):
     tuner = Tuner(device)
     execute = tuner._executor.execute
 
-    def with_invented_times(task):
-        report = execute(task)
-        report.kernel_seconds = {"default_": 3, "better_": 2, "wrong_": 1}[task.compiled.plan.launches[0].kernel]
+    def with_invented_times(batch):
+        report = execute(batch)
+        report.kernel_seconds = {"default_": 3, "better_": 2, "wrong_": 1}[
+            batch.parts[0].compiled.plan.launches[0].kernel
+        ]
         return report
 
     monkeypatch.setattr(tuner._executor, "execute", with_invented_times)
@@ -57,7 +59,7 @@ def test_a_job_whose_kernels_stay_the_same_shows_no_change(device, monkeypatch):
     tuner, ever_slower = Tuner(device), itertools.count(100)
     execute = tuner._executor.execute
     monkeypatch.setattr(
-        tuner._executor, "execute", lambda task: replace(execute(task), kernel_seconds=next(ever_slower))
+        tuner._executor, "execute", lambda batch: replace(execute(batch), kernel_seconds=next(ever_slower))
     )
     before, after = tuner.tune(Problem(Numbered(), (k.TensorInfo(1, "int32"),)))
     assert (after, tuner.choices) == (before, {"numbered": Choice()})

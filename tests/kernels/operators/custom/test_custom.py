@@ -136,7 +136,7 @@ def test_writes_to_an_input_reach_no_other_step():
 def test_aligned_const_inputs_are_not_copied():
     x = integers(0, bench().target.alignment)
     launches = record(kernel("axpy", scalars=[1]), x, constant(x), jobs=2).plan.launches
-    assert [launch.kernel for launch in launches] == ["clear", "axpy", "axpy"]
+    assert [launch.kernel for launch in launches] == ["axpy", "axpy"]
 
 
 @pytest.mark.parametrize(

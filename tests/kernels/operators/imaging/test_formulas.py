@@ -177,9 +177,9 @@ def test_new_parameters_compile_nothing():
         return run(adjusted, np.float32([0, 1000])).tolist()
 
     assert adjust(1) == [0, 5]
-    builds = bench().programs.builds
+    programs = set(bench().launched)
     assert all(adjust(level) == [0, 5 * level] for level in range(2, 9))
-    assert bench().programs.builds == builds
+    assert bench().launched == programs
 
 
 @pytest.mark.parametrize(

@@ -105,10 +105,10 @@ def test_gathers_and_splits(stencil, border):
 
 def test_new_sizes_compile_nothing():
     run(k.Gaussian3x3(), np.zeros((5, 5), np.uint8))
-    builds = bench().programs.builds
+    programs = set(bench().launched)
     for size in range(1, 201):
         assert (run(k.Gaussian3x3(), np.full((size % 7 + 1, size), 9, np.uint8)) == 9).all()
-    assert bench().programs.builds == builds
+    assert bench().launched == programs
 
 
 @pytest.mark.parametrize(

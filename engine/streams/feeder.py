@@ -1,0 +1,215 @@
+"""Reads a `map`'s items into its stream, no further ahead than the credit allows."""
+
+import contextlib
+import inspect
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import trio
+
+from clspool.engine.dispatch.admission import InvalidJob, UntracedError, ValidJob
+from clspool.engine.dispatch.submissions import JobRun
+from clspool.engine.jobs import Options
+from clspool.engine.streams.items import Item, Load, copied, inputs_of, snapshot
+from clspool.engine.streams.loader import Admitted, Loader
+from clspool.engine.streams.stream import Stream
+from clspool.kernels.authoring.operator import Operator
+from clspool.workers.memory.staging import usable_cores
+
+_SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
+_LONGEST_RUN = 1024
+_END: Any = object()
+
+
+class Feeder:
+    def __init__(self, stream: Stream, operator: Operator, options: Options, load: Load | None) -> None:
+        self._stream = stream
+        self._operator = operator
+        self._options = options
+        self._load = load
+        self._admit = stream.dispatcher.admission.admit
+        # More threads than cores, since loading may wait for a disk or a network.
+        self._loader = Loader(stream, self._admit_aside, options, min(usable_cores() + 4, 32) if load else 1)
+        self._held: deque[Item] = deque()
+
+    async def feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
+        """An exception from the items reaches the reader after the results of the items before it."""
+        error = None
+        try:
+            if isinstance(items, AsyncIterable):
+                await self._feed_async(items)
+            else:
+                await self._feed(iter(items))
+        except Exception as raised:
+            error = raised
+        await self.finish_loading()
+        self._stream.stop_sending(error)
+        del error
+
+    async def finish_loading(self) -> None:
+        while self._loader.pending and self._stream.reading:
+            await self._stream.feeders.park()
+
+    def offer(self, items: list[Item]) -> int:
+        """In place of `feed`, for items read elsewhere. Any beyond the credit are held until the next call.
+
+        Returns the room that is left for jobs like the last one.
+        """
+        held = self._held
+        held += items
+        while held and self._may_read():
+            self._accept_from(_popping(held), math.inf)
+        if held:
+            return 0
+        return self._loader_room() if self._uses_loader else self._loader.room
+
+    async def _feed_async(self, items: AsyncIterable[Item]) -> None:
+        iterator = aiter(items)
+        async with contextlib.AsyncExitStack() as stack:
+            if inspect.isasyncgen(iterator):  # left to the collector, its clean-up could not await
+                stack.push_async_callback(iterator.aclose)
+            while await self._wait_for_room():
+                slice_ends = time.perf_counter() + _SLICE_SECONDS
+                while self._may_read() and time.perf_counter() < slice_ends:
+                    if (item := await anext(iterator, _END)) is _END:
+                        return
+                    await self._accept_alone(item)
+
+    async def _feed(self, items: Iterator[Item]) -> None:
+        while await self._wait_for_room():
+            # The first item leaves alone, in case the second is slow to come.
+            slice_ends = time.perf_counter() + (_SLICE_SECONDS if self._stream.accepted else 0)
+            while self._may_read():
+                if self._options.copy:
+                    if (item := next(items, _END)) is _END:
+                        return
+                    await self._accept_alone(item)
+                elif not self._accept_from(items, slice_ends):
+                    return
+                if time.perf_counter() > slice_ends:
+                    break
+
+    async def _accept_alone(self, item: Item) -> None:
+        stream = self._stream
+        if job := self._admit_here(item):
+            if self._options.copy and isinstance(job, ValidJob):
+                job = await snapshot(job)
+            if stream.reading:
+                stream.dispatcher.check_open()
+                self._accept(JobRun(job) if isinstance(job, ValidJob) else job)
+        else:
+            self._loader.add(item)
+
+    def _accept_from(self, items: Iterator[Item], slice_ends: float) -> bool:
+        """Accept items while the credit and the time last, like ones in runs. False once the items have ended."""
+        clock, (most_jobs, most_bytes) = time.perf_counter, self._stream.credit.left
+        run: JobRun | None = None
+        item = next(items, _END)
+        try:
+            while item is not _END:
+                job = self._admit_here(item)
+                if not (run and isinstance(job, ValidJob) and run.add(job)):
+                    if run:
+                        self._accept(run)
+                        most_jobs, most_bytes = self._stream.credit.left
+                    run = JobRun(job) if isinstance(job, ValidJob) else None
+                    if run is None:
+                        self._accept(job) if isinstance(job, InvalidJob) else self._loader.add(item)
+                        return True
+                more = min(most_jobs, _LONGEST_RUN) - len(run.types)
+                if more < 1 or run.nbytes >= most_bytes or clock() > slice_ends:
+                    return True
+                like, item = item, next(items, _END)
+                if type(item) is np.ndarray is type(like) and item.shape == like.shape and item.dtype == like.dtype:
+                    more = min(more, -((run.nbytes - most_bytes) // run.types[-1].job_bytes))
+                    if (item := _repeat(run, item, islice(items, more - 1), slice_ends)) is _END:
+                        return True
+            return False
+        finally:
+            if run:
+                self._accept(run)
+
+    def _accept(self, jobs: JobRun | InvalidJob) -> None:
+        stream = self._stream
+        if isinstance(jobs, InvalidJob):
+            self._loader.job_bytes = jobs.nbytes or 1
+            stream.reject(stream.accepted, jobs)
+        else:
+            self._loader.job_bytes = jobs.types[-1].job_bytes
+            stream.accept(jobs, range(stream.accepted, stream.accepted + len(jobs.types)), self._options)
+
+    def _admit_here(self, item: Item) -> Admitted | None:
+        """`None` for an item that must go through the loader: it is slow, or must keep its place behind one that is."""
+        if self._load or self._loader.pending:
+            return None
+        inputs = item if isinstance(item, tuple) else (item,)
+        try:
+            return self._admit(self._operator, inputs, may_trace=False)
+        except UntracedError:
+            return None
+        except Exception as error:
+            return InvalidJob.because(error, inputs)
+
+    def _admit_aside(self, item: Item) -> Admitted:
+        inputs: tuple[object, ...] = ()
+        try:
+            inputs = inputs_of(self._load(item) if self._load else item)
+            job = self._admit(self._operator, inputs)
+            return copied(job) if self._options.copy else job
+        except Exception as error:
+            return InvalidJob.because(error, inputs)
+        except BaseException as error:  # such as a `sys.exit`, which would otherwise end the whole map
+            return InvalidJob.because(self._operator.refusal(f"loading or tracing an item raised {error!r}"), inputs)
+
+    @property
+    def _uses_loader(self) -> bool:
+        return bool(self._load or self._loader.pending)
+
+    def _loader_room(self) -> int:
+        """Without `load`, only one chunk is traced at a time, after which items are admitted here again."""
+        loader = self._loader
+        if self._load:
+            return max(loader.room, 0)
+        # An item that is not copied yet may be overwritten by reading the next.
+        return (
+            0
+            if self._options.copy or loader.has_started
+            else max(min(loader.room, loader.chunk_size - loader.pending), 0)
+        )
+
+    def _may_read(self) -> bool:
+        stream = self._stream
+        return stream.reading and stream.credit.has_room and (not self._uses_loader or self._loader_room() > 0)
+
+    async def _wait_for_room(self) -> bool:
+        stream = self._stream
+        await trio.lowlevel.checkpoint()
+        while stream.reading and not self._may_read():
+            await stream.feeders.park()
+        stream.dispatcher.check_open()
+        return stream.reading
+
+
+def _repeat(run: JobRun, first: Any, items: Iterator[Item], slice_ends: float) -> Item:
+    """Add `first` and the arrays like it that follow, in the fastest loop. Gives an unlike item that ended them."""
+    arrays, shape, dtype, clock = [first], first.shape, first.dtype, time.perf_counter
+    try:
+        for item in items if clock() < slice_ends else ():
+            if type(item) is not np.ndarray or item.shape != shape or item.dtype != dtype:
+                return item
+            arrays.append(item)
+            if clock() > slice_ends:
+                break
+        return _END
+    finally:
+        run.repeat(arrays)
+
+
+def _popping(items: deque[Item]) -> Iterator[Item]:
+    while items:
+        yield items.popleft()

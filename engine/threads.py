@@ -1,0 +1,15 @@
+"""Runs users' slow code, such as a pipeline's function or a `load`, off the trio thread."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
+
+T = TypeVar("T")
+
+
+async def run_aside(function: Callable[..., T], *arguments: object) -> T:
+    """Outside trio's limit on threads, which may all be the user's own, waiting for the engine."""
+    limiter = trio.CapacityLimiter(math.inf)
+    return await trio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=limiter)

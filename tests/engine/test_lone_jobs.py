@@ -1,0 +1,95 @@
+"""Jobs of `run`: enqueued from the caller's thread when alone, and gathered when they arrive together."""
+
+import numpy as np
+import pytest
+import trio
+import trio.testing
+
+import clspool
+from clspool import kernels as k
+from clspool.workers.opencl import inline
+from clspool.workers.worker import Worker
+from tests.engine.helpers import DEVICE, INCREMENT, SPIN, spin_for
+from tests.kernels.harness import assert_same
+
+X = np.arange(1000, dtype=np.int32)
+
+
+@pytest.fixture
+def lane_batches(monkeypatch):
+    """The batches that went to a lane from the start. A busy host does not keep a job from running inline."""
+    batches, submit = [], Worker.submit
+    monkeypatch.setattr(Worker, "submit", lambda self, batch, *rest: (batches.append(1), submit(self, batch, *rest)))
+    monkeypatch.setattr(inline, "_QUICK_SECONDS", 100)
+    return batches
+
+
+@pytest.mark.parametrize("poll_seconds", [0, 100], ids=["handed over", "polled"])
+async def test_warm_small_jobs_run_inline_and_are_counted(engine, lane_batches, monkeypatch, poll_seconds):
+    monkeypatch.setattr(inline, "_POLL_SECONDS", poll_seconds)
+    offset = clspool.constant(X)
+    op = k.pipeline(lambda x, c: (k.Add()(x, INCREMENT(c)), INCREMENT(x)))
+    results = []
+    for value in range(30):
+        with trio.testing.assert_checkpoints():
+            results.append(await engine.run(op, (X + value).astype(">i4")[::-1], offset))
+    for value, result in enumerate(results):
+        assert_same(result, (np.full_like(X, value + 1000), X[::-1] + value + 1))
+    assert len(lane_batches) < 10
+    statistics = engine.statistics()
+    assert statistics.jobs_done == statistics.workers[0].jobs_done == statistics.downloads == 30
+
+
+def test_the_blocking_engine_runs_them_inline_too(lane_batches):
+    with clspool.open_blocking(DEVICE) as engine:
+        assert [engine.run(INCREMENT, X + value)[0] for value in range(30)] == list(range(1, 31))
+        with pytest.raises(clspool.InvalidJobError, match="takes 1 input"):
+            engine.run(INCREMENT, X, X)
+        assert len(lane_batches) < 10
+        assert (engine.statistics().jobs_done, engine.statistics().jobs_failed) == (30, 1)
+
+
+async def test_an_inline_job_that_turns_out_long_times_out_and_frees_its_queue(engine, lane_batches):
+    for _ in range(10):
+        await engine.run(SPIN, spin_for(0))
+    before = len(lane_batches)
+    with pytest.raises(clspool.JobTimeoutError):
+        await engine.run(SPIN, spin_for(0.5), timeout=0.02)
+    assert len(lane_batches) == before
+    assert [(await engine.run(SPIN, np.int32([value])))[0] for value in range(5)] == list(range(5))
+
+
+async def test_tasks_that_arrive_together_share_a_batch_whatever_their_shapes(engine):
+    for _ in range(4):
+        await engine.run(INCREMENT, X)
+
+    async def task(size):
+        assert_same(await engine.run(INCREMENT, X[:size]), X[:size] + 1)
+
+    async with trio.open_nursery() as nursery:
+        for size in range(32):
+            nursery.start_soon(task, 990 + size % 5)
+    assert engine.statistics().downloads < 4 + 8
+
+
+async def test_cancelling_one_of_the_jobs_that_arrived_together_spares_the_others(engine, gate):
+    await engine.run(SPIN, spin_for(0))
+    gate.close()
+    scopes, results = [trio.CancelScope() for _ in range(6)], {}
+
+    async def task(value):
+        with scopes[value]:
+            results[value] = (await engine.run(SPIN, np.int32([value])))[0]
+
+    async with trio.open_nursery() as nursery:
+        for value in range(6):
+            nursery.start_soon(task, value)
+        await trio.to_thread.run_sync(gate.reached.wait)
+        statistics = engine.statistics()
+        assert statistics.jobs_waiting + statistics.jobs_running == 6 and statistics.jobs_running
+        scopes[2].cancel()
+        scopes[5].cancel()
+        await trio.testing.wait_all_tasks_blocked()
+        gate.open()
+    assert results == {value: value for value in (0, 1, 3, 4)}
+    assert (engine.statistics().jobs_waiting, engine.statistics().jobs_running) == (0, 0)

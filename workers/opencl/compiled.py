@@ -1,0 +1,75 @@
+"""A plan with its kernels built, and its binding to a batch's buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import Space
+from clspool.kernels.planning.plan import Launch, Plan, Resident
+from clspool.workers.compiling.programs import ProgramCache
+from clspool.workers.memory.pool import Block
+from clspool.workers.opencl.job_tables import resolve_table
+from clspool.workers.opencl.launches import BoundPlan, Region
+from clspool.workers.quirks.pocl_launch_order import Widths
+
+_BLOCKS = 3  # a batch's buffers are its input, output and scratch blocks, the residents, and the inputs in place
+
+
+class Layout(NamedTuple):
+    """Where a plan's `starts` lie in the three blocks, and the slot and offset of each input that is read in place."""
+
+    starts: tuple[int, int, int] = (0, 0, 0)
+    in_place: tuple[tuple[int, int], ...] = ()
+
+
+ALONE = Layout()
+
+
+class Compiled:
+    """It holds no buffer, so it may be cached for as long as its plan."""
+
+    def __init__(self, plan: Plan, programs: ProgramCache, target: Target) -> None:
+        self.plan = plan
+        self.residents: list[Resident] = list(dict.fromkeys(plan.residents))
+        self.launches: Sequence[Launch] = plan.launches
+        self._table = b""
+        if plan.table:
+            self.launches, self._kernels, self._table = resolve_table(plan.table, plan.launches[0], programs, target)
+        else:
+            self._kernels = programs.kernels(plan.launches)
+        self.derivations: dict[str, Compiled] = {
+            digest: Compiled(each, programs, target) for digest, each in plan.derivations
+        }
+        block_bytes = plan.input_bytes + plan.output_bytes + plan.scratch_bytes
+        self.nbytes: int = block_bytes + sum(each.nbytes for each in (*self.residents, *self.derivations.values()))
+        self._latest = ALONE, self._bind(ALONE)  # now, since a number may turn out not to fit its parameter
+        self.widths: Widths | None = None  # for `LaunchOrder`
+        self.has_run = False
+        self.is_quick = False  # it is small, and its last run was short
+
+    def write_table(self, staging: Block, input_start: int) -> None:
+        if self.plan.table:
+            start = input_start + self.plan.table.offset
+            staging.memory[start : start + len(self._table)] = self._table
+
+    def bound(self, layout: Layout) -> BoundPlan:
+        latest = self._latest
+        if latest[0] != layout:
+            latest = self._latest = layout, self._bind(layout)
+        return latest[1]
+
+    def _bind(self, layout: Layout) -> BoundPlan:
+        plan, (starts, in_place) = self.plan, layout
+        buffer_of = {resident: _BLOCKS + index for index, resident in enumerate(self.residents)}
+        places = [
+            (space, starts[space] + offset) if resident is None else (buffer_of[resident], offset)
+            for space, offset, _, resident in plan.slots
+        ]
+        buffers = _BLOCKS + len(self.residents)
+        for buffer, (slot, offset) in enumerate(in_place, buffers):
+            places[slot] = buffer, offset
+        sizes = (Space.OUTPUT, plan.zeroed_output_bytes), (Space.SCRATCH, plan.zeroed_scratch_bytes)
+        zeroed = [Region(space, starts[space], nbytes) for space, nbytes in sizes if nbytes]
+        return BoundPlan(self.launches, self._kernels, places, buffers + len(in_place), zeroed)

@@ -1,0 +1,68 @@
+"""Brings constants to the device, and derives there what depends on constants alone."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.planning.plan import Resident, Uploaded
+from clspool.workers.opencl.compiled import Compiled
+from clspool.workers.opencl.device_memory import DeviceMemory, Reservation, ResidentKey
+
+
+def resident_key(resident: Resident, constants: Sequence[Constant]) -> ResidentKey:
+    if isinstance(resident, Uploaded):
+        return "", constants[resident.constant].key
+    return resident.digest, *(constants[position].key for position in resident.constants)
+
+
+class _Step(NamedTuple):
+    """A plan that waits for its residents, with the buffers of those that it has."""
+
+    compiled: Compiled
+    reservation: Reservation
+    buffers: list[cl.Buffer]
+
+
+def fetch_residents(
+    memory: DeviceMemory,
+    compiled: Compiled,
+    constants: Sequence[Constant],
+    reservation: Reservation,
+    upload: Callable[[Constant, cl.Buffer], None],
+    derive: Callable[[Compiled, list[cl.Buffer | None]], None],
+) -> list[cl.Buffer]:
+    """The buffers of the plan's residents, held by `reservation`. `upload` and `derive` make those that are missing.
+
+    Derivations may form a chain of any length, so this keeps a stack of its own.
+    """
+    stack = [_Step(compiled, reservation, [])]
+
+    def run(step: _Step, output: cl.Buffer) -> None:
+        nbytes = step.compiled.plan.scratch_bytes
+        derive(step.compiled, [None, output, memory.take(step.reservation, nbytes) if nbytes else None, *step.buffers])
+
+    try:
+        while len(stack) > 1 or len(stack[0].buffers) < len(compiled.residents):
+            ready = stack[-1] if len(stack[-1].buffers) == len(stack[-1].compiled.residents) else None
+            step = stack[-2] if ready else stack[-1]
+            resident = step.compiled.residents[len(step.buffers)]
+            key = resident_key(resident, constants)
+            if ready:
+                with memory.adding_resident(step.reservation, key, resident.nbytes) as buffer:
+                    run(ready, buffer)
+                memory.release(stack.pop().reservation)
+            elif found := memory.find_residents(step.reservation, [key]):
+                (buffer,) = found
+            elif isinstance(resident, Uploaded):
+                with memory.adding_resident(step.reservation, key, resident.nbytes) as buffer:
+                    upload(constants[resident.constant], buffer)
+            else:
+                stack.append(_Step(compiled.derivations[resident.digest], Reservation(exact=True), []))
+                continue
+            step.buffers.append(buffer)
+        return stack[0].buffers
+    finally:
+        for step in stack[1:]:
+            memory.release(step.reservation)

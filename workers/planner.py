@@ -1,0 +1,168 @@
+"""Gives each batch its compiled plans, from a cache where it can."""
+
+import functools
+import threading
+from collections.abc import Callable, Collection, Hashable, Sequence
+from itertools import repeat
+from operator import is_
+from typing import Any, NamedTuple, TypeAlias
+
+from clspool.kernels.authoring.caches import PerOperator, RecentlyUsed, sizes_of
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.program import Program
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.operators.custom.custom_kernel import CustomKernel
+from clspool.kernels.operators.custom.small_jobs import plan_small_jobs
+from clspool.kernels.planning.plan import Plan
+from clspool.kernels.planning.recorder import Recording, record_plan
+from clspool.workers.backend import Backend, TooLargeError
+from clspool.workers.compiling.variants import Variants
+from clspool.workers.host_batch import JobSignature
+
+_PLANS_FOR_AN_OPERATOR = 4096
+_BYTES_FOR_A_LAUNCH, _BYTES_FOR_A_JOB = 4096, 256  # of Python objects, roughly
+_PROGRAMS_KNOWN = 500  # fewer than a backend keeps
+
+# What a driver may compile by itself: PoCL does so for each kernel and local size.
+KernelKey: TypeAlias = tuple[Program, str, tuple[int, ...] | None]
+# Hears of the kernels that are about to be compiled.
+BeforeCompile: TypeAlias = Callable[[Collection[KernelKey]], None]
+# Runs a compiled trial on its inputs, with the last array as the memory for its outputs.
+RunCompiled: TypeAlias = Callable[[Recording, Any, Sequence[Array], Array], None]
+
+
+class Prepared(NamedTuple):
+    """A plan that is ready to run.
+
+    Each input and output has an offset for each job, or only one if the jobs' arrays are alike and lie end to end.
+    """
+
+    plan: Plan
+    captured: tuple[Constant, ...]
+    compiled: Any
+    input_offsets: Sequence[Sequence[int]]
+    output_offsets: Sequence[Sequence[int]]
+
+
+class Planner:
+    """Safe from several threads."""
+
+    def __init__(self, backend: Backend, variants: Variants, run_trial: RunCompiled) -> None:
+        self._backend = backend
+        self._variants = variants
+        self._run_trial = run_trial
+        self._lock = threading.Lock()
+        self._plans: PerOperator[RecentlyUsed[Hashable, Prepared]] = PerOperator(
+            lambda: RecentlyUsed(_PLANS_FOR_AN_OPERATOR)
+        )
+        self._programs: set[Program] = set()
+        self._kernels: set[KernelKey] = set()
+        self._uncounted_builds = 0
+
+    def cached(self, operator: Operator, signature: JobSignature, jobs: int) -> Prepared | None:
+        with self._lock:
+            return self._plans[operator].get((signature.inputs, signature.constants, jobs))
+
+    def parts(
+        self, operator: Operator, signatures: Sequence[JobSignature], before_compile: BeforeCompile
+    ) -> list[tuple[Prepared, Sequence[int]]]:
+        """The plans for a batch, each with the positions of its jobs."""
+        everyone = range(len(signatures))
+        if all(map(is_, signatures, repeat(signatures[0]))):
+            return [(self._for_like_jobs(operator, signatures[0], len(signatures), before_compile), everyone)]
+        if prepared := self._for_small_jobs(operator, signatures, before_compile):
+            return [(prepared, everyone)]
+        by_shape: dict[int, list[int]] = {}
+        for position, signature in enumerate(signatures):
+            by_shape.setdefault(id(signature), []).append(position)
+        return [
+            (self._for_like_jobs(operator, signatures[jobs[0]], len(jobs), before_compile), jobs)
+            for like in by_shape.values()
+            for jobs in _in_powers_of_two(like)
+        ]
+
+    def take_builds(self) -> int:
+        """How many programs were built since the last call."""
+        with self._lock:
+            builds, self._uncounted_builds = self._uncounted_builds, 0
+        return builds
+
+    def _for_like_jobs(
+        self, operator: Operator, signature: JobSignature, jobs: int, before_compile: BeforeCompile
+    ) -> Prepared:
+        if prepared := self.cached(operator, signature, jobs):
+            return prepared
+
+        def record(target: Target) -> Recording:
+            return record_plan(operator, target, signature.inputs, constants=signature.constants, jobs=jobs)
+
+        prepared = self._for_small_jobs(operator, [signature] * jobs, before_compile)
+        if prepared is None:
+            (plan, captured, _), compiled = self._prepare(record, before_compile)
+            inputs, outputs = ([[plan.slots[slot].offset] for slot in slots] for slots in (plan.inputs, plan.outputs))
+            prepared = Prepared(plan, captured, compiled, inputs, outputs)
+        elif not any(info.nbytes % self._backend.target.alignment for info in (*signature.inputs, *signature.outputs)):
+            inputs, outputs = ([[each[0]] for each in offsets] for offsets in prepared[-2:])
+            prepared = prepared._replace(input_offsets=inputs, output_offsets=outputs)
+        key = signature.inputs, signature.constants, jobs
+        own_size = {key: len(prepared.plan.all_launches) * _BYTES_FOR_A_LAUNCH + jobs * _BYTES_FOR_A_JOB}
+        with self._lock:
+            plans = self._plans[operator]
+            plans.put(key, prepared, sizes_of(prepared.captured) | own_size)
+            self._plans.note_size(operator, plans.nbytes)
+        return prepared
+
+    def _for_small_jobs(
+        self, operator: Operator, signatures: Sequence[JobSignature], before_compile: BeforeCompile
+    ) -> Prepared | None:
+        calls = [(inputs, call) for inputs, _, _, call in signatures if call]
+        if len(calls) < len(signatures) or not isinstance(operator, CustomKernel):
+            return None
+        small = plan_small_jobs(operator, self._variants.target, calls, signatures[0].constants)
+        if small is None:
+            return None
+        _, compiled = self._prepare(lambda target: Recording(small.plan, (), ()), before_compile)
+        return Prepared(small.plan, (), compiled, small.input_offsets, small.output_offsets)
+
+    def _prepare(self, record: Callable[[Target], Recording], before_compile: BeforeCompile) -> tuple[Recording, Any]:
+        build = functools.partial(self._compile, before_compile)
+        return self._variants.prepare(
+            lambda target: self._checked(record(target)),
+            build,
+            lambda trial, inputs, memory: self._run_trial(trial, build(trial.plan), inputs, memory),
+        )
+
+    def _checked(self, recording: Recording) -> Recording:
+        plan, capacity = recording.plan, self._backend.capacity
+        if (nbytes := plan.nbytes) <= capacity.largest:
+            return recording
+        if nbytes > capacity.total:
+            raise TooLargeError(f"needs {nbytes:,} bytes on a device limited to {capacity.total:,}")
+        if plan.largest_buffer > capacity.largest:
+            raise TooLargeError(
+                f"needs a buffer of {plan.largest_buffer:,} bytes on a device whose largest is {capacity.largest:,}"
+            )
+        return recording
+
+    def _compile(self, before_compile: BeforeCompile, plan: Plan) -> Any:
+        new = {(launch.program, launch.kernel, launch.local_size) for launch in plan.all_launches} - self._kernels
+        if not new:
+            return self._backend.compile(plan)
+        before_compile(new)
+        compiled = self._backend.compile(plan)
+        with self._lock:
+            if len(self._programs) > _PROGRAMS_KNOWN:
+                self._programs, self._kernels = set(), set()
+            programs = {program for program, _, _ in new} - self._programs
+            self._uncounted_builds += len(programs)
+            self._programs |= programs
+            self._kernels |= new
+        return compiled
+
+
+def _in_powers_of_two(jobs: list[int]) -> list[list[int]]:
+    """A shape's share of a mixed batch may be any number, and each number would need a plan of its own."""
+    sizes = [1 << bit for bit in range(len(jobs).bit_length()) if len(jobs) >> bit & 1]
+    return [jobs[len(jobs) % size :][:size] for size in sizes]
