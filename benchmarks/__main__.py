@@ -12,6 +12,8 @@ from benchmarks.report import draw_chart, format_row, table
 MODULES = [
     "frames",
     "small_jobs",
+    "long_pipeline",
+    "compiling",
     "overlap",
     "many_devices",
     "gemm",

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 import clspool
 from benchmarks.measure import median_seconds
-from clspool.kernels import Operator, TensorInfo
+from clspool.kernels import CustomKernel, Operator, TensorInfo
 from clspool.kernels.planning.recorder import record_plan
 from clspool.workers.compiling.programs import ProgramCache
 from clspool.workers.opencl.launches import BoundPlan, Enqueued
@@ -71,6 +71,38 @@ class Loop:
             cl.wait_for_events(events)
 
         return median_seconds(transfer) / repeats
+
+
+class PlainLoop:
+    """A loop around an element-wise kernel of one's own, for float32 rows of any length up to 64 KiB.
+
+    `operator` runs the same source in clspool.
+    """
+
+    def __init__(self, device: clspool.Device, expression: str) -> None:
+        source = f"""
+        kernel void apply(global const float *in, global float *out, int n) {{
+            const int i = get_global_id(0);
+            if (i < n) {{ const float x = in[i]; out[i] = {expression}; }}
+        }}"""
+        self.operator = CustomKernel(source, "apply", outputs=lambda x: x, scalars=lambda x: (x.size,))
+        context = cl.Context([device.opencl])
+        self._queue = cl.CommandQueue(context)
+        self._buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, 64 << 10) for _ in range(2)]
+        self._kernel = cl.Kernel(cl.Program(context, source).build(), "apply")
+        self._kernel.set_scalar_arg_dtypes([None, None, np.int32])
+
+    def __call__(self, row: np.ndarray, launches: int = 1) -> np.ndarray:
+        """Copy, launch, copy back. The local size is fixed, since PoCL compiles again for each one."""
+        source, target = self._buffers
+        result, global_size = np.empty_like(row), (row.size + -row.size % 64,)
+        upload = cl.enqueue_copy(self._queue, source, row, is_blocking=False)
+        for _ in range(launches):
+            self._kernel(self._queue, global_size, (64,), source, target, row.size)
+            source, target = target, source
+        cl.enqueue_copy(self._queue, result, source)
+        del upload  # dropping it earlier would have waited for it
+        return result
 
 
 def copy_seconds(device: clspool.Device, nbytes: int) -> float:

@@ -80,13 +80,13 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     on_cpu = device.kind == "cpu"
     if torch is None or not (on_cpu or ("NVIDIA" in device.name and torch.cuda.is_available())):
         return
-    place, batch, batches = ("cpu", 8, 2) if on_cpu else ("cuda", 128, 8)
+    place, batch, batches, lone_calls = ("cpu", 8, 2, 31) if on_cpu else ("cuda", 128, 8, 301)
     weights = random_weights()
     images = np.random.default_rng(1).standard_normal((batch, 224, 224, 3), np.float32)
     network, torch_network = resnet18(weights), torch_resnet18(weights, place, fused=True)
     torch.backends.cudnn.benchmark = True
 
-    def their_seconds(count: int, repeats: int) -> float:
+    def their_seconds(count: int, repeats: int, calls: int = 5) -> float:
         """For each image, in the faster layout, from a batch that is already stacked and pinned."""
         nhwc = torch.from_numpy(images[:count]).permute(0, 3, 1, 2)
 
@@ -95,7 +95,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
             torch.cat(logits).cpu()
 
         layouts = [x if on_cpu else x.pin_memory() for x in (nhwc, nhwc.contiguous())]
-        return min(median_seconds(functools.partial(run, x)) for x in layouts) / (count * repeats)
+        return min(median_seconds(functools.partial(run, x), calls) for x in layouts) / (count * repeats)
 
     with clspool.open_blocking(device) as engine:
         logits = np.stack([result.unwrap() for result in engine.map(network, images)])
@@ -103,10 +103,11 @@ def rows(device: clspool.Device) -> Iterator[Row]:
         assert relative_error(logits[:4], reference.numpy()) < 1e-3
         jobs = list(images) * batches
         stream = median_seconds(lambda: [each.unwrap() for each in engine.map(network, jobs)]) / len(jobs)
-        alone = median_seconds(lambda: engine.run(network, images[0]), 15)
+        assert relative_error(engine.run(network, images[0]), reference[0].numpy()) < 1e-3
+        alone = median_seconds(lambda: engine.run(network, images[0]), lone_calls)
 
     torch.backends.cudnn.allow_tf32 = False
-    yield Row("ResNet-18, one image", "torch, float32", alone, their_seconds(1, 1))
+    yield Row("ResNet-18, one image", "torch, float32", alone, their_seconds(1, 1, lone_calls))
     yield Row("ResNet-18, a stream", f"torch, float32, batches of {batch}", stream, their_seconds(batch, batches))
     if not on_cpu:
         torch.backends.cudnn.allow_tf32 = True
