@@ -1,22 +1,25 @@
 """Keeps an engine busy through `map`, channels and `run` at once, and kills its workers if asked."""
 
 import contextlib
+import math
 import os
 import random
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from operator import attrgetter
 
 import trio
 
 from clspool.commands.stress.accounts import JobAccounts
 from clspool.commands.stress.cases import Case, Workload
 from clspool.engine.engine import Engine
-from clspool.engine.jobs import Input, Job
+from clspool.engine.jobs import Job
 from clspool.engine.results import Result
 from clspool.errors import Error
 
 _STALL_SECONDS = 120  # without any result, after which the open jobs count as lost
+_ROUND_SECONDS = 2
 
 
 class LoadGenerator:
@@ -36,32 +39,45 @@ class LoadGenerator:
         self._accounts = accounts
         self._seeds = random.Random(seed)
         self._is_over = is_over
+        self._round_ends = 0.0
 
     async def run(self, *, faults: bool) -> None:
+        """Rounds of heavy load alternate with lone calls, which take another path on an idle engine."""
+        sources = [self._maps, self._maps, self._maps, self._channel, self._calls, self._calls, self._crowds]
+        *source_rngs, lone_rng, kill_rng = (random.Random(self._seeds.random()) for _ in range(len(sources) + 2))
         async with trio.open_nursery() as helpers:
             helpers.start_soon(self._cancel_if_stalled, helpers.cancel_scope)
-            async with trio.open_nursery() as sources:
-                for source in (self._maps, self._maps, self._maps, self._channel, self._calls, self._calls):
-                    sources.start_soon(source, random.Random(self._seeds.random()))
-                if faults:
-                    helpers.start_soon(self._kill_workers, random.Random(self._seeds.random()))
+            if faults:
+                helpers.start_soon(self._kill_workers, kill_rng)
+            while not self._is_over():
+                self._round_ends = time.monotonic() + _ROUND_SECONDS
+                async with trio.open_nursery() as nursery:
+                    for source, rng in zip(sources, source_rngs, strict=True):
+                        nursery.start_soon(source, rng)
+                await self._lone_calls(lone_rng)
             helpers.cancel_scope.cancel()
         self._accounts.count_open_as_lost()
 
+    def _is_in_round(self) -> bool:
+        return time.monotonic() < self._round_ends and not self._is_over()
+
     async def _maps(self, rng: random.Random) -> None:
-        while not self._is_over():
+        while self._is_in_round():
             workload = rng.choice(self._workloads)
-            cases = rng.choices(workload.cases, k=rng.randint(1, workload.longest_run))
+            cases = [workload.draw(rng) for _ in range(rng.randint(1, workload.longest_run))]
             leave_after = rng.randrange(len(cases)) if rng.random() < 0.1 else None
             job_ids: list[int] = []
 
-            def items(cases: Sequence[Case] = cases, job_ids: list[int] = job_ids) -> Iterator[tuple[Input, ...]]:
+            def opened(cases: Sequence[Case] = cases, job_ids: list[int] = job_ids) -> Iterator[Case]:
                 for case in cases:
                     job_ids.append(self._accounts.open(case))
-                    yield case.inputs
+                    yield case
 
+            load = attrgetter("inputs") if rng.random() < 0.25 else None
+            items = opened() if load else (case.inputs for case in opened())
             ordered, priority, received = rng.random() < 0.5, rng.randint(-1, 1), 0
-            async with self._engine.map(workload.operator, items(), ordered=ordered, priority=priority) as results:
+            stream = self._engine.map(workload.operator, items, ordered=ordered, priority=priority, load=load)
+            async with stream as results:
                 with contextlib.suppress(trio.EndOfChannel):
                     while leave_after is None or received <= leave_after:
                         for result in await results.receive_many():
@@ -76,9 +92,9 @@ class LoadGenerator:
 
         async def send() -> None:
             async with jobs:
-                while not self._is_over():
+                while self._is_in_round():
                     workload = rng.choice(self._workloads)
-                    case = rng.choice(workload.cases)
+                    case = workload.draw(rng)
                     timeout = rng.uniform(0, 0.02) if rng.random() < 0.05 else None
                     await in_flight.acquire()
                     label = [self._accounts.open(case), timeout is not None]
@@ -93,18 +109,40 @@ class LoadGenerator:
                 in_flight.release()
 
     async def _calls(self, rng: random.Random) -> None:
-        while not self._is_over():
-            workload = rng.choice(self._workloads)
-            case = rng.choice(workload.cases)
+        while self._is_in_round():
+            await self._random_call(rng.choice(self._workloads), rng)()
+
+    async def _crowds(self, rng: random.Random) -> None:
+        """Tasks that call `run` at the same moment, whose jobs the engine submits together."""
+        while self._is_in_round():
+            workloads = rng.sample(self._workloads, 2)
+            async with trio.open_nursery() as nursery:
+                for workload in rng.choices(workloads, k=rng.randint(2, 64)):
+                    nursery.start_soon(self._random_call(workload, rng))
+
+    async def _lone_calls(self, rng: random.Random) -> None:
+        """Each is repeated, since only a job that has run before is enqueued from the calling thread."""
+        for workload in rng.choices(self._workloads, k=20):
+            call = self._random_call(workload, rng)
+            for _ in range(5):
+                await call()
+
+    def _random_call(self, workload: Workload, rng: random.Random) -> Callable[[], Awaitable[None]]:
+        case, priority = workload.draw(rng), rng.randint(0, 2)
+        cancel_after = rng.uniform(0, 0.01) if rng.random() < 0.3 else math.inf
+
+        async def call() -> None:
             job_id = self._accounts.open(case)
-            with trio.move_on_after(rng.uniform(0, 0.01) if rng.random() < 0.3 else float("inf")) as scope:
+            with trio.move_on_after(cancel_after) as scope:
                 try:
-                    output = await self._engine.run(workload.operator, *case.inputs, priority=rng.randint(0, 2))
+                    output = await self._engine.run(workload.operator, *case.inputs, priority=priority)
                     self._accounts.close(job_id, Result(None, (output,)))
                 except Error as error:
                     self._accounts.close(job_id, Result(None, error=error))
             if scope.cancelled_caught:
                 self._accounts.cancel([job_id])
+
+        return call
 
     async def _kill_workers(self, rng: random.Random) -> None:
         """Only the engine's own processes, and each only once it has done some work."""
