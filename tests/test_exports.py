@@ -13,7 +13,7 @@ ENGINE = (
 )
 BORDER = "border='replicate', constant=0, channels_last=None"
 RUN = f"(self, op, *inputs, out=None, {OPTIONS})"
-MAP = f"(self, op, items, *, ordered=True, {OPTIONS})"
+MAP = f"(self, op, items, *, ordered=True, {OPTIONS}, load=None)"
 
 # `None` marks a name that users meet but do not call.
 LIBRARY = {
@@ -97,7 +97,7 @@ KERNELS = {
 METHODS = {
     clspool.Engine: {
         "run": RUN,
-        "map": MAP.replace(")", ", load=None)"),
+        "map": MAP,
         "prepare": "(self, op, *inputs)",
         "open_channels": "(self, *, packed=False)",
         "empty": "(self, shape, dtype)",
@@ -106,7 +106,7 @@ METHODS = {
     clspool.BlockingEngine: {
         "run": RUN,
         "submit": RUN,
-        "map": MAP.replace(")", ", load=None)"),
+        "map": MAP,
         "prepare": "(self, op, *inputs)",
         "empty": "(self, shape, dtype)",
         "statistics": "(self)",
@@ -115,8 +115,7 @@ METHODS = {
     clspool.Result: {"unwrap": "(self)", "pack": "(self)", "unpack": "(data, *, copy=True)"},
 }
 METHODS[clspool.Cluster] = {
-    **{name: each for name, each in METHODS[clspool.BlockingEngine].items() if name != "prepare"},
-    "map": MAP,
+    **METHODS[clspool.BlockingEngine],
     "map_chunks": "(self, function, items, *, chunk_size, ordered=True)",
 }
 

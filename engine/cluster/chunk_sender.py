@@ -40,13 +40,44 @@ class ChunkSender:
         self, work: ChunkFunction, items: list[Any], priority: float, sizer: ChunkSizer | None = None
     ) -> list[Any]:
         """A value or an exception for each item. Raises `DeviceError` only if the cluster itself is lost."""
-        with contextlib.suppress(KilledWorker, InvalidJobError):
-            return await self._attempt(work, items, priority, sizer)
-        # A dying worker takes innocent chunks with it, so suspects run one at a time.
-        async with self._one_at_a_time:
-            if len(items) == 1:
-                return await self._find_culprits(work, items, priority)
-            return await self._halve(work, items, priority)
+        self.totals.jobs_running += len(items)
+        try:
+            with contextlib.suppress(KilledWorker, InvalidJobError):
+                return await self._attempt(work, items, priority, sizer)
+            # A dying worker takes innocent chunks with it, so suspects run one at a time.
+            async with self._one_at_a_time:
+                if len(items) == 1:
+                    return await self._find_culprits(work, items, priority)
+                return await self._halve(work, items, priority)
+        finally:
+            self.totals.jobs_running -= len(items)
+
+    async def send_to_each(self, work: ChunkFunction, item: Any) -> list[Any]:
+        """The value or exception from each worker that stays. If none does, it goes to whichever comes next."""
+        values: list[Any] = []
+
+        async def send_to(address: str) -> None:
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(self._cancel_once_gone, address, nursery.cancel_scope)
+                try:
+                    values.extend(await self._attempt(work, [item], 0, None, address))
+                except KilledWorker:
+                    pass
+                except Error as error:
+                    values.append(error)
+                nursery.cancel_scope.cancel()
+
+        await self._count_workers()
+        async with open_plain_nursery() as nursery:
+            for address in self.totals.alive:
+                nursery.start_soon(send_to, address)
+        return values or await self._find_culprits(work, [item], 0)
+
+    async def _cancel_once_gone(self, address: str, scope: trio.CancelScope) -> None:
+        """Dask would keep a task for ever, waiting for the one worker that may run it."""
+        while address in self.totals.alive:  # noqa: ASYNC110  (the workers are counted by polling too)
+            await trio.sleep(POLL_SECONDS)
+        scope.cancel()
 
     async def _find_culprits(self, work: ChunkFunction, items: list[Any], priority: float) -> list[Any]:
         error: Exception
@@ -65,11 +96,16 @@ class ChunkSender:
         )
 
     async def _attempt(
-        self, work: ChunkFunction, items: list[Any], priority: float, sizer: ChunkSizer | None
+        self,
+        work: ChunkFunction,
+        items: list[Any],
+        priority: float,
+        sizer: ChunkSizer | None,
+        worker: str | None = None,
     ) -> list[Any]:
         self._check_client()
         pickled, references = await trio.to_thread.run_sync(self.sent.pack, (work, items))
-        reply = await self._ask(lambda: self._run_task(pickled, priority))
+        reply = await self._ask(lambda: self._run_task(pickled, priority, worker))
         del references  # only now may the workers drop what the chunk refers to
         if isinstance(reply, Exception):
             return [reply] * len(items)
@@ -79,15 +115,17 @@ class ChunkSender:
             return [Error(f"the client cannot unpickle the chunk's values: {error!r}")] * len(items)
         self.totals.note(snapshot)
         if sizer is not None:
-            sizer.note(len(items), seconds)
+            sizer.note(len(items), seconds, len(pickled) + len(reply))
         return list(values)
 
-    async def _run_task(self, pickled: bytes, priority: float) -> Any:
+    async def _run_task(self, pickled: bytes, priority: float, worker: str | None) -> Any:
         """On Dask's event loop: the task's reply, or its exception."""
         # The remedy that Dask's warning offers, scattering, would lose the inputs with their worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             key = f"clspool-{uuid.uuid4().hex}"
-            task = self._client.submit(run_chunk, self.sent.name, as_byte_array(pickled), key=key, priority=priority)
+            task = self._client.submit(
+                run_chunk, self.sent.name, as_byte_array(pickled), key=key, priority=priority, workers=worker
+            )
         # Dask fetches many results in one call. Cancelling that fails them all, and can fail every later one too.
         reply = asyncio.ensure_future(_reply_of(task))
         try:

@@ -20,11 +20,14 @@ _READING_SECONDS = 0.05  # the longest that items already read wait while more a
 class ChunkSizer:
     """`jobs` is the most for the next chunk. It starts at one, since a job may take minutes."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_growth: int = _MAX_JOBS) -> None:
         self.jobs = 1
+        self._max_growth = max_growth
 
-    def note(self, jobs: int, seconds: float) -> None:
-        self.jobs = max(1, min(_MAX_JOBS, int(jobs * _CHUNK_SECONDS / max(seconds, 1e-6))))
+    def note(self, jobs: int, seconds: float, nbytes: int) -> None:
+        """A chunk of `jobs` took `seconds` on its worker, and `nbytes` there and back."""
+        growth = min(_CHUNK_SECONDS / max(seconds, 1e-6), CHUNK_BYTES / nbytes, self._max_growth)
+        self.jobs = max(1, min(_MAX_JOBS, int(jobs * growth)))
 
 
 def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> Iterator[list[ValidJob | Exception]]:
@@ -48,6 +51,19 @@ def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> I
             nbytes += job_bytes
             yield job
             if nbytes >= CHUNK_BYTES or time.perf_counter() > slice_ends:
+                return
+
+    return _chunks(iter(within_limits, None))
+
+
+def unloaded_chunks(items: Iterator[Item], sizer: ChunkSizer) -> Iterator[list[Item]]:
+    """For items that the workers load, whose size only the earlier chunks can tell."""
+
+    def within_limits() -> Iterator[Item]:
+        slice_ends = time.perf_counter() + _READING_SECONDS
+        for item in islice(items, sizer.jobs):
+            yield item
+            if time.perf_counter() > slice_ends:
                 return
 
     return _chunks(iter(within_limits, None))

@@ -17,6 +17,7 @@ from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.jobs import Input, Options
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
+from clspool.engine.streams.items import Item
 from clspool.kernels.authoring.caches import PerOperator
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
@@ -69,17 +70,16 @@ class ClientEngine:
             result.outputs = destinations
         return result.unwrap()
 
-    async def run_mapped(self, jobs: Sequence[ValidJob], options: Options, sizer: ChunkSizer) -> list[Result]:
-        """The results, without ids, of a map's valid jobs. The worker times each, as a local map would."""
-        if not jobs:
+    async def run_mapped(self, work: RunJobs, items: list[Item], sizer: ChunkSizer) -> list[Result]:
+        """The results, without ids, of a chunk of a map. The worker times each job, as a local map would."""
+        if not items:
             return []
-        work = RunJobs(jobs[0].operator, options.priority, options.timeout)
-        results = None
+        options, results = Options(timeout=work.timeout), None
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._cancel_without_workers, nursery.cancel_scope, options.deadline())
-            results = await self._run_chunk(work, jobs, sizer)
+            results = await self._run_chunk(work, items, sizer)
             nursery.cancel_scope.cancel()
-        return results or [_timed_out(job, options) for job in jobs]
+        return results or [_timed_out(work.op, options) for _ in items]
 
     async def _cancel_without_workers(self, scope: trio.CancelScope, deadline: float) -> None:
         await trio.sleep_until(deadline)
@@ -87,8 +87,7 @@ class ClientEngine:
             await trio.sleep(POLL_SECONDS)
         scope.cancel()
 
-    async def _run_chunk(self, work: RunJobs, jobs: Sequence[ValidJob], sizer: ChunkSizer) -> list[Result]:
-        items = [tuple(job.inputs()) if job.constants else tuple(job.arrays) for job in jobs]
+    async def _run_chunk(self, work: RunJobs, items: list[Item], sizer: ChunkSizer) -> list[Result]:
         return [
             Result(None, error=value) if isinstance(value, Exception) else Result(None, *value)
             for value in await self.sender.send(work, items, work.priority, sizer)
@@ -97,17 +96,20 @@ class ClientEngine:
     async def _run_alone(self, job: ValidJob, options: Options) -> Result:
         pending = _PendingJob(job, options.deadline())
         self._waiting.setdefault((job.operator, options), deque()).append(pending)
+        self.sender.totals.jobs_waiting += 1
         self._changed.set()
         try:
             with trio.move_on_at(pending.deadline):
                 await pending.ended.wait()
         finally:
             pending.ended.set()
-            if pending.chunk is not None:
+            if pending.chunk is None:
+                self.sender.totals.jobs_waiting -= 1
+            else:
                 pending.chunk.wanted -= 1
                 if not pending.chunk.wanted:
                     pending.chunk.scope.cancel()
-        return pending.result or _timed_out(job, options)
+        return pending.result or _timed_out(job.operator, options)
 
     async def _gather(self) -> None:
         """As in the engine, a chunk forms when there is room for one, so a lone job leaves at once."""
@@ -132,6 +134,7 @@ class ClientEngine:
             chunk = _Chunk(len(jobs))
             for pending in jobs:
                 pending.chunk = chunk
+            self.sender.totals.jobs_waiting -= len(jobs)
             self._in_flight += 1
             self._nursery.start_soon(self._send, chunk, jobs, options, sizer)
 
@@ -141,7 +144,7 @@ class ClientEngine:
         work = RunJobs(jobs[0].job.operator, options.priority, left)
         with chunk.scope:
             try:
-                results = await self._run_chunk(work, [each.job for each in jobs], sizer)
+                results = await self._run_chunk(work, [item_of(each.job) for each in jobs], sizer)
             except Exception as error:
                 results = [Result(None, error=error)] * len(jobs)
             for pending, result in zip(jobs, results, strict=True):
@@ -159,5 +162,9 @@ async def open_client_engine(client: Client, host: EnginePlugin) -> AsyncIterato
         nursery.cancel_scope.cancel()
 
 
-def _timed_out(job: ValidJob, options: Options) -> Result:
-    return Result(None, error=options.timeout_error(job.operator))
+def item_of(job: ValidJob) -> Item:
+    return tuple(job.inputs() if job.constants else job.arrays)
+
+
+def _timed_out(op: Operator, options: Options) -> Result:
+    return Result(None, error=options.timeout_error(op))

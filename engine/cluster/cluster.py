@@ -15,15 +15,17 @@ from numpy.typing import DTypeLike
 from clspool.engine.blocking.base import BlockingBase, Out, iterate, wait_for
 from clspool.engine.blocking.engine import BlockingEngine
 from clspool.engine.blocking.thread import EngineThread
-from clspool.engine.cluster.chunks import ChunkSizer, admitted_chunks, counted_chunks
+from clspool.engine.cluster.chunks import ChunkSizer, admitted_chunks, counted_chunks, unloaded_chunks
 from clspool.engine.dispatch.admission import ValidJob, check_operator
-from clspool.engine.jobs import Input, Options
+from clspool.engine.jobs import Input, InputLike, Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
-from clspool.engine.streams.items import Item
+from clspool.engine.streams.items import Item, Load, check_load
 from clspool.errors import Error
-from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import Array, as_array
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import TensorInfo, info_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -53,6 +55,7 @@ class Cluster(BlockingBase["ClientEngine"]):
         priority: float = 0,
         timeout: float | None = None,
         copy: bool = False,
+        load: Load | None = None,
     ) -> Generator[Result, None, None]:
         """Run a job for each item. They travel to the Dask workers in chunks.
 
@@ -70,29 +73,61 @@ class Cluster(BlockingBase["ClientEngine"]):
             Seconds for each item, from when it reaches a worker.
         copy : bool
             Snapshot the inputs as each item is read. Otherwise they are borrowed until its result arrives.
+        load : function, optional
+            Gives an item's input or tuple of inputs, such as by reading a file. It runs on the Dask workers, so only
+            the item travels there, and it may see an item twice. Its exception is that item's error.
 
         Returns
         -------
         iterator of Result
             A result's `id` is its item's index. Closing or dropping the iterator cancels what is left.
         """
-        self._thread.check_open()
-        options, sizer, ids = Options(priority, timeout), ChunkSizer(), count()
-        options.check()
-        check_operator(op)
+        from clspool.engine.cluster.client_engine import item_of
+        from clspool.engine.cluster.worker_plugin import LoadFunction, RunJobs
 
-        async def run(chunk: list[ValidJob | Exception], chunk_ids: list[int]) -> list[Result]:
-            jobs = [job for job in chunk if isinstance(job, ValidJob)]
-            ran = iter(await self._remote.run_mapped(jobs, options, sizer))
-            results = [next(ran) if isinstance(job, ValidJob) else Result(None, error=job) for job in chunk]
+        self._thread.check_open()
+        Options(priority, timeout).check()
+        check_operator(op)
+        check_load(load)
+        chunks: Iterator[list[Item]]
+        if load is None:
+            work, sizer = RunJobs(op, priority, timeout), ChunkSizer()
+            chunks = admitted_chunks(op, iterate(items, copy=copy), sizer)
+        else:
+            # Its chunks grow slowly, since a few items that fail at once say nothing of the others' size.
+            work, sizer = RunJobs(op, priority, timeout, LoadFunction(load), copy), ChunkSizer(max_growth=4)
+            self._send_once(work.load)
+            chunks = unloaded_chunks(iterate(items), sizer)
+
+        async def run(chunk: list[Item], chunk_ids: list[int]) -> list[Result]:
+            if load is None:
+                valid = [item_of(job) for job in chunk if isinstance(job, ValidJob)]
+                ran = iter(await self._remote.run_mapped(work, valid, sizer))
+                results = [next(ran) if isinstance(job, ValidJob) else Result(None, error=job) for job in chunk]
+            else:
+                results = await self._remote.run_mapped(work, chunk, sizer)
             for result, job_id in zip(results, chunk_ids, strict=True):
                 result.id = job_id
             self._sender.totals.count(len(results), sum(result.error is not None for result in results))
             return results
 
-        chunks = admitted_chunks(op, iterate(items, copy=copy), sizer)
+        ids = count()
         calls = (functools.partial(run, chunk, list(islice(ids, len(chunk)))) for chunk in chunks)
         return self._stream(calls, ordered)
+
+    def prepare(self, op: Operator, *inputs: InputLike | TensorInfo) -> None:
+        """`Engine.prepare` for `op` and such `inputs`, on each Dask worker that there is now."""
+        from clspool.engine.cluster.worker_plugin import Prepare
+
+        self._thread.check_may_wait()
+        check_operator(op)
+        infos = [
+            each if isinstance(each, Constant | TensorInfo) else info_of(as_array(each, f"{op.label}: input {index}"))
+            for index, each in enumerate(inputs)
+        ]
+        for error in wait_for(self._thread.call(lambda: self._sender.send_to_each(Prepare(op), infos), finish=True)):
+            if error is not None:
+                raise error
 
     def map_chunks(
         self,
@@ -110,13 +145,12 @@ class Cluster(BlockingBase["ClientEngine"]):
         """
         from clspool.engine.cluster.worker_plugin import CallFunction
 
-        self._thread.check_may_wait()
         if not callable(function):
             raise TypeError(f"function is a {type(function).__name__}; it must take an engine and a list")
         if isinstance(chunk_size, bool) or not isinstance(chunk_size, int | np.integer) or chunk_size < 1:
             raise ValueError(f"chunk_size is {chunk_size!r}; it must be a positive integer")
         work, sender = CallFunction(function), self._sender
-        wait_for(self._thread.call(lambda: trio.to_thread.run_sync(sender.sent.place, work), finish=False))
+        self._send_once(work)
 
         async def run(chunk: list[T]) -> list[tuple[T, V | Exception]]:
             values = await sender.send(work, chunk, priority=0)
@@ -131,12 +165,17 @@ class Cluster(BlockingBase["ClientEngine"]):
         return np.empty(shape, dtype)
 
     def statistics(self) -> Statistics:
-        """Totals as of each worker's last chunk. An item of `map_chunks` counts as one job."""
+        """The devices' totals are as of each worker's last chunk. An item of `map_chunks` counts as one job."""
         self._thread.check_process()
         return self._sender.totals.statistics()
 
     async def _run(self, op: Operator, inputs: tuple[Input, ...], out: Out, options: Options) -> Any:
         return await self._remote.run(op, inputs, out, options)
+
+    def _send_once(self, function: object) -> None:
+        """Before any chunk, so that a function that cannot be pickled is refused at once."""
+        self._thread.check_may_wait()
+        wait_for(self._thread.call(lambda: trio.to_thread.run_sync(self._sender.sent.place, function), finish=False))
 
     def _stream(self, calls: Iterator[Callable[[], Awaitable[list[V]]]], ordered: bool) -> Generator[V, None, None]:
         """Make the calls, no more at once than the workers can use, and yield the values that they give."""

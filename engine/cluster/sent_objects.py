@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 from distributed import Client, SchedulerPlugin, WorkerPlugin, get_worker
 
-from clspool.engine.cluster.worker_plugin import CallFunction, plugin_of
+from clspool.engine.cluster.worker_plugin import SentOnce, plugin_of
 from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.operator import Operator
@@ -89,11 +89,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: object) -> Any:
         kinds = type(value).__mro__  # `isinstance` on an abstract class is slow, and this sees every array
-        if (Operator not in kinds and Constant not in kinds and CallFunction not in kinds) or any(
+        if (Operator not in kinds and Constant not in kinds and SentOnce not in kinds) or any(
             value is each for each in self._inline
         ):
             return super().reducer_override(value)
-        if isinstance(value, Constant | Pipeline | CallFunction):
+        if isinstance(value, Constant | Pipeline | SentOnce):
             reference = self._sent.place(value, self._inline)
             self.references.add(reference)
             return _sent_object, (reference.name,)

@@ -11,7 +11,7 @@ from clspool.engine.statistics import Statistics
 if TYPE_CHECKING:
     from clspool.engine.cluster.worker_plugin import Snapshot
 
-_TOTALS = ("launches", "uploads", "downloads", "bytes_uploaded", "bytes_downloaded")
+_TOTALS = ("launches", "uploads", "downloads", "bytes_uploaded", "bytes_downloaded", "programs_built", "build_seconds")
 
 
 class ClusterStatistics:
@@ -19,6 +19,7 @@ class ClusterStatistics:
 
     def __init__(self) -> None:
         self.alive: set[str] = set()
+        self.jobs_waiting = self.jobs_running = 0  # not yet sent, and sent. Only the engine thread changes them
         self._jobs_done = self._jobs_failed = 0
         self._snapshots: dict[str, Snapshot] = {}
         self._lock = threading.Lock()
@@ -47,4 +48,11 @@ class ClusterStatistics:
             for worker in statistics.workers
         )
         totals = {name: sum(getattr(each.statistics, name) for each in snapshots) for name in _TOTALS}
-        return Statistics(jobs_done=jobs_done, jobs_failed=jobs_failed, workers=workers, **totals)
+        return Statistics(
+            jobs_done=jobs_done,
+            jobs_failed=jobs_failed,
+            jobs_waiting=self.jobs_waiting,
+            jobs_running=self.jobs_running,
+            workers=workers,
+            **totals,
+        )

@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -25,6 +25,7 @@ from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.engine import open_engine
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
+from clspool.engine.streams.items import Load
 from clspool.errors import Error
 from clspool.kernels.authoring.caches import RecentlyUsed
 from clspool.kernels.authoring.dtypes import Array
@@ -122,26 +123,27 @@ def share_of(devices: list[T], address: str, addresses: Sequence[str]) -> list[T
     return devices[neighbours.index(address) % len(devices) :: len(neighbours)]
 
 
+class SentOnce:
+    """Holds a user's function, which goes to each worker once and not with every chunk."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoadFunction(SentOnce):
+    function: Load
+
+
 @dataclass(frozen=True)
 class RunJobs:
-    """The work of `map` and `submit`: each item is a job's inputs, and each value its `Result`'s fields."""
+    """The work of `map` and `submit`. An item is a job's inputs, or is for `load`; a value is a `Result`'s fields."""
 
     op: Operator
     priority: float
     timeout: float | None
+    load: LoadFunction | None = None
+    copy: bool = False  # what `load` gives
 
     def __call__(self, worker_engine: WorkerEngine, items: list[Any]) -> list[Any]:
-        worker = get_worker()
-        key = worker.get_current_task()
-        jobs = _running[key] = worker_engine.thread.call(
-            functools.partial(self._run, worker_engine, items), finish=False
-        )
-        try:
-            if worker.state.tasks[key].state == "cancelled":  # before the jobs could be found
-                jobs.cancel()
-            results = jobs.result()
-        finally:
-            del _running[key]
+        results = _call_cancellably(worker_engine, functools.partial(self._run, worker_engine, items))
         return [
             (
                 each.outputs,
@@ -154,14 +156,44 @@ class RunJobs:
     async def _run(self, worker_engine: WorkerEngine, items: list[Any]) -> list[Result]:
         results: list[Result] = []
         engine = worker_engine.thread.engine
-        async with engine.map(self.op, items, priority=self.priority, timeout=self.timeout) as channel:
+        load = self.load.function if self.load else None
+        stream = engine.map(self.op, items, priority=self.priority, timeout=self.timeout, copy=self.copy, load=load)
+        async with stream as channel:
             while len(results) < len(items):
                 results += await channel.receive_many()
         return results
 
 
+@dataclass(frozen=True)
+class Prepare:
+    """The work of `prepare`. Its one item is the inputs, and its value is `None` or the error."""
+
+    op: Operator
+
+    def __call__(self, worker_engine: WorkerEngine, items: list[Any]) -> list[Any]:
+        try:
+            _call_cancellably(worker_engine, lambda: worker_engine.thread.engine.prepare(self.op, *items[0]))
+        except Exception as error:
+            return [_portable(error)]
+        return [None]
+
+
+def _call_cancellably(worker_engine: WorkerEngine, function: Callable[[], Awaitable[T]]) -> T:
+    """Run `function` on the engine's thread, until it ends or the current Dask task is cancelled."""
+    worker = get_worker()
+    key = worker.get_current_task()
+    jobs: Future[T] = worker_engine.thread.call(function, finish=False)
+    _running[key] = jobs
+    try:
+        if worker.state.tasks[key].state == "cancelled":  # before the jobs could be found
+            jobs.cancel()
+        return jobs.result()
+    finally:
+        del _running[key]
+
+
 @dataclass(frozen=True, eq=False)
-class CallFunction:
+class CallFunction(SentOnce):
     """The work of `map_chunks`."""
 
     function: Callable[[BlockingEngine, list[Any]], Sequence[Any]]

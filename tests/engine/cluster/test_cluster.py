@@ -88,6 +88,88 @@ def test_map_uses_both_workers_and_gathers(cluster, ordered):
     assert 0 < after.launches - before.launches < 1000
 
 
+@pytest.mark.parametrize("ordered", [True, False])
+def test_load_runs_on_the_workers_and_its_exception_is_that_items_error(client, cluster, tmp_path, ordered):
+    paths = [tmp_path / f"{index}.npy" for index in range(300)]
+    for index, path in enumerate(paths):
+        if index != 7:
+            np.save(path, ints(index))
+    paths[9] = threading.Lock()
+    results = cluster.map(add, paths, ordered=ordered, load=lambda path: (ints(np.load(path)[0], os.getpid()), ints(0)))
+    results = list(results) if ordered else sorted(results, key=lambda result: result.id)
+    assert "must be picklable" in str(results.pop(9).error)
+    assert isinstance(results.pop(7).error, FileNotFoundError)
+    assert [result.unwrap()[0] for result in results] == [index for index in range(300) if index not in (7, 9)]
+    assert {result.unwrap()[1] for result in results} <= set(client.run(os.getpid).values())
+
+
+def test_a_load_that_is_no_function_or_cannot_be_sent_is_refused_at_once(cluster):
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match="load is a str"):
+        cluster.map(double, [], load="np.load")
+    with pytest.raises(clspool.InvalidJobError, match="must be picklable"):
+        cluster.map(double, [], load=lambda item: lock)
+
+
+def test_large_loaded_items_are_read_only_so_far_ahead(cluster):
+    read = itertools.count()
+    results = cluster.map(double, read, load=lambda index: np.full(1 << 20, index, np.int32))
+    assert [result.unwrap()[-1] for result in itertools.islice(results, 20)] == list(range(0, 40, 2))
+    assert next(read) <= 20 + 2 * 8 * 2
+
+
+def test_prepare_builds_and_uploads_on_every_worker(cluster):
+    weights = clspool.constant(np.ones(1 << 20, np.int32))
+    before = cluster.statistics()
+    op = k.pipeline(lambda x, y: k.SimpleKernel("x + 417")(add(x, y)))
+    cluster.prepare(op, k.TensorInfo(1, np.int32), weights)
+    prepared = cluster.statistics()
+    assert prepared.programs_built >= before.programs_built + 2
+    assert prepared.build_seconds > before.build_seconds
+    assert prepared.bytes_uploaded - before.bytes_uploaded >= 2 * weights.array.nbytes
+    assert prepared.jobs_done == before.jobs_done
+    assert [result.unwrap()[0] for result in cluster.map(op, [(ints(1), weights)] * 50)] == [419] * 50
+    assert cluster.statistics().programs_built == prepared.programs_built
+    assert cluster.statistics().bytes_uploaded - prepared.bytes_uploaded < weights.array.nbytes
+
+
+def test_prepare_raises_what_a_job_would(cluster):
+    with pytest.raises(clspool.BuildError):
+        cluster.prepare(k.CustomKernel("kernel void f(", "f", outputs=lambda x: x), ints(1))
+    with pytest.raises(clspool.InvalidJobError, match="input 0 is a str"):
+        cluster.prepare(double, "text")
+    with pytest.raises(clspool.InvalidJobError, match="float64"):
+        cluster.prepare(double, np.zeros(3))
+
+
+def test_foreign_arrays_are_converted_before_they_travel(cluster):
+    class Foreign:
+        lock = threading.Lock()  # so it cannot be pickled
+
+        def __array__(self, dtype=None, copy=None):
+            return ints(3, 4)
+
+    foreign = [Foreign(), memoryview(ints(3, 4))]
+    for each in foreign:
+        cluster.prepare(double, each)
+        assert cluster.run(double, each).tolist() == [6, 8]
+    assert [result.unwrap().tolist() for result in cluster.map(double, foreign)] == [[6, 8]] * 2
+
+
+def test_statistics_count_the_jobs_that_wait_and_those_that_were_sent(cluster):
+    def in_hand():
+        statistics = cluster.statistics()
+        return statistics.jobs_waiting, statistics.jobs_running
+
+    # Each priority has chunks of its own, and two workers of two threads take eight.
+    futures = [cluster.submit(spin, ENDLESS, priority=priority) for priority in range(11)]
+    assert eventually(lambda: in_hand() == (3, 8))
+    for future in futures:
+        future.cancel()
+    assert eventually(lambda: in_hand() == (0, 0))
+    assert cluster.run(double, ints(1)) == 2
+
+
 def test_submitted_jobs_gather_and_copy_snapshots(cluster):
     before, buffer, futures = cluster.statistics().launches, ints(0), []
     for buffer[0] in range(1000):
@@ -330,6 +412,21 @@ def test_an_item_that_kills_workers_fails_alone(client, cluster, monkeypatch):
     values = dict(cluster.map_chunks(function, range(8), chunk_size=2))
     assert isinstance(values.pop(3), clspool.DeviceError)
     assert values == {i: i for i in range(8) if i != 3}
+    client.wait_for_workers(2)
+
+
+@pytest.mark.slow
+def test_prepare_does_not_wait_for_a_worker_that_has_died(client, cluster):
+    assert eventually(lambda: len(client.nthreads()) == 2)
+    address, victim = min(client.run(os.getpid).items())
+
+    @k.pipeline
+    def fatal_to_one(x):
+        return os._exit(1) if os.getpid() == victim else double(x)
+
+    cluster.prepare(fatal_to_one, ints(1))
+    assert address not in client.nthreads()
+    assert cluster.run(fatal_to_one, ints(1)) == 2
     client.wait_for_workers(2)
 
 
