@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
@@ -16,6 +16,7 @@ from clspool.engine.dispatch.callers import Caller
 from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
 from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.dispatch.dispatcher import Dispatcher
+from clspool.engine.dispatch.submissions import Started
 from clspool.engine.dispatch.worker_set import open_worker_set
 from clspool.engine.jobs import InputLike, Options
 from clspool.engine.nurseries import open_plain_nursery
@@ -28,7 +29,7 @@ from clspool.engine.streams.stream import ResultChannel, Stream
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, Array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo, info_of
+from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.schedules.credit import Credit
 from clspool.schedules.placement import MAX_BATCH_JOBS
 from clspool.workers.backend import TooLargeError
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 DeviceChoice: TypeAlias = "str | Device | cl.Device | Sequence[str | Device | cl.Device]"
-_Continuation: TypeAlias = Callable[[], Awaitable[Any]]
 
 
 def devices() -> list[Device]:
@@ -92,8 +92,8 @@ class Engine:
     async def prepare(self, op: Operator, *inputs: InputLike | TensorInfo) -> None:
         """Compile an operator and upload its constants on every worker, so that its first job is not slow.
 
-        Some drivers compile only at a launch, so each worker runs one job, with zeros for the inputs that are not
-        constant. It raises what a job would, and is not counted as one.
+        Some drivers compile only at a launch, so each worker makes a dry run of one job, with zeros for a `TensorInfo`.
+        It raises what a job would, and is not counted as one.
 
         Parameters
         ----------
@@ -106,7 +106,6 @@ class Engine:
         dispatcher.check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         job = await dispatcher.admit(op, [_zeros(each) if isinstance(each, TensorInfo) else each for each in inputs])
-        job = job._replace(arrays=[_zeros(info_of(array)) for array in job.arrays])
         workers = () if is_huge(job) else range(len(dispatcher.slots))
         errors = [result.error for result in await dispatcher.callers.run_on_each(job, workers) if result.error]
         if errors and not isinstance(errors[0], TooLargeError):
@@ -114,13 +113,18 @@ class Engine:
         if errors or not workers:
             (await run_in_pieces(dispatcher, job, Options(), math.inf, None)).unwrap()
 
-    async def _run(self, op: Operator, inputs: Sequence[InputLike], out: object, options: Options) -> Any:
+    async def _run(
+        self, op: Operator, inputs: Sequence[InputLike], out: object, options: Options, started: Started | None = None
+    ) -> Any:
         dispatcher = self._dispatcher
         dispatcher.check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             options.check()
             deadline = options.deadline()
+            if options.copy:
+                with dispatcher.working():
+                    inputs = await snapshot(tuple(inputs))
             try:
                 job = dispatcher.admission.admit(op, inputs, may_trace=False)
             except UntracedError:
@@ -129,48 +133,30 @@ class Engine:
         except Exception as error:
             dispatcher.count(Result(None, error=error))
             raise
-        if options.copy:
-            with dispatcher.working():
-                job = await snapshot(job)
-        caller = Caller(job, options, deadline)
-        if not is_huge(job):
-            await dispatcher.callers.run(caller)
-        return await self._conclude(caller, destinations)
+        if is_huge(job):
+            result = await run_in_pieces(dispatcher, job, options, deadline, None, out=destinations)
+        else:
+            result = await dispatcher.callers.run(Caller(job, options, deadline, None, started))
+            if isinstance(result.error, TooLargeError):
+                result = await run_in_pieces(dispatcher, job, options, deadline, result.error, out=destinations)
+        dispatcher.count(result)
+        if destinations and result.error is None:
+            await fill(destinations, result.outputs)
+            result.outputs = destinations
+        return result.unwrap()
 
-    def _run_eagerly(self, op: Operator, inputs: Sequence[InputLike], options: Options) -> Result | _Continuation:
-        """`_run` from outside any task, as far as it gets without one. A small job has then ended."""
+    def _run_inline(self, op: Operator, inputs: Sequence[InputLike], options: Options) -> Result | Started | None:
+        """From another thread, try a small job. Unless that gives its result, `_run` must follow."""
         dispatcher = self._dispatcher
         try:
             options.check()
             job = dispatcher.admission.admit(op, inputs, may_trace=False)
         except Exception:
-            job = None
-        if job is None or is_huge(job):
-            return lambda: self._run(op, inputs, None, options)
-        caller = Caller(job, options, options.deadline())
-        dispatcher.callers.start(caller)
-        if caller.result and caller.result.error is None:
-            dispatcher.count(caller.result)
-            return caller.result
-
-        async def finish() -> Any:
-            await dispatcher.callers.wait(caller)
-            return await self._conclude(caller, None)
-
-        return finish
-
-    async def _conclude(self, caller: Caller, destinations: tuple[Array, ...] | None) -> Any:
-        """The caller's job has ended, unless it is too large to run whole."""
-        result = caller.result
-        refusal = result.error if result and isinstance(result.error, TooLargeError) else None
-        if result is None or refusal:
-            job, options, deadline = caller.job, caller.options, caller.deadline
-            result = await run_in_pieces(self._dispatcher, job, options, deadline, refusal, out=destinations)
-        self._dispatcher.count(result)
-        if destinations and result.error is None:
-            await fill(destinations, result.outputs)
-            result.outputs = destinations
-        return result.unwrap()
+            return None
+        attempt = dispatcher.run_inline(job, options)
+        if isinstance(attempt, Result):
+            dispatcher.count(attempt)
+        return attempt
 
     @contextlib.asynccontextmanager
     async def map(

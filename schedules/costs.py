@@ -110,6 +110,10 @@ class Costs:
         self._kinds.move_to_end(key)
         return costs
 
+    def get(self, group: Group) -> KindCosts | None:
+        """Changes nothing."""
+        return self._kinds.get((group.kind, group.size_class))
+
     def _borrow(self, group: Group) -> KindCosts | None:
         """Kernel time may grow faster than size, so it is presumed to grow with the square."""
         for step in sorted(range(-NEIGHBOURS, NEIGHBOURS + 1), key=abs):

@@ -72,10 +72,10 @@ class Scheduler:
         return [request for requests in self._requests.values() for request in requests]
 
     def idle_worker_for(self, group: Group) -> int | None:
-        """The worker that would get a job of `group` at once, if that is plain: there are no other jobs."""
-        if self._requests:
+        """The worker that would get a job of `group` at once, if there are no other jobs. Any thread may ask."""
+        costs = self._costs.get(group)
+        if self._requests or costs is None:
             return None
-        costs = self._costs[group]
         fastest = costs.fastest
         if fastest is None or fastest.batches or fastest.status is not Status.READY:
             return None
@@ -109,6 +109,12 @@ class Scheduler:
         for request in requests:
             for span in list(request.spans):
                 self._end(span, CANCELLED_GRACE, now)
+        return self._dispatch(now)
+
+    def cancel_job(self, request: Request, index: int, now: float) -> list[Command]:
+        """Cancel one job of a request that has no time limit, or only that job."""
+        for span in [span for span in request.spans if span.start <= index < span.stop]:
+            self._end(self._single_out(span, index), CANCELLED_GRACE, now)
         return self._dispatch(now)
 
     def tick(self, now: float) -> list[Command]:
@@ -343,6 +349,24 @@ class Scheduler:
         for span in spans:
             self._end(span, LONG_GRACE, now)
             self._commands.append(Fail(span, error, worker))
+
+    def _single_out(self, span: Span, index: int) -> Span:
+        """Cut the span down to one job. The jobs before and after it go on as spans of their own."""
+        ranges = (span.start, index), (index + 1, span.stop)
+        before, after = ([span.copy(start, stop)] if start < stop else [] for start, stop in ranges)
+        is_in_line = not span.batches and span not in self._to_run_alone
+        if is_in_line:
+            self._waiting.remove(span)
+        span.start, span.stop = index, index + 1
+        if not span.batches:
+            self._put_back([*before, span, *after] if is_in_line else [*before, *after])
+        for other in (*before, *after):
+            other.batches = span.batches
+        for batch in span.batches:
+            position = batch.spans.index(span)
+            batch.spans[position : position + 1] = [*before, span, *after]
+            batch.open_spans += len(before) + len(after)
+        return span
 
     def _expire(self, request: Request, now: float) -> None:
         for span in list(request.spans):

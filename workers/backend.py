@@ -74,6 +74,7 @@ class DeviceBatch(NamedTuple):
     uploads: Sequence[Upload]
     output: Block
     uploads_output: bool = False
+    is_dry: bool = False
 
 
 class Interval(NamedTuple):
@@ -120,7 +121,7 @@ class InlineJob(Protocol):
         """Whether it ends within a moment, so that `finish` need not wait."""
 
     def finish(self) -> tuple[bytearray, BatchReport]:
-        """Wait for it, and give its output block. Call this once."""
+        """Wait for it, and give its output block."""
 
 
 class Backend(Protocol):
@@ -139,7 +140,10 @@ class Backend(Protocol):
     def start_inline(
         self, compiled: Any, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
     ) -> InlineJob | None:
-        """Enqueue one small job, if that takes no waiting. `inputs` have their offsets. For one thread only."""
+        """Enqueue one small job, if that takes no waiting. `inputs` have their offsets."""
+
+    def settle_inline(self) -> None:
+        """Free what an inline job holds, once it has ended. Its own thread was interrupted."""
 
     def forget_block(self, key: int) -> None: ...
 

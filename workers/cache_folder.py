@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +16,7 @@ import platformdirs
 if TYPE_CHECKING:
     import pyopencl as cl
 
-UNUSED_SECONDS = 30 * 24 * 3600  # a compiled program that goes unused for this long is removed
+UNUSED_SECONDS = 30 * 24 * 3600  # a file that goes unused for this long is removed
 
 
 def cache_folder() -> Path:
@@ -26,6 +28,15 @@ def driver_identity(device: cl.Device) -> tuple[object, ...]:
     options = [os.environ.get(name) for name in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")]
     tools = [shutil.which(name) for name in ("ld", "gcc")]
     return device.platform.version, device.name, device.driver_version, *options, *tools
+
+
+@functools.cache  # once in each process
+def remove_unused(folder: Path) -> None:
+    oldest = time.time() - UNUSED_SECONDS
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if path.stat().st_mtime < oldest:
+                path.unlink()
 
 
 class Markers:
@@ -42,6 +53,7 @@ class Markers:
 
     def note(self, item: object, is_member: bool = True) -> None:
         path = self._path(item)
+        remove_unused(path.parent)
         with contextlib.suppress(OSError):
             if is_member:
                 path.parent.mkdir(parents=True, exist_ok=True)

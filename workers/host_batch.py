@@ -24,11 +24,13 @@ class JobSignature(NamedTuple):
 class HostBatch:
     """It has a signature for each job, and a column for each input that is not constant. Shapes may differ.
 
-    Set `withdrawn` to skip it, if it is not too late.
+    Set `withdrawn` to skip it, if it is not too late. A dry run only gets everything ready: a user's kernel returns at
+    once where it can be made to, so the outputs mean nothing.
     """
 
     operator: Operator
     signatures: Sequence[JobSignature]
     constants: tuple[Constant, ...]
     columns: Sequence[Column]
+    is_dry: bool = False
     withdrawn: bool = False

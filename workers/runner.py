@@ -134,7 +134,7 @@ class Runner:
                 uploads = self._stager.stage(inputs, input_bytes, staging)
                 if batch.withdrawn:
                     raise WithdrawnError
-                done = self._backend.execute(DeviceBatch(parts, staging, uploads, output))
+                done = self._backend.execute(DeviceBatch(parts, staging, uploads, output, is_dry=batch.is_dry))
                 report.add(done)
                 if self._track:
                     self._track.write(done.intervals, batch.operator.label, len(signatures))

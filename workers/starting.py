@@ -17,6 +17,8 @@ from clspool.workers.timeline import Track
 from clspool.workers.tuning.tuning_file import load_tuning
 from clspool.workers.worker import Worker
 
+_ROOM_FOR_A_PRECOMPILER = 1 << 30  # its process takes device memory of its own, which no limit counts
+
 
 class Starter:
     """Holds what outlives any one worker of a device. `start` blocks; `cancel` ends it from another thread."""
@@ -48,8 +50,8 @@ class Starter:
     def start(self, on_exit: Callable[[DeviceError], None], *, check: bool = False) -> Worker:
         """`on_exit` hears of a worker process that dies, also while idle. `check` runs a job on it first."""
         backend = self._backend(on_exit)
-        # A second process would take device memory of its own, beyond any limit.
-        position = None if self._memory_limit else self.device.position
+        is_tight = self._memory_limit and self._memory_limit < _ROOM_FOR_A_PRECOMPILER
+        position = None if is_tight else self.device.position
         if position and quirks_of(self.device.opencl).compiling_blocks_launches:
             self._precompiler = Precompiler(position, driver_identity(self.device.opencl), self._variants)
         worker = self._worker = Worker(

@@ -43,25 +43,18 @@ class BatchOutcome(NamedTuple):
     ended: float = 0.0  # by `time.monotonic`, for outputs only
 
 
-class InlineRun:
-    """A job that its caller's thread has enqueued. If `poll` does not see it end, a lane must wait for it."""
+class InlineRun(NamedTuple):
+    """A job that its caller's thread has enqueued, and where its outputs will be."""
 
-    __slots__ = ("_job", "_outcome", "_outputs", "poll")
+    job: InlineJob
+    outputs: Sequence[Stack]
 
-    def __init__(self, job: InlineJob, outputs: Sequence[Stack]) -> None:
-        self._job = job
-        self._outputs = outputs
-        self._outcome: BatchOutcome | None = None
-        self.poll = job.poll
-
-    def outcome(self) -> BatchOutcome:
-        if self._outcome is None:
-            try:
-                memory, report = self._job.finish()
-                self._outcome = BatchOutcome(report, views(memory, self._outputs), None, time.monotonic())
-            except Error as error:
-                self._outcome = BatchOutcome(BatchReport(), error=error.with_traceback(None))
-        return self._outcome
+    def wait(self) -> BatchOutcome:
+        try:
+            memory, report = self.job.finish()
+        except Error as error:
+            return BatchOutcome(BatchReport(), error=error.with_traceback(None))
+        return BatchOutcome(report, views(memory, self.outputs), None, time.monotonic())
 
 
 class Worker:
@@ -106,16 +99,26 @@ class Worker:
         """`on_end` is called once, on another thread. Before that, `on_compile` hears a compile begin and end."""
         self._calls.put(lambda: on_end(self._run(batch, on_compile)))
 
-    def start_inline(
+    def run_inline(
         self, operator: Operator, signature: JobSignature, constants: tuple[Constant, ...], arrays: Sequence[Array]
-    ) -> InlineRun | None:
-        """Enqueue one small job from this thread, if that takes no waiting."""
-        started = self._runner.start_inline(operator, signature, constants, arrays)
-        return InlineRun(*started) if started else None
+    ) -> BatchOutcome | InlineRun | None:
+        """Enqueue one small job from this thread, if that takes no waiting. Gives the outcome of a quick success."""
+        try:
+            started = self._runner.start_inline(operator, signature, constants, arrays)
+            if started is None:
+                return None
+            run = InlineRun(*started)
+            if run.job.poll() and (outcome := run.wait()).outputs:
+                return outcome
+            self._calls.put(self.backend.settle_inline)  # the caller may never `watch` it
+            return run
+        except BaseException:
+            self._calls.put(self.backend.settle_inline)
+            raise
 
-    def hand_over(self, run: InlineRun, on_end: Callable[[BatchOutcome], None]) -> None:
-        """Have a lane wait for the job."""
-        self._calls.put(lambda: on_end(run.outcome()))
+    def watch(self, run: InlineRun, on_end: Callable[[BatchOutcome], None]) -> None:
+        """`on_end` is called as for `submit`."""
+        self._calls.put(lambda: on_end(run.wait()))
 
     def empty(self, info: TensorInfo) -> Array:
         """An array that this worker uploads without staging. The driver pins it at its first upload."""

@@ -1,6 +1,6 @@
 """The base of `BlockingEngine` and `Cluster`: calls from any thread into a trio run."""
 
-import contextlib
+import functools
 import itertools
 import weakref
 from abc import ABC, abstractmethod
@@ -10,9 +10,8 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.jobs import InputLike, Options
-from clspool.errors import InvalidJobError
-from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.authoring.dtypes import Array, as_array
+from clspool.engine.streams.items import copy_of
+from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 
 E = TypeVar("E")
@@ -106,17 +105,6 @@ def wait_for(future: Future[T]) -> T:
         raise
 
 
-def iterate(items: Iterable[T], *, copy: bool = False) -> Iterator[T]:
+def iterate(items: Iterable[T], *, copy: bool = False, convert: bool = True) -> Iterator[T]:
     """Never asks `items` again after their end, when a reader of a queue would wait for ever."""
-    return itertools.chain(map(copy_of, items) if copy else iter(items))
-
-
-def copy_of(item: T) -> T:
-    """An input, or a tuple of them, with its arrays copied. Admission judges anything else."""
-    copy: Any = item
-    if isinstance(item, tuple):
-        copy = tuple(map(copy_of, item))
-    elif not isinstance(item, Constant):
-        with contextlib.suppress(InvalidJobError):
-            copy = as_array(item, "").copy()
-    return copy  # type: ignore[no-any-return]
+    return itertools.chain(map(functools.partial(copy_of, convert=convert), items) if copy else iter(items))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import islice
@@ -35,7 +36,7 @@ class BlockingEngine(BlockingBase[Engine]):
 
     def __init__(self, thread: EngineThread[Engine]) -> None:
         super().__init__(thread)
-        self._callers: list[None] = []  # an entry for each thread in `run`
+        self._callers: set[int] = set()  # the threads in `run`
 
     def map(
         self,
@@ -79,7 +80,7 @@ class BlockingEngine(BlockingBase[Engine]):
         check_operator(op)
         check_load(load)
         bridge = _MapBridge(self._thread.engine, op, options, ordered, load)
-        return self._results(bridge, iterate(items, copy=copy and load is None))
+        return self._results(bridge, iterate(items, copy=copy, convert=load is None))
 
     def prepare(self, op: Operator, *inputs: InputLike | TensorInfo) -> None:
         """Compile `op` for such `inputs` and upload its constants on every worker, as `Engine.prepare` does."""
@@ -100,16 +101,20 @@ class BlockingEngine(BlockingBase[Engine]):
         return await self._thread.engine._run(op, inputs, out, options)
 
     def _run_and_wait(self, op: Operator, inputs: tuple[InputLike, ...], out: Out, options: Options) -> Any:
-        """Starting a task takes as long as a small job. But the jobs of several threads gather only as tasks."""
-        self._callers.append(None)
+        """Changing threads takes longer than a small job. But the jobs of several threads gather only there."""
+        thread = self._thread
+        thread.check_open()
+        caller = threading.get_ident()
         try:
-            if out is not None or len(self._callers) > 1:
-                return super()._run_and_wait(op, inputs, out, options)
-            thread = self._thread
-            answer = thread.run_eagerly(lambda: thread.engine._run_eagerly(op, inputs, options))
-            return answer.unwrap() if isinstance(answer, Result) else wait_for(answer)
+            self._callers.add(caller)
+            attempt = (
+                thread.engine._run_inline(op, inputs, options) if out is None and len(self._callers) == 1 else None
+            )
+            if isinstance(attempt, Result):
+                return attempt.unwrap()
+            return wait_for(thread.call(lambda: thread.engine._run(op, inputs, out, options, attempt), finish=True))
         finally:
-            self._callers.pop()
+            self._callers.discard(caller)
 
     def _results(self, bridge: "_MapBridge", items: Iterator[Item]) -> Generator[Result, None, None]:
         thread, reader = self._thread, _ItemReader(items)

@@ -8,14 +8,12 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
-from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import trio
 
 from clspool.engine.dispatch.dispatcher import ABANDONED, CLOSED, FORKED
 from clspool.engine.nurseries import open_plain_nursery
-from clspool.engine.results import Result
 from clspool.errors import DeviceError, Error
 
 E = TypeVar("E")
@@ -78,22 +76,10 @@ class EngineThread(Generic[E]):
     def call(self, function: Callable[[], Awaitable[T]], *, finish: bool) -> Future[T]:
         """Run `function` as a task. A normal close waits for it if `finish`, and otherwise cancels it."""
         self.check_open()
-        call: _Call[T] = _Call(self)
+        call = _Call[T](self)
         if not self.soon(self._start, call, function, finish):
             raise Error(CLOSED)
         return call
-
-    def run_eagerly(self, begin: Callable[[], Result | Callable[[], Awaitable[Any]]]) -> Result | Future[Any]:
-        """Call `begin` on the engine's thread. It gives a result, or a function that is then run as by `call`."""
-        self.check_open()
-        answers: SimpleQueue[Result | Future[Any]] = SimpleQueue()
-        try:
-            if not self.soon(self._begin, begin, answers.put):
-                raise Error(CLOSED)
-            return answers.get()
-        except BaseException:
-            self.soon(_cancel_answer, answers)  # this runs after `_begin`
-            raise
 
     def soon(self, function: Callable[..., object], *arguments: object) -> bool:
         """Never blocks, so finalizers may use it. False if the thread has not begun or has ended."""
@@ -164,21 +150,6 @@ class EngineThread(Generic[E]):
                         self._accepting = False
                 self._others.cancel_scope.cancel()
 
-    def _begin(self, begin: Callable[[], Result | Callable[[], Awaitable[Any]]], answer: Callable[[Any], None]) -> None:
-        call: _Call[Any]
-        try:
-            if not self._accepting:
-                raise Error(CLOSED)
-            outcome = begin()
-        except BaseException as error:  # even an operator's SystemExit belongs to its caller alone
-            (call := _Call(self)).end(None, error)
-        else:
-            if isinstance(outcome, Result):
-                answer(outcome)
-                return
-            self._start(call := _Call(self), outcome, True)
-        answer(call)
-
     def _start(self, call: _Call[T], function: Callable[[], Awaitable[T]], finish: bool) -> None:
         if self._accepting:
             (self._jobs if finish else self._others).start_soon(self._run, call, function, name="call")
@@ -196,8 +167,3 @@ class EngineThread(Generic[E]):
             call.end(None, error)
         else:
             call.end(None if call.scope.cancelled_caught else value, None)
-
-
-def _cancel_answer(answers: SimpleQueue[Result | Future[Any]]) -> None:
-    if not answers.empty() and isinstance(answer := answers.get(), Future):
-        answer.cancel()

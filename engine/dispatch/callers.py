@@ -10,12 +10,10 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from clspool.engine.dispatch.admission import ValidJob
-from clspool.engine.dispatch.submissions import JobRun, Submission
+from clspool.engine.dispatch.submissions import JobRun, Started, Submission
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.schedules.records import Request
-
-_SHORTEST_INLINE_TIMEOUT = 0.01  # an inline job is not timed until it has been handed over
 
 
 @dataclass(eq=False, slots=True)
@@ -26,10 +24,12 @@ class Caller:
     options: Options
     deadline: float
     flow: object = None
+    started: Started | None = None
     result: Result | None = None
     seconds: float = 0.0
     task: trio.lowlevel.Task | None = None
     request: Request | None = None
+    index: int = 0  # in that request
     has_left: bool = False
 
 
@@ -39,8 +39,8 @@ class Callers:
     def __init__(
         self,
         submit: Callable[..., None],
-        run_inline: Callable[[ValidJob, Callable[[], Submission]], Result | None],
-        cancel: Callable[[Iterable[Request]], None],
+        run_inline: Callable[[ValidJob, Options], Result | Started | None],
+        cancel: Callable[[Request, int], None],
     ) -> None:
         self._run_inline = run_inline
         self._submit = submit
@@ -50,26 +50,29 @@ class Callers:
     @enable_ki_protection
     async def run(self, caller: Caller) -> Result:
         """Submit the job and wait for it. Cancelling this cancels the job."""
+        if caller.started:
+            self._start_alone(caller)
+            return await self._wait(caller)
         self.arriving.append(caller)
         if len(self.arriving) == 1:
             # The other tasks that are ready run meanwhile. If none of them brings a job, this one may run inline.
             await trio.lowlevel.cancel_shielded_checkpoint()
             arrived, self.arriving = self.arriving, []
             if len(arrived) == 1:
-                self.start(caller)
+                self._start_alone(caller)
             else:
                 self._start_together(arrived)
-        return caller.result or await self.wait(caller)
+        return caller.result or await self._wait(caller)
 
-    def start(self, caller: Caller) -> None:
-        """Submit a lone job, which may end at once."""
-        if caller.options.timeout is not None and caller.options.timeout < _SHORTEST_INLINE_TIMEOUT:
-            self._submit(_submission(JobRun(caller.job), [caller]))
-        elif result := self._run_inline(caller.job, lambda: _submission(JobRun(caller.job), [caller])):
-            caller.result = result
+    def _start_alone(self, caller: Caller) -> None:
+        attempt = caller.started or self._run_inline(caller.job, caller.options)
+        if isinstance(attempt, Result):
+            caller.result = attempt
+        else:
+            self._submit(_submission(JobRun(caller.job), [caller]), started=attempt)
 
     @enable_ki_protection
-    async def wait(self, caller: Caller) -> Result:
+    async def _wait(self, caller: Caller) -> Result:
         def leave(_: object) -> trio.lowlevel.Abort:
             caller.task, caller.has_left = None, True
             return trio.lowlevel.Abort.SUCCEEDED
@@ -86,18 +89,17 @@ class Callers:
 
     @enable_ki_protection
     async def run_on_each(self, job: ValidJob, workers: Iterable[int]) -> list[Result]:
-        """Run the job on each of these workers, outside the statistics. Another runs it for one that refuses."""
+        """Make a dry run of the job on each of these workers. Another stands in for one that refuses."""
         callers = []
         for worker in workers:
             callers.append(Caller(job, Options(), math.inf))
             submission = _submission(JobRun(job), callers[-1:])
-            submission.is_one_shape, submission.is_counted = True, False
+            submission.is_one_shape = submission.is_dry = True
             self._submit(submission, worker=worker)
         try:
-            return [await self.wait(caller) for caller in callers]
+            return [await self._wait(caller) for caller in callers]
         finally:
             for caller in callers:
-                caller.has_left = True
                 self._withdraw(caller)
 
     def _start_together(self, callers: list[Caller]) -> None:
@@ -119,15 +121,9 @@ class Callers:
             self._submit(_submission(jobs, together))
 
     def _withdraw(self, caller: Caller) -> None:
-        """A request is cancelled whole, so its other jobs are submitted again, each by itself."""
         if request := caller.request:
-            others = [each for each in request.payload.ids if each.request is request]
-            for each in others:
-                each.request = None
-            self._cancel([request])
-            for each in others:
-                if not each.has_left:
-                    self._submit(_submission(JobRun(each.job), [each]))
+            caller.request = None
+            self._cancel(request, caller.index)
 
 
 def _submission(jobs: JobRun, callers: list[Caller]) -> Submission:
@@ -138,8 +134,8 @@ def _submission(jobs: JobRun, callers: list[Caller]) -> Submission:
 
 
 def _note_request(request: Request) -> None:
-    for caller in request.payload.ids:
-        caller.request = request
+    for index, caller in enumerate(request.payload.ids):
+        caller.request, caller.index = request, index
 
 
 def _receive(submission: Submission, start: int, results: list[Result]) -> None:

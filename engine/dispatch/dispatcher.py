@@ -1,11 +1,13 @@
-"""Joins the scheduler to the workers. Everything here runs on the trio thread, and none of it blocks."""
+"""Joins the scheduler to the workers. All but `run_inline` and the statistics stays on the trio thread."""
 
 import contextlib
 import logging
 import math
 import os
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
 
@@ -14,8 +16,9 @@ from trio.lowlevel import enable_ki_protection
 
 from clspool.engine.dispatch.admission import Admission, UntracedError, ValidJob
 from clspool.engine.dispatch.callers import Callers
-from clspool.engine.dispatch.submissions import Submission, gather
+from clspool.engine.dispatch.submissions import Started, Submission, gather
 from clspool.engine.dispatch.worker_set import WorkerSlot
+from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
 from clspool.engine.threads import run_aside
@@ -23,7 +26,7 @@ from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.operator import Operator
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Return, Start, Withdraw
 from clspool.schedules.fleet import Status
-from clspool.schedules.records import Batch, Request, Span, Timing
+from clspool.schedules.records import Batch, Group, Request, Span, Timing
 from clspool.schedules.scheduler import Scheduler
 from clspool.workers.backend import BatchReport, WorkerKilledError
 from clspool.workers.host_batch import HostBatch
@@ -34,6 +37,8 @@ CLOSED = "the engine is closed; use it inside its `with` block"
 FORKED = "an engine cannot be used after fork; use multiprocessing's 'spawn' method instead"
 ABANDONED = "the engine was closed before this job ended"
 
+_SHORTEST_INLINE_TIMEOUT = 0.01  # an inline job is not timed until the scheduler hears of it
+
 _log = logging.getLogger("clspool")
 
 
@@ -41,13 +46,15 @@ class Dispatcher:
     def __init__(self, slots: Sequence[WorkerSlot], nursery: trio.Nursery) -> None:
         self.slots = slots
         self.admission = Admission()
-        self.callers = Callers(self.submit, self.run_inline, self.cancel)
+        self.callers = Callers(self.submit, self.run_inline, self._cancel_job)
         self._nursery = nursery
         self._outside_scheduler = 0
         self._jobs_done = self._jobs_failed = 0
         self._scheduler = Scheduler([slot.spec for slot in slots])
         self._running: dict[Batch, HostBatch] = {}
+        self._tracing: weakref.WeakKeyDictionary[Operator, trio.Lock] = weakref.WeakKeyDictionary()
         self._totals = BatchReport()
+        self._counting = threading.Lock()  # for the statistics, which inline jobs add to from their own threads
         self._token = trio.lowlevel.current_trio_token()
         self._now = trio.lowlevel.current_clock().current_time
         self._pid = os.getpid()
@@ -70,31 +77,43 @@ class Dispatcher:
         with contextlib.suppress(UntracedError):
             return self.admission.admit(operator, inputs, may_trace=False)
         with self.working():
-            return await run_aside(self.admission.admit, operator, inputs)
+            async with self._tracing.setdefault(operator, trio.Lock()):
+                with contextlib.suppress(UntracedError):  # the task before may have traced this shape
+                    return self.admission.admit(operator, inputs, may_trace=False)
+                return await run_aside(self.admission.admit, operator, inputs)
 
-    def run_inline(self, job: ValidJob, submission: Callable[[], Submission]) -> Result | None:
-        """For a caller with nothing else to do: enqueue a small job from this thread, and poll for a moment.
+    def run_inline(self, job: ValidJob, options: Options) -> Result | Started | None:
+        """From any thread that has nothing else to do: enqueue a small job on an idle worker, and poll for a moment.
 
-        Nothing else can happen meanwhile, so the scheduler hears of the job only if it has not succeeded by then.
+        The scheduler hears of it only if it has not succeeded by then: pass what is `Started` to `submit`.
         """
-        index = None if self._closed else self._scheduler.idle_worker_for(job.type.group)
-        slot = self.slots[index or 0]
-        run = index is not None and slot.worker.start_inline(
-            job.operator, job.type.signature, job.constants, job.arrays
-        )
-        if run and run.poll() and (outcome := run.outcome()).outputs:
+        index = self._scheduler.idle_worker_for(job.type.group)
+        if (
+            index is None
+            or self._closed
+            or (options.timeout is not None and options.timeout < _SHORTEST_INLINE_TIMEOUT)
+        ):
+            return None
+        slot = self.slots[index]
+        worker = slot.worker
+        outcome = worker.run_inline(job.operator, job.type.signature, job.constants, job.arrays)
+        if not isinstance(outcome, BatchOutcome):
+            return Started(index, worker, outcome) if outcome else None
+        with self._counting:
             self._totals.add(outcome.report)
             slot.jobs_done += 1
-            return Result(None, tuple([column[0] for column in outcome.outputs]), None, slot.id)
-        self.submit(submission(), worker=index if run else None, started=run or None)
-        return None
+        return Result(None, tuple([column[0] for column in outcome.outputs or ()]), None, slot.id)
 
     @enable_ki_protection
-    def submit(self, submission: Submission, *, worker: int | None = None, started: InlineRun | None = None) -> None:
-        """With `worker`, the jobs go there whatever its load. They may have `started` there already."""
+    def submit(self, submission: Submission, *, worker: int | None = None, started: Started | None = None) -> None:
+        """With `worker`, the jobs go there whatever its load."""
+        if started and self.slots[started.slot].worker is started.worker:
+            worker = started.slot
         options, group = submission.options, submission.first.type.group
-        if submission.is_one_shape:
-            group = group._replace(key=(group.key, submission.first.type.signature.inputs, worker))
+        if submission.is_dry:  # its time says nothing of a real job's
+            group = Group(submission, None)
+        elif submission.is_one_shape:
+            group = group._replace(key=(group.key, submission.first.type.signature.inputs))
         request = Request(
             group,
             len(submission.ids),
@@ -111,20 +130,19 @@ class Dispatcher:
             self._fail(Span(request, 0, request.count), Error(CLOSED), None)
             return
         commands = self._scheduler.submit(request, self._now(), worker=worker)
-        if started and worker is not None:
-            if isinstance(command := commands[0], Start):
-                self._start(command.batch, started)
-                commands = []
-            else:  # its deadline has passed
-                self.slots[worker].worker.hand_over(started, lambda outcome: None)
+        batch = commands[0].batch if commands and isinstance(commands[0], Start) else None
+        if started and batch and batch.worker == worker and batch.spans[0].request is request and batch.jobs == 1:
+            self._start(batch, started.run)
+            del commands[0]
         self._execute(commands)
 
     def count(self, result: Result, jobs: int = 1) -> None:
         """Enter in the statistics that `jobs` jobs ended like this one, for good."""
-        if result.error is None:
-            self._jobs_done += jobs
-        else:
-            self._jobs_failed += jobs
+        with self._counting:
+            if result.error is None:
+                self._jobs_done += jobs
+            else:
+                self._jobs_failed += jobs
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -136,13 +154,15 @@ class Dispatcher:
             self._outside_scheduler -= 1
             self._drained.unpark_all()
 
-    @enable_ki_protection
-    def cancel(self, requests: Iterable[Request]) -> None:
+    def _cancel_job(self, request: Request, index: int) -> None:
         if not self._closed:
-            self._execute(self._scheduler.cancel(requests, self._now()))
+            self._execute(self._scheduler.cancel_job(request, index, self._now()))
 
+    @enable_ki_protection
     def cancel_flow(self, flow: object) -> None:
-        self.cancel([request for request in self._scheduler.requests() if request.flow is flow])
+        if not self._closed:
+            requests = [request for request in self._scheduler.requests() if request.flow is flow]
+            self._execute(self._scheduler.cancel(requests, self._now()))
 
     async def drain(self) -> None:
         """Wait until every accepted job has ended."""
@@ -232,7 +252,7 @@ class Dispatcher:
         host_batch = self._running[batch] = gather(batch.spans)
         worker, on_end = self.slots[batch.worker].worker, partial(self._from_thread, self._on_outcome, batch)
         if started:
-            worker.hand_over(started, on_end)
+            worker.watch(started, on_end)
         else:
             worker.submit(host_batch, on_end, partial(self._from_thread, self._on_compile, batch))
 
@@ -243,7 +263,8 @@ class Dispatcher:
         job.seconds += batch.seconds * jobs / batch.jobs
         rows = zip(*[column[position : position + jobs] for column in outputs], strict=True)
         results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(slot.id)))
-        slot.jobs_done += jobs * job.is_counted
+        with self._counting:
+            slot.jobs_done += 0 if job.is_dry else jobs
         job.receiver(job, span.start, results)
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
@@ -255,7 +276,8 @@ class Dispatcher:
             self._execute(self._scheduler.batch_compiling(batch, is_compiling, self._now()))
 
     def _on_outcome(self, batch: Batch, outcome: BatchOutcome) -> None:
-        self._totals.add(outcome.report)
+        with self._counting:
+            self._totals.add(outcome.report)
         host_batch = self._running.pop(batch, None)
         if host_batch is None:  # its worker has been replaced since
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from clspool.engine.dispatch.admission import JobType, ValidJob
 from clspool.engine.jobs import Options
@@ -13,9 +13,18 @@ from clspool.engine.results import Result
 from clspool.kernels.authoring.dtypes import Array
 from clspool.schedules.records import Request, Span
 from clspool.workers.host_batch import HostBatch
+from clspool.workers.worker import InlineRun, Worker
 
 # Takes the results of a submission's jobs, from the job at that position on.
 Receiver: TypeAlias = Callable[["Submission", int, list[Result]], None]
+
+
+class Started(NamedTuple):
+    """A job that was enqueued inline on `worker`, the one in that `slot`, and has not succeeded yet."""
+
+    slot: int
+    worker: Worker
+    run: InlineRun
 
 
 @dataclass(eq=False, slots=True)
@@ -38,7 +47,7 @@ class Submission:
     position: int = 0
     on_request: Callable[[Request], None] | None = None
     is_one_shape: bool = False  # it shares batches only with jobs of its own shape
-    is_counted: bool = True
+    is_dry: bool = False
     seconds: float = 0.0
 
     def job(self, index: int) -> ValidJob:
@@ -98,7 +107,7 @@ class JobRun:
 
 
 def gather(spans: Sequence[Span]) -> HostBatch:
-    first: ValidJob = spans[0].request.payload.first
+    first, is_dry = spans[0].request.payload.first, spans[0].request.payload.is_dry
     columns: list[list[Array]] = [[] for _ in first.arrays]
     types: list[JobType] = []
     for span in spans:
@@ -106,4 +115,4 @@ def gather(spans: Sequence[Span]) -> HostBatch:
         types += submission.types[jobs]
         for column, source in zip(columns, submission.columns, strict=True):
             column += source[jobs]
-    return HostBatch(first.operator, [each.signature for each in types], first.constants, columns)
+    return HostBatch(first.operator, [each.signature for each in types], first.constants, columns, is_dry)

@@ -51,11 +51,10 @@ class JobChannel(trio.abc.SendChannel[Job]):
                 job_id = _as_text(job_id)
                 raise InvalidJobError(str(error)) from None
             options.check()
-            job = await stream.dispatcher.admit(value.op, value.inputs)
+            inputs = await snapshot(tuple(value.inputs)) if options.copy else value.inputs
+            job = await stream.dispatcher.admit(value.op, inputs)
         except Exception as error:
             job = InvalidJob.because(error, value.inputs)
-        if options.copy and isinstance(job, ValidJob):
-            job = await snapshot(job)
         await self._wait_for_room()  # another sender may have taken it during a trace or a copy
         job_id = stream.accepted if job_id is None else job_id
         if isinstance(job, ValidJob):

@@ -15,7 +15,7 @@ import trio
 from clspool.engine.dispatch.admission import InvalidJob, UntracedError, ValidJob
 from clspool.engine.dispatch.submissions import JobRun
 from clspool.engine.jobs import Options
-from clspool.engine.streams.items import Item, Load, copied, inputs_of, snapshot
+from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot
 from clspool.engine.streams.loader import Admitted, Loader
 from clspool.engine.streams.stream import Stream
 from clspool.kernels.authoring.operator import Operator
@@ -95,15 +95,11 @@ class Feeder:
                     break
 
     async def _accept_alone(self, item: Item) -> None:
-        stream = self._stream
-        if job := self._admit_here(item):
-            if self._options.copy and isinstance(job, ValidJob):
-                job = await snapshot(job)
-            if stream.reading:
-                stream.dispatcher.check_open()
-                self._accept(JobRun(job) if isinstance(job, ValidJob) else job)
-        else:
-            self._loader.add(item)
+        if self._options.copy:
+            item = await snapshot(item, convert=self._load is None)
+        if self._stream.reading:
+            self._stream.dispatcher.check_open()
+            self._accept_from(iter([item]), 0)
 
     def _accept_from(self, items: Iterator[Item], slice_ends: float) -> bool:
         """Accept items while the credit and the time last, like ones in runs. False once the items have ended."""
@@ -158,9 +154,10 @@ class Feeder:
     def _admit_aside(self, item: Item) -> Admitted:
         inputs: tuple[object, ...] = ()
         try:
-            inputs = inputs_of(self._load(item) if self._load else item)
-            job = self._admit(self._operator, inputs)
-            return copied(job) if self._options.copy else job
+            if self._load:
+                item = copy_of(self._load(item)) if self._options.copy else self._load(item)
+            inputs = inputs_of(item)
+            return self._admit(self._operator, inputs)
         except Exception as error:
             return InvalidJob.because(error, inputs)
         except BaseException as error:  # such as a `sys.exit`, which would otherwise end the whole map
@@ -175,12 +172,7 @@ class Feeder:
         loader = self._loader
         if self._load:
             return max(loader.room, 0)
-        # An item that is not copied yet may be overwritten by reading the next.
-        return (
-            0
-            if self._options.copy or loader.has_started
-            else max(min(loader.room, loader.chunk_size - loader.pending), 0)
-        )
+        return 0 if loader.has_started else max(min(loader.room, loader.chunk_size - loader.pending), 0)
 
     def _may_read(self) -> bool:
         stream = self._stream

@@ -1,11 +1,16 @@
 """The items of a `map`, and snapshots of their arrays."""
 
+import contextlib
 from collections.abc import Callable
+from operator import is_
 from typing import Any, TypeAlias
 
+import numpy as np
 import trio
 
-from clspool.engine.dispatch.admission import ValidJob
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.authoring.dtypes import as_array
 
 # An input, a tuple of inputs, or whatever the map's `load` takes.
 Item: TypeAlias = Any
@@ -23,13 +28,25 @@ def inputs_of(item: Item) -> tuple[object, ...]:
     return item if isinstance(item, tuple) else (item,)
 
 
-def copied(job: ValidJob) -> ValidJob:
-    """The job with copies of its arrays."""
-    return job._replace(arrays=[array.copy() for array in job.arrays])
+def copy_of(item: Item, *, convert: bool = True) -> Item:
+    """An input, or a tuple of them, with its arrays copied. Admission judges anything else.
+
+    Without `convert` only NumPy's arrays are copied, since the rest is for a `load` to read.
+    """
+    if isinstance(item, tuple):
+        copies = [copy_of(each, convert=convert) for each in item]
+        return item if all(map(is_, copies, item)) else getattr(type(item), "_make", tuple)(copies)
+    if isinstance(item, np.ndarray):
+        return item.copy()
+    if convert and not isinstance(item, Constant):
+        with contextlib.suppress(InvalidJobError):
+            return as_array(item, "").copy()
+    return item
 
 
-async def snapshot(job: ValidJob) -> ValidJob:
-    """`copied`, without holding up other tasks."""
-    if sum(array.nbytes for array in job.arrays) <= _COPIED_IN_PLACE:
-        return copied(job)
-    return await trio.to_thread.run_sync(copied, job, abandon_on_cancel=True)
+async def snapshot(item: Item, *, convert: bool = True) -> Item:
+    """`copy_of`, without holding up other tasks."""
+    sizes = (getattr(each, "nbytes", 0) for each in inputs_of(item))
+    if sum(size for size in sizes if isinstance(size, int)) <= _COPIED_IN_PLACE:
+        return copy_of(item, convert=convert)
+    return await trio.to_thread.run_sync(lambda: copy_of(item, convert=convert), abandon_on_cancel=True)

@@ -22,10 +22,11 @@ _FIRST_GUESS = 32 << 20  # a job's bytes, until one has been loaded
 
 @dataclass(eq=False, slots=True)
 class _Chunk:
-    """Items that one thread loads. `jobs` are those that it has loaded and the stream has not accepted."""
+    """Neighbouring items: waiting, then on a thread, and then `jobs` until the stream has accepted those."""
 
     next_id: int
-    items: list[Item]
+    items: deque[Item]
+    is_started: bool = False
     jobs: deque[Admitted] | None = None
 
 
@@ -40,9 +41,8 @@ class Loader:
         self._admit = admit
         self._options = options
         self._free_threads = threads
-        self._unstarted: deque[Item] = deque()
-        self._next_id = 0  # of the first of those
-        self._chunks: deque[_Chunk] = deque()
+        self._next_id = 0
+        self._chunks: list[_Chunk] = []
         self._loading = self._loaded_bytes = 0
         self.job_bytes = _FIRST_GUESS  # what the next job is expected to take
         self.chunk_size = 1
@@ -55,15 +55,18 @@ class Loader:
 
     @property
     def has_started(self) -> bool:
-        return bool(self._chunks)
+        return any(chunk.is_started for chunk in self._chunks)
 
     def add(self, item: Item) -> None:
         if not self.pending:
             self._next_id = self._stream.accepted
             self._stream.nursery.start_soon(self._serve)
-        elif self._free_threads and not self._unstarted:
+        last = self._chunks[-1] if self._chunks else None
+        if last is None or last.is_started or last.next_id + len(last.items) != self._next_id:
+            self._chunks.append(last := _Chunk(self._next_id, deque()))
             self._stream.feeders.unpark_all()
-        self._unstarted.append(item)
+        last.items.append(item)
+        self._next_id += 1
         self.pending += 1
 
     async def _serve(self) -> None:
@@ -79,31 +82,44 @@ class Loader:
 
     def _start_chunks(self) -> None:
         credit = self._stream.credit
-        while self._unstarted and self._free_threads:
-            # The guess may have grown since these items were added.
+        for position, chunk in enumerate(self._chunks):  # which grows meanwhile
+            if chunk.is_started:
+                continue
+            # The guess may have grown since these items were added. Later results wait for the first, so it must go.
             room = credit.room_for(self.job_bytes) - self._loading - self._loaded_bytes // self.job_bytes
-            count = min(room, self.chunk_size, len(self._unstarted))
-            if count < 1:
+            count = min(max(room, position == 0 and credit.has_room), self.chunk_size, len(chunk.items))
+            if count < 1 or not self._free_threads:
                 return
-            self._chunks.append(_Chunk(self._next_id, [self._unstarted.popleft() for _ in range(count)]))
-            self._next_id += count
+            taken = deque(chunk.items.popleft() for _ in range(count))
+            self._put_rest_after(chunk, count)
+            chunk.items, chunk.is_started = taken, True
             self._loading += count
             self._free_threads -= 1
-            self._stream.nursery.start_soon(self._load, self._chunks[-1])
+            self._stream.nursery.start_soon(self._load, chunk, count * self.job_bytes)
 
-    async def _load(self, chunk: _Chunk) -> None:
-        def load() -> tuple[deque[Admitted], float]:
-            start = time.perf_counter()
-            jobs = deque(self._admit(item) for item in chunk.items if self._stream.reading)
-            return jobs, time.perf_counter() - start
+    def _put_rest_after(self, chunk: _Chunk, taken: int) -> None:
+        if chunk.items:
+            self._chunks.insert(self._chunks.index(chunk) + 1, _Chunk(chunk.next_id + taken, chunk.items))
 
-        chunk.jobs, seconds = await run_aside(load)
-        count, chunk.items = len(chunk.items), []
+    async def _load(self, chunk: _Chunk, reserved: int) -> None:
+        """Stops early if the items turn out larger than the bytes that were `reserved` for them."""
+
+        def load() -> tuple[deque[Admitted], int, float]:
+            jobs, nbytes, start = deque[Admitted](), 0, time.perf_counter()
+            while chunk.items and nbytes < reserved and self._stream.reading:
+                jobs.append(self._admit(chunk.items.popleft()))
+                nbytes += _bytes_of(jobs[-1])
+            return jobs, nbytes, time.perf_counter() - start
+
+        count = len(chunk.items)
+        jobs, nbytes, seconds = await run_aside(load)
+        self._put_rest_after(chunk, len(jobs))
+        chunk.jobs = jobs
         self._loading -= count
         self._free_threads += 1
-        self._loaded_bytes += sum(map(_bytes_of, chunk.jobs))
-        self.job_bytes = max([_bytes_of(job) for job in chunk.jobs], default=0) or self.job_bytes
-        self.chunk_size = max(min(int(count * _CHUNK_SECONDS / max(seconds, 1e-6)), 4 * count, _LARGEST_CHUNK), 1)
+        self._loaded_bytes += nbytes
+        self.job_bytes = max(map(_bytes_of, jobs), default=0) or self.job_bytes
+        self.chunk_size = max(min(int(len(jobs) * _CHUNK_SECONDS / max(seconds, 1e-6)), 4 * count, _LARGEST_CHUNK), 1)
         self._stream.feeders.unpark_all()
 
     def _accept_loaded(self) -> None:

@@ -63,10 +63,16 @@ def as_array(value: object, name: str) -> Array:
     return np.asarray(value)
 
 
+def _is_on_a_device(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] not in _DLPACK_HOSTS
+    return hasattr(value, "__cuda_array_interface__") or type(value).__module__ == "pyopencl.array"
+
+
 def _foreign_array(value: Any, subject: str) -> Array:
     """Another library's array, by `__array__`, DLPack or the buffer protocol."""
     try:
-        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
+        if _is_on_a_device(value):
             raise InvalidJobError(f"{subject} in a device's memory; copy it to the host, as with .cpu() or .get()")
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
             array: Array = np.asanyarray(value)

@@ -6,6 +6,7 @@ import uuid
 import numpy as np
 import pytest
 import trio
+import trio.testing
 
 import clspool
 from clspool import kernels as k
@@ -157,3 +158,40 @@ def test_an_isolated_worker_gets_each_plan_once_and_each_program_once_in_it(monk
         sizes.clear()
         assert_same(engine.run(op, X), X + 200)
         assert 0 < sum(sizes) < 1000
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+async def test_prepare_does_not_run_a_users_kernel_on_zeros(engine, size):
+    source = """kernel void collatz(global const int *x, global int *y) {
+        const int i = get_global_id(0);
+        for (int n = x[i]; n != 1 && y[i] < 1000; y[i]++) n = n % 2 ? 3 * n + 1 : n / 2;
+    }"""
+    op = k.CustomKernel(source, "collatz", outputs=lambda x: x)
+    job = await engine._dispatcher.admit(op, [np.zeros(size, np.int32)])
+    (dry,) = await engine._dispatcher.callers.run_on_each(job, [0])
+    assert not dry.unwrap().any()
+    assert (await engine.run(op, np.full(size, 27, np.int32)) == 111).all()
+
+
+async def test_tasks_that_meet_one_untraced_pipeline_share_a_thread(engine):
+    may_trace = threading.Event()
+    slow, threads = k.pipeline(lambda x: may_trace.wait(60) and INCREMENT(x)), threading.active_count()
+    async with trio.open_nursery() as nursery:
+        for _ in range(100):
+            nursery.start_soon(engine.run, slow, X)
+        await trio.testing.wait_all_tasks_blocked()
+        assert threading.active_count() <= threads + 1
+        may_trace.set()
+
+
+async def test_copy_snapshots_before_a_trace_is_awaited(engine):
+    array, may_trace = X.copy(), threading.Event()
+
+    async def overwrite():
+        array[:] = -1
+        may_trace.set()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(overwrite)
+        result = await engine.run(k.pipeline(lambda x: may_trace.wait(60) and INCREMENT(x)), array, copy=True)
+    assert_same(result, X + 1)

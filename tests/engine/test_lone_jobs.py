@@ -1,5 +1,8 @@
 """Jobs of `run`: enqueued from the caller's thread when alone, and gathered when they arrive together."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 import trio
@@ -90,6 +93,37 @@ async def test_cancelling_one_of_the_jobs_that_arrived_together_spares_the_other
         scopes[2].cancel()
         scopes[5].cancel()
         await trio.testing.wait_all_tasks_blocked()
+        statistics = engine.statistics()
+        assert statistics.jobs_waiting + statistics.jobs_running == 4
         gate.open()
     assert results == {value: value for value in (0, 1, 3, 4)}
     assert (engine.statistics().jobs_waiting, engine.statistics().jobs_running) == (0, 0)
+
+
+def test_ctrl_c_anywhere_in_an_inline_job_leaves_the_engine_sound(lane_batches):
+    offset = clspool.constant(X)
+
+    def interrupt_at(step):
+        events = itertools.count()
+
+        def profile(frame, event, argument):
+            if "clspool" in frame.f_code.co_filename and event in ("call", "c_return") and next(events) == step:
+                raise KeyboardInterrupt
+
+        return profile
+
+    with clspool.open_blocking(DEVICE) as engine:
+        for step in itertools.count():
+            for value in range(4):
+                assert_same(engine.run(k.Add(), X + value, offset), 2 * X + value)
+            try:
+                sys.setprofile(interrupt_at(step))
+                engine.run(k.Add(), X, offset)
+            except KeyboardInterrupt:
+                continue
+            finally:
+                sys.setprofile(None)
+            break
+        assert step > 40
+        wide = np.zeros(1 << 20, np.int32)
+        assert not engine.run(k.Add(), wide, wide).any()

@@ -46,7 +46,8 @@ def submit(worker, op, *jobs, withdrawn=False):
     columns = list(zip(*(job.arrays for job in admitted), strict=True))
     outcomes = queue.SimpleQueue()
     worker.submit(
-        HostBatch(op, [job.type.signature for job in admitted], admitted[0].constants, columns, withdrawn), outcomes.put
+        HostBatch(op, [job.type.signature for job in admitted], admitted[0].constants, columns, withdrawn=withdrawn),
+        outcomes.put,
     )
     return functools.partial(outcomes.get, timeout=100)
 

@@ -1,16 +1,14 @@
 """Keeps compiled programs on disk, for drivers that have no such cache of their own."""
 
 import contextlib
-import functools
 import hashlib
 import re
-import time
 from pathlib import Path
 from typing import cast
 
 import pyopencl as cl
 
-from clspool.workers.cache_folder import UNUSED_SECONDS, cache_folder, driver_identity
+from clspool.workers.cache_folder import cache_folder, driver_identity, remove_unused
 
 _INCLUDE = re.compile(r"[#-]\s*include")
 _CHECKSUM_BYTES = 16
@@ -36,7 +34,7 @@ def load_binary(path: Path) -> bytes | None:
 
 
 def save_binary(path: Path, binary: bytes) -> None:
-    _remove_unused()
+    remove_unused(path.parent)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(_checksum(binary) + binary)
@@ -44,15 +42,6 @@ def save_binary(path: Path, binary: bytes) -> None:
 
 def binary_of(program: cl.Program) -> bytes:
     return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
-
-
-@functools.cache  # once in each process
-def _remove_unused() -> None:
-    oldest = time.time() - UNUSED_SECONDS
-    with contextlib.suppress(OSError):
-        for path in cache_folder().glob("binaries/*"):
-            if path.stat().st_mtime < oldest:
-                path.unlink()
 
 
 def _checksum(data: bytes) -> bytes:

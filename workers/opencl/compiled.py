@@ -22,6 +22,7 @@ class Layout(NamedTuple):
 
     starts: tuple[int, int, int] = (0, 0, 0)
     in_place: tuple[tuple[int, int], ...] = ()
+    is_dry: bool = False
 
 
 ALONE = Layout()
@@ -61,7 +62,7 @@ class Compiled:
         return latest[1]
 
     def _bind(self, layout: Layout) -> BoundPlan:
-        plan, (starts, in_place) = self.plan, layout
+        plan, (starts, in_place, is_dry) = self.plan, layout
         buffer_of = {resident: _BLOCKS + index for index, resident in enumerate(self.residents)}
         places = [
             (space, starts[space] + offset) if resident is None else (buffer_of[resident], offset)
@@ -72,4 +73,4 @@ class Compiled:
             places[slot] = buffer, offset
         sizes = (Space.OUTPUT, plan.zeroed_output_bytes), (Space.SCRATCH, plan.zeroed_scratch_bytes)
         zeroed = [Region(space, starts[space], nbytes) for space, nbytes in sizes if nbytes]
-        return BoundPlan(self.launches, self._kernels, places, buffers + len(in_place), zeroed)
+        return BoundPlan(self.launches, self._kernels, places, buffers + len(in_place), zeroed, is_dry=is_dry)

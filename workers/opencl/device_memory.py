@@ -43,7 +43,8 @@ class DeviceMemory:
         self._capacity = capacity
         # Without the flag, PoCL allocates at first use and crashes if it cannot.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if in_host_memory else 0)
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # Ctrl-C cannot come between taking this and the `with`, as with a Condition
+        self._changed = threading.Condition(self._lock)
         self._acquiring = threading.Lock()
         self._idle: list[cl.Buffer] = []
         self._residents: OrderedDict[ResidentKey, _Resident] = OrderedDict()
@@ -56,14 +57,14 @@ class DeviceMemory:
         """One batch acquires at a time, so it only ever waits for batches that need nothing more."""
         with self._acquiring:
             yield
-            with self._changed:
+            with self._lock:
                 self._running.add(reservation)
 
     def take(self, reservation: Reservation, nbytes: int) -> cl.Buffer:
         """A buffer of at least `nbytes`, until the reservation is released."""
         wanted = nbytes if reservation.exact else max(min(size_class(nbytes), self._capacity.largest), nbytes)
         most = wanted if reservation.exact else 2 * wanted
-        with self._changed:
+        with self._lock:
             fitting = [buffer for buffer in self._idle if wanted <= buffer.size <= most]
             if fitting:
                 buffer = min(fitting, key=lambda buffer: buffer.size)
@@ -75,40 +76,34 @@ class DeviceMemory:
 
     def count(self, reservation: Reservation, nbytes: int) -> None:
         """Count host memory that the device works in directly."""
-        with self._changed:
+        with self._lock:
             self._reserve(nbytes)
             reservation.host_bytes += nbytes
 
-    def find_residents(
-        self, reservation: Reservation, keys: Sequence[ResidentKey], *, blocking: bool = True
-    ) -> list[cl.Buffer] | None:
+    def find_residents(self, reservation: Reservation, keys: Sequence[ResidentKey]) -> list[cl.Buffer] | None:
         """Their buffers, if all are on the device. They stay there at least as long as the reservation."""
-        if not self._changed.acquire(blocking):
-            return None
-        try:
-            if not all(key in self._residents for key in keys):
-                return None
-            return [self._use(reservation, key) for key in keys]
-        finally:
-            self._changed.release()
+        with self._lock:
+            if all(key in self._residents for key in keys):
+                return [self._use(reservation, key) for key in keys]
+        return None
 
     @contextmanager
     def adding_resident(self, reservation: Reservation, key: ResidentKey, nbytes: int) -> Iterator[cl.Buffer]:
         """Fill the buffer inside."""
-        with self._changed:
+        with self._lock:
             buffer, reservation.allocated = self._allocate(max(nbytes, 1)), True
         try:
             yield buffer
         except BaseException:
-            with self._changed:
+            with self._lock:
                 self.used -= buffer.size
             raise
-        with self._changed:
+        with self._lock:
             self._residents[key] = _Resident(buffer)
             self._use(reservation, key)
 
     def release(self, reservation: Reservation) -> None:
-        with self._changed:
+        with self._lock:
             self._running.discard(reservation)
             self._idle += reservation.buffers
             self.used -= reservation.host_bytes
@@ -122,14 +117,14 @@ class DeviceMemory:
 
     def forget_constant(self, key: str) -> None:
         """Free the constant and all that was derived from it, as soon as no batch reads them."""
-        with self._changed:
+        with self._lock:
             for resident_key, entry in self._residents.items():
                 entry.forgotten |= key in resident_key[1:]
             self._drop_residents(lambda entry: entry.forgotten)
 
     def trim(self) -> None:
         """Free all that no batch is using."""
-        with self._changed:
+        with self._lock:
             while self._evict():
                 pass
 

@@ -30,7 +30,7 @@ from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.quirks.pocl_launch_order import LAUNCH_ORDER, widths_of
 
 # This many bytes cross to a device faster than a command is enqueued, so overlapping them gains nothing.
-_BYTES_FOR_A_COMMAND = 64 << 10
+_BYTES_FOR_A_COMMAND = 128 << 10
 # Under this capacity, the inline queue's memory might be missed.
 _AMPLE_MEMORY = 256 << 20
 
@@ -99,7 +99,11 @@ class Executor:
         self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
     ) -> InlineJob | None:
         inline = self._inline
-        return inline if inline and compiled.is_quick and inline.start(compiled, constants, inputs) else None
+        return inline.start(compiled, constants, inputs) if inline and compiled.is_quick else None
+
+    def settle_inline(self) -> None:
+        if inline := self._inline:
+            inline.settle()
 
     def forget_block(self, key: int) -> None:
         self._pinned.unpin(key)
@@ -111,7 +115,9 @@ class Executor:
         """OpenCL cannot stop a command."""
 
     def close(self) -> None:
-        self._inline = None
+        if inline := self._inline:
+            self._inline = None
+            inline.settle(close=True)
         self._pinned.unpin_all()
         self.memory.trim()
 
@@ -135,7 +141,7 @@ class Executor:
                 self._run_overlapped(commands, batch, report, one_by_one=one_by_one)
         report.add(BatchReport(launches, len(batch.uploads), 1, uploaded, commands.result.nbytes))
 
-        if len(batch.parts) == 1 and self._may_inline:
+        if len(batch.parts) == 1 and self._may_inline and not batch.is_dry:
             compiled: Compiled = batch.parts[0].compiled
             compiled.is_quick = is_quick(compiled, time.perf_counter() - started)
             if compiled.is_quick and compiled.has_run and self._inline_unmade.acquire(blocking=False):
@@ -174,7 +180,10 @@ class Executor:
                 in_place.append((slot, upload.start))
                 own_buffers.append(self._pinned[upload.block])
         parts = [
-            (part.compiled.bound(Layout(start, tuple(in_place))), [inputs, outputs, scratch, *buffers, *own_buffers])
+            (
+                part.compiled.bound(Layout(start, tuple(in_place), batch.is_dry)),
+                [inputs, outputs, scratch, *buffers, *own_buffers],
+            )
             for part, start, buffers in zip(batch.parts, starts, residents, strict=True)
         ]
         return _Commands(uploads, parts, outputs, batch.output.array[:output_bytes])

@@ -1,11 +1,16 @@
 """Runs a small job from the caller's own thread, since waking a lane takes longer than such a job does."""
 
+from __future__ import annotations
+
+import contextlib
+import threading
 import time
 from collections.abc import Sequence
 
 import numpy as np
 import pyopencl as cl
 
+from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, native
 from clspool.workers.backend import BatchReport
@@ -39,41 +44,88 @@ class InlineQueue:
     def __init__(
         self, queues: Queues, memory: DeviceMemory, pinned: PinnedBlocks, order: LaunchOrder | None, *, in_host: bool
     ) -> None:
-        self._queues = queues
-        self._memory = memory
-        self._order = order
-        self._queue = queues.new_in_order()
-        blocks = [Block.allocate(_BLOCK_BYTES, shared=False) for _ in range(2)]
+        self.queues = queues
+        self.memory = memory
+        self.order = order
+        self.queue = queues.new_in_order()
+        self.staging, self.output = blocks = [Block.allocate(_BLOCK_BYTES, shared=False) for _ in range(2)]
         for block in blocks:
             pinned.pin(block)
-        self._staging_block = blocks[0]
-        self._staging, self._output = (block.array for block in blocks)
         own = [memory.take(Reservation(exact=True), _BLOCK_BYTES) for _ in range(1 if in_host else 3)]
-        self._buffers = [*(pinned[block] for block in blocks), *own] if in_host else own
-        self._compiled: Compiled | None = None  # while a job is in flight
+        self.buffers = [*(pinned[block] for block in blocks), *own] if in_host else own
+        self.job: _Job | None = None
+        self._is_closed = False
+
+    def start(
+        self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+    ) -> _Job | None:
+        """`None`, with nothing done, if it would have to wait for anything."""
+        if building.under_way or self.queues.lock.locked():
+            return None
+        with self.queues.lock:
+            if self.job or self._is_closed:
+                return None
+            job = self.job = _Job(self, compiled)
+            try:
+                if job.enqueue(constants, inputs):
+                    return job
+            except cl.Error:  # a lane will meet it again
+                compiled.is_quick = False
+            job.drop()
+            return None
+
+    def settle(self, *, close: bool = False) -> None:
+        """Wait for the job in flight, in case no one else does."""
+        with self.queues.lock:
+            self._is_closed |= close
+            job = self.job
+            if job and not job.is_enqueued:
+                job.drop()
+        with contextlib.suppress(Error):
+            if job and job.is_enqueued:
+                job.finish()
+
+
+class _Job:
+    """Its thread may be the main one, so Ctrl-C may come at any point. Any thread can then finish or drop it again."""
+
+    def __init__(self, owner: InlineQueue, compiled: Compiled) -> None:
+        self._owner = owner
+        self._compiled = compiled
+        self._enqueued = Enqueued()
+        self._started = time.perf_counter()
         self._reservation: Reservation | None = None
         self._ticket: Ticket | None = None
+        self._finishing = threading.Lock()
+        self._ending: tuple[bytearray, BatchReport] | Error | None = None
+        self.is_enqueued = False
 
-    def start(self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]) -> bool:
-        """False, with nothing done, if it would have to wait for anything."""
-        if self._compiled or building.under_way or not self._queues.lock.acquire(blocking=False):
-            return False
-        self._compiled, self._enqueued, self._started = compiled, Enqueued(), time.perf_counter()
-        try:
-            buffers = self._hold(compiled, constants)
-            if buffers:
-                self._enqueue(compiled, buffers, inputs)
-                return True
-        except cl.Error:  # a lane will meet it again, and may wait for whatever was enqueued
-            self._queues.settle(self._queue, self._enqueued.events)
-            compiled.is_quick = False
-        finally:
-            self._queues.lock.release()
-        self._release()
-        return False
+    def enqueue(self, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]) -> bool:
+        owner, compiled, events = self._owner, self._compiled, self._enqueued.events
+        plan, queue, buffers, staging = compiled.plan, owner.queue, owner.buffers, owner.staging.array
+        if owner.order and compiled.widths:
+            self._ticket = Ticket(compiled.widths.kernels, widens=False)
+            if not owner.order.try_admit(self._ticket, compiled.widths):
+                return False
+        if compiled.residents:
+            self._reservation = Reservation(exact=True)
+            keys = [resident_key(resident, constants) for resident in compiled.residents]
+            residents = owner.memory.find_residents(self._reservation, keys)
+            if residents is None:
+                return False
+            buffers = buffers + residents
+        for offset, array in inputs:
+            np.ndarray(array.shape, native(array.dtype), staging, offset)[...] = array
+        compiled.write_table(owner.staging, 0)
+        if plan.input_bytes:
+            events.append(cl.enqueue_copy(queue, buffers[0], staging[: plan.input_bytes], is_blocking=False))
+        compiled.bound(ALONE).enqueue_in_order(queue, buffers, self._enqueued)
+        events.append(cl.enqueue_copy(queue, owner.output.array[: plan.output_bytes], buffers[1], is_blocking=False))
+        queue.flush()
+        self.is_enqueued = True
+        return True
 
     def poll(self) -> bool:
-        """Whether the job ends within a moment."""
         download, clock = self._enqueued.events[-1], time.perf_counter
         give_up = clock() + _POLL_SECONDS
         try:
@@ -85,47 +137,36 @@ class InlineQueue:
         return True
 
     def finish(self) -> tuple[bytearray, BatchReport]:
-        """Wait for the job, and give its output block."""
-        compiled, events = self._compiled, self._enqueued.events
-        assert compiled
-        plan, uploads = compiled.plan, int(compiled.plan.input_bytes > 0)
-        try:
-            self._queues.wait(events)
-            seconds = time.perf_counter() - self._started
-            compiled.is_quick = seconds < _QUICK_SECONDS
-            report = BatchReport(len(compiled.launches), uploads, 1, plan.input_bytes, plan.output_bytes, seconds)
-            return bytearray(self._output[: plan.output_bytes].data), report
-        except cl.Error as error:
-            raise translated(error) from None
-        finally:
+        with self._finishing:
+            self._ending = self._ending or self._wait()
             self._release()
+        if isinstance(self._ending, Error):
+            raise self._ending
+        return self._ending
 
-    def _hold(self, compiled: Compiled, constants: Sequence[Constant]) -> list[cl.Buffer] | None:
-        if self._order and compiled.widths:
-            self._ticket = self._order.try_admit(compiled.widths)
-            if self._ticket is None:
-                return None
-        if not compiled.residents:
-            return self._buffers
-        self._reservation = Reservation(exact=True)
-        keys = [resident_key(resident, constants) for resident in compiled.residents]
-        residents = self._memory.find_residents(self._reservation, keys, blocking=False)
-        return residents and self._buffers + residents
+    def drop(self) -> None:
+        """For a job that was not enqueued in full."""
+        with contextlib.suppress(cl.Error):
+            self._owner.queue.finish()
+        self._release()
 
-    def _enqueue(self, compiled: Compiled, buffers: list[cl.Buffer], inputs: Sequence[tuple[int, Array]]) -> None:
-        plan, queue, events = compiled.plan, self._queue, self._enqueued.events
-        for offset, array in inputs:
-            np.ndarray(array.shape, native(array.dtype), self._staging, offset)[...] = array
-        compiled.write_table(self._staging_block, 0)
-        if plan.input_bytes:
-            events.append(cl.enqueue_copy(queue, buffers[0], self._staging[: plan.input_bytes], is_blocking=False))
-        compiled.bound(ALONE).enqueue_in_order(queue, buffers, self._enqueued)
-        events.append(cl.enqueue_copy(queue, self._output[: plan.output_bytes], buffers[1], is_blocking=False))
-        queue.flush()
+    def _wait(self) -> tuple[bytearray, BatchReport] | Error:
+        compiled, plan = self._compiled, self._compiled.plan
+        try:
+            self._owner.queues.wait(self._enqueued.events)
+        except (cl.Error, DeviceError) as error:
+            return translated(error) if isinstance(error, cl.Error) else error
+        seconds = time.perf_counter() - self._started
+        compiled.is_quick = seconds < _QUICK_SECONDS
+        uploads = int(plan.input_bytes > 0)
+        report = BatchReport(len(compiled.launches), uploads, 1, plan.input_bytes, plan.output_bytes, seconds)
+        return bytearray(self._owner.output.array[: plan.output_bytes].data), report
 
     def _release(self) -> None:
-        if self._reservation:
-            self._memory.release(self._reservation)
-        if self._order and self._ticket:
-            self._order.release(self._ticket)
-        self._reservation = self._ticket = self._compiled = None
+        owner, reservation, self._reservation = self._owner, self._reservation, None
+        if reservation:
+            owner.memory.release(reservation)
+        if owner.order and self._ticket:
+            owner.order.release(self._ticket)
+        if owner.job is self:
+            owner.job = None

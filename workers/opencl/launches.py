@@ -17,7 +17,7 @@ from clspool.workers.compiling.programs import Kernel
 Place: TypeAlias = tuple[int, int]
 
 _pack_layout = struct.Struct("6q16x").pack
-_pack_offsets = struct.Struct(f"{MAX_OFFSETS}Q").pack
+_pack_offsets = struct.Struct(f"{MAX_OFFSETS + 1}Q").pack
 _ZERO = np.zeros(1, np.uint8)
 
 
@@ -52,7 +52,10 @@ class BoundPlan:
         places: Sequence[Place],
         buffers: int,
         zeroed: Sequence[Region] = (),
+        *,
+        is_dry: bool = False,
     ) -> None:
+        self._is_dry = is_dry
         self._launches = launches
         self.zeroed = zeroed
         # Every argument of every launch, the buffers first. A launch picks its own by their positions.
@@ -153,7 +156,7 @@ class BoundPlan:
                     values.append(argument.data)
         if kernel.signature.takes_offsets:
             picks.append(len(values))
-            values.append(_pack_offsets(*offsets, *[0] * (MAX_OFFSETS - len(offsets))))
+            values.append(_pack_offsets(*offsets, *[0] * (MAX_OFFSETS - len(offsets)), self._is_dry))
         pick = itemgetter(*picks) if len(picks) > 1 else lambda values: [values[position] for position in picks]
         return kernel.opencl, pick, launch.global_size, launch.local_size
 

@@ -13,7 +13,7 @@ from clspool.errors import DeviceError
 from clspool.workers.backend import Interval
 from clspool.workers.quirks.drivers import Quirks
 
-_SPIN_SECONDS = 40e-6
+_SPIN_SECONDS = 80e-6
 _LONGEST_NAP = 2e-3
 _SHORTEST_LAUNCH = 2e-6
 

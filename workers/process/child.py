@@ -47,15 +47,13 @@ class _Server:
     def compile(self, call: int, key: int, plan: bytes) -> None:
         self._answer(call, lambda: self._plans.update({key: self._executor.compile(decode_plan(plan))}))
 
-    def execute(
-        self, call: int, parts: list[Any], staging: int, uploads: list[Any], output: int, uploads_output: bool
-    ) -> None:
+    def execute(self, call: int, parts: list[Any], staging: int, uploads: list[Any], output: int, *flags: bool) -> None:
         batch = DeviceBatch(
             [Part(self._plans[plan], [self._constants[key] for key in keys], *starts) for plan, keys, *starts in parts],
             self._blocks[staging],
             [Upload(self._blocks[key], *place) for key, *place in uploads],
             self._blocks[output],
-            uploads_output,
+            *flags,
         )
         self._answer(call, lambda: self._executor.execute(batch))
 

@@ -103,7 +103,7 @@ class RemoteExecutor:
             for constant in (constant for part in batch.parts for constant in part.constants):
                 if constant.key not in self._sent:
                     self._share("add_constant", constant.key, _shared_copy(constant), constant.array.nbytes)
-            call = self._call("execute", parts, batch.staging.key, uploads, batch.output.key, batch.uploads_output)
+            call = self._call("execute", parts, batch.staging.key, uploads, batch.output.key, *batch[-2:])
         report: BatchReport = call.result()
         return report
 
@@ -111,6 +111,9 @@ class RemoteExecutor:
         self, compiled: object, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
     ) -> None:
         """Another process cannot be reached without waiting."""
+
+    def settle_inline(self) -> None:
+        """There is none."""
 
     def forget_block(self, key: int) -> None:
         self._forget("forget_block", key)

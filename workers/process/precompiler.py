@@ -1,7 +1,7 @@
 """Compiles in another process, for drivers on which a compile would hold up the jobs of other operators.
 
-Such drivers keep what they compile on disk. PoCL compiles only at a launch, so the other process runs the whole batch.
-Its results are dropped, and the worker then finds every kernel in the driver's cache.
+Such drivers keep what they compile on disk. PoCL compiles only at a launch, so the other process makes a dry run of
+the batch. The worker then finds every kernel in the driver's cache.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Collection
+from dataclasses import replace
 
 from clspool.kernels.authoring.operator import Operator
 from clspool.workers.backend import BatchReport
@@ -20,6 +21,7 @@ from clspool.workers.planner import KernelKey
 from clspool.workers.process.parent import RemoteExecutor
 from clspool.workers.runner import Runner
 
+_MAX_PROCESSES = 2  # each takes some 200 MB, and on a GPU a context
 _IDLE_SECONDS = 5.0  # after which the process ends. Compiles come in bursts, and starting one takes half a second
 
 
@@ -38,6 +40,7 @@ class Precompiler:
         self._lock = threading.Lock()
         self._idle: list[_Process] = []
         self._all: set[_Process] = set()
+        self._free_processes = threading.Semaphore(_MAX_PROCESSES)
         self._closed = False
 
     def note(self, operator: Operator) -> None:
@@ -50,7 +53,7 @@ class Precompiler:
         new = [kernel for kernel in kernels if kernel not in self._compiled_before]
         if new and not has_run and len(self._operators) > 1:
             # Whatever goes wrong, the worker meets it again and reports it.
-            with contextlib.suppress(Exception):
+            with self._free_processes, contextlib.suppress(Exception):
                 self._run(batch)
             has_run = True
         for kernel in new:
@@ -73,7 +76,7 @@ class Precompiler:
     def _run(self, batch: HostBatch) -> None:
         # Each compile has a process to itself, or they would hold up each other.
         with self._lock:
-            if self._closed:
+            if self._closed or batch.withdrawn:
                 return
             process = self._idle.pop() if self._idle else _Process()
             process.timer.cancel()
@@ -113,4 +116,4 @@ class _Process:
             self.backend.start(*position, memory_limit=None, profile=False)
         pool = HostPool(0, shared=True, on_drop=self.backend.forget_block)
         with contextlib.closing(pool), contextlib.closing(Runner(self.backend, pool, variants)) as runner:
-            runner.run(batch, BatchReport())
+            runner.run(replace(batch, is_dry=True), BatchReport())

@@ -83,21 +83,22 @@ class LaunchOrder:
         finally:
             self.release(batch)
 
-    def try_admit(self, plan: Widths) -> Ticket | None:
+    def try_admit(self, batch: Ticket, plan: Widths) -> bool:
         """Admit a plan that need not wait, and widens nothing. `release` it once it has ended."""
         with self._lock:
-            batch = Ticket(plan.kernels, False, time.monotonic() + _LONGEST_WAIT_SECONDS)
+            batch.deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
             for key, width in plan.widest.items():
                 if width > self._widest.get(key, 0):
-                    return None
+                    return False
             if any(map(batch.clashes_with, self._unfinished)):
-                return None
+                return False
             self._unfinished.append(batch)
-        return batch
+        return True
 
     def release(self, batch: Ticket) -> None:
         with self._lock:
-            self._unfinished.remove(batch)
+            if batch in self._unfinished:
+                self._unfinished.remove(batch)
             batch.has_ended = True
             if self._unfinished:
                 self._changed.notify_all()

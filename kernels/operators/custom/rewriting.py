@@ -9,10 +9,10 @@ import re
 from functools import lru_cache
 
 from clspool.kernels.authoring.program import Program
-from clspool.kernels.operators.custom.source import COMMENT
+from clspool.kernels.operators.custom.source import code_of
 
-OFFSETS = "clspool_offsets"  # the added parameter, a ulong16
-MAX_OFFSETS = 16
+OFFSETS = "clspool_offsets"  # the added parameter, a ulong16. Its last lane is set in a dry run
+MAX_OFFSETS = 15
 # A pointer parameter that is given an offset is renamed like this, with its lane of the offsets and its own name.
 OFFSET_POINTER = re.compile(r"clspool_(\d+)_(\w+)")
 
@@ -22,6 +22,7 @@ _DEFINITION = re.compile(
 )
 _DECLARATION = re.compile(r"([\w\s*]*[\s*])(\w+)\s*")
 _GLOBAL_POINTER = re.compile(r"[\w\s]*\b(?:__)?global\b[\w\s]*\*[\w\s]*")
+_HIDDEN_POINTER = re.compile(r"(?:#\s*define|typedef)[^\n;]*(?:global|constant|private)\b")
 _FIRST_ID = re.compile(r"\bget_global_id\s*\(\s*0\s*\)")
 # Whatever could tell a work-item about its grid or its group, or could hide such a thing.
 _KNOWS_ITS_GRID = re.compile(
@@ -37,29 +38,26 @@ def table_kernel_name(kernel: str) -> str:
 @lru_cache(maxsize=256)
 def can_share_launch(program: Program, kernel: str) -> bool:
     """Whether `rewritten` gives the kernel a table kernel."""
-    code = _without_comments(program.source)
-    text = _FIRST_ID.sub("", " ".join([code, *program.options]).replace("-D", " "))
+    code = code_of(program.source)
+    text = _FIRST_ID.sub("", " ".join([code, *program.options]).replace("-D", "\n#define "))
     if len(" ".join(code.split())) > _LONGEST_SHARED or _KNOWS_ITS_GRID.search(text):
         return False
-    return any(
-        match[1] == kernel and _is_unconditional(code[: match.start()]) and _table_kernel(match)
+    # The table kernel comes last, where its types must still mean the same.
+    return not _HIDDEN_POINTER.search(text) and any(
+        _is_unconditional(code[: match.start()]) and not re.search(r"#\s*define", code[match.start() :])
         for match in _definitions(code)
+        if match[1] == kernel and _table_kernel(match)
     )
 
 
 def rewritten(program: Program) -> str:
     """Every line keeps its number."""
     source, tables = program.source, ""
-    for match in reversed(_definitions(_without_comments(source))):
+    for match in reversed(_definitions(code_of(source))):
         source = source[: match.start(2)] + _with_offsets(match) + source[match.end() :]
         if can_share_launch(program, match[1]):
             tables += _table_kernel(match)
     return source + tables
-
-
-def _without_comments(source: str) -> str:
-    """With everything else at its place."""
-    return COMMENT.sub(lambda comment: re.sub(r"[^\n]", " ", comment[0]), source)
 
 
 def _definitions(code: str) -> list[re.Match[str]]:
@@ -69,6 +67,7 @@ def _definitions(code: str) -> list[re.Match[str]]:
         for match in _DEFINITION.finditer(code)
         if len(re.findall(rf"\b{match[1]}\s*\(", code)) == 1
         and all(map(_DECLARATION.fullmatch, match[2].split(",")))
+        and not re.match(r"\s*(?:#|_Pragma)", code[match.end() :])  # some pragmas must come first in a block
         and 0 < match[2].count("*") < MAX_OFFSETS
     ]
 
@@ -93,6 +92,8 @@ def _with_offsets(definition: re.Match[str]) -> str:
             statements.append(f" {own} {name} = (__global void *)((__global char *){renamed} + {OFFSETS}.s{lane:x});")
             name = renamed
         parameters.append(kind + name)
+    if not re.search(r"barrier|_group_|include", definition.string):  # PoCL has mishandled returns before barriers
+        statements.append(f" if ({OFFSETS}.sf) return;")
     head = f"{','.join(parameters)}, ulong16 {OFFSETS}) {{"
     lines = definition.string.count("\n", definition.start(2), definition.end()) - head.count("\n")
     return head + "".join(statements) + "\n" * lines
@@ -106,7 +107,7 @@ def _table_kernel(definition: re.Match[str]) -> str:
             lane = len(buffers)
             buffers.append(f"__global char *clspool_{lane}_buffer, ")
             arguments.append(f"(__global void *)(clspool_{lane}_buffer + {OFFSETS}.s{lane:x} + clspool_row[{column}])")
-        elif "*" in kind:
+        elif "*" in kind or "private" in kind:
             return ""
         else:
             arguments.append(f"*(__global {' '.join(kind.split())} *)(clspool_row + {column})")
@@ -118,6 +119,7 @@ __kernel void {table_kernel_name(definition[1])}(
 ) {{
     __global ulong *clspool_row = (__global ulong *)(clspool_{lane}_table + {OFFSETS}.s{lane:x});
     clspool_row += get_global_id(1) * {1 + len(parameters)};
+    if ({OFFSETS}.sf) return;
     if (get_global_id(0) < clspool_row[0]) {definition[1]}({", ".join(arguments)}, (ulong16)0);
 }}
 """

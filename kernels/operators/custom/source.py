@@ -5,14 +5,20 @@ from functools import lru_cache
 
 COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
+_COMMENT_OR_LITERAL = re.compile(rf""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|{COMMENT.pattern}""", re.DOTALL)
 _KERNEL = re.compile(r"\b(?:__)?kernel\b[^;{]*?\bvoid\s+(\w+)\s*\(")
 _READ_ONLY = re.compile(r"[\w\s]*\b(?:const|constant|__constant)\b[\w\s]*\*[\w\s]*?(\w+)\s*")
 # `(global T *)name` and `global T *other = name`, also with `&` or parentheses before the name.
 _CONVERSION = re.compile(r"(?<![\w\s])([\w\s]*)\*[\w\s]*[)=][\s(&]*(?=(\w+))")
 
 
+def code_of(source: str) -> str:
+    """The source with spaces for its comments and literals, and everything else at its place."""
+    return _COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), source)
+
+
 def kernel_names(source: str) -> list[str]:
-    return list(dict.fromkeys(_KERNEL.findall(COMMENT.sub(" ", source))))
+    return list(dict.fromkeys(_KERNEL.findall(code_of(source))))
 
 
 @lru_cache(maxsize=256)
@@ -21,7 +27,7 @@ def read_only_parameters(source: str, name: str, count: int) -> frozenset[int]:
 
     Where macros leave any doubt the answer is none, which costs a copy and never a wrong result.
     """
-    code = COMMENT.sub(" ", source)
+    code = code_of(source)
     lists = re.findall(rf"\bvoid\s+{re.escape(name)}\s*\(([^)]*)\)", code)
     declarations = [each.split(",") for each in lists]
     if not lists or re.search(r"[#(]", "".join(lists)) or any(len(each) != count for each in declarations):

@@ -10,6 +10,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels.authoring.dtypes import as_array
+from clspool.workers.memory.staging import usable_cores
 from tests.engine.helpers import DEVICE, INCREMENT, collect, edges, settled
 from tests.kernels.harness import assert_same, random_array, run
 
@@ -90,6 +91,35 @@ async def test_loading_stays_within_the_credit(limit):
             await results.receive()
             assert len(loaded) <= received + 8
         assert await settled(lambda: len(loaded)) <= 29 + 8
+
+
+async def test_items_that_turn_out_large_stop_the_loading():
+    large = []
+
+    def load(item):
+        large.extend([item] * (item >= 3000))
+        return np.zeros(8 if item < 3000 else 1 << 17, np.int32)
+
+    async with clspool.open_engine(DEVICE, max_pending_bytes=4 << 20) as engine:  # noqa: SIM117
+        async with engine.map(INCREMENT, range(5000), load=load) as results:
+            assert [(await results.receive()).id for _ in range(3010)] == list(range(3010))
+            assert await settled(lambda: len(large)) <= 10 + 4 + 2 * min(usable_cores() + 4, 32)
+
+
+async def test_with_copy_the_items_for_a_load_may_reuse_an_array(engine):
+    def frames(array):
+        for value in range(50):
+            array[:] = value
+            yield array, b"raw"
+
+    def load(item):
+        assert item[1] == b"raw" and isinstance(item[1], bytes)
+        return item[0][::2]
+
+    results = await collect(engine, INCREMENT, frames(X.copy()), load=load, copy=True)
+    with clspool.open_blocking(DEVICE) as blocking:
+        results += blocking.map(INCREMENT, frames(X.copy()), load=load, copy=True)
+    assert [result.unwrap()[0] for result in results] == 2 * list(range(1, 51))
 
 
 async def test_with_copy_a_load_may_reuse_its_array(engine):

@@ -24,6 +24,10 @@ LAUNCHING_EACH = {
     "macro": f"#define PARAMETERS global const int *x, global int *y\nkernel void f(PARAMETERS, int n) {BODY}",
     "called": f"kernel void f(global const int *x, global int *y, int n) {BODY}\n"
     "kernel void g(global int *y) { f(y, y, 1); }",
+    "redefined type": f"#define T int\nkernel void f(global const int *x, global int *y, T n) {BODY}\n#define T float",
+    "comment in a string": SHARING["plain"].replace("* n;", '* (sizeof("//") - 2) * get_global_size(0);'),
+    "pragma": SHARING["plain"].replace("{", "{\n#pragma OPENCL FP_CONTRACT OFF\n"),
+    "pointer in a macro": f"#define IN global const int *\nkernel void f(IN x, global int *y, private int n) {BODY}",
     "clashing name": f"#define clspool_offsets 1\nkernel void f(global const int *x, global int *y, int n) {BODY}",
 }
 ROWS = [np.arange(size, dtype=np.int32) for size in (700, 0, 1, 33, 701, 33, 2999, 5)] * 8
@@ -45,10 +49,11 @@ def launches_for(engine, op, items, expected):
 
 
 @pytest.mark.parametrize("name", [*SHARING, *LAUNCHING_EACH])
-def test_each_job_gets_its_own_arrays_and_numbers(engine, name):
+def test_each_job_gets_its_own_arrays_and_numbers(engine, name, capfd):
     op = k.CustomKernel({**SHARING, **LAUNCHING_EACH}[name], "f", outputs=lambda x: x, scalars=lambda x: [x.size])
     launches = launches_for(engine, op, ROWS, [row * row.size for row in ROWS])
     assert (launches < len(ROWS) / 2) == (name in SHARING)
+    assert "error" not in capfd.readouterr().err or name == "clashing name"
 
 
 def test_constants_several_outputs_and_other_scalars(engine):
