@@ -31,7 +31,6 @@ from clspool.kernels.authoring.dtypes import C_TYPES, Array
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.schedules.credit import Credit
-from clspool.schedules.placement import MAX_BATCH_JOBS
 from clspool.workers.backend import TooLargeError
 from clspool.workers.devices.device import Device
 
@@ -254,8 +253,9 @@ class Engine:
     async def _open_stream(self, *, ordered: bool = False, packed: bool = False) -> AsyncIterator[Stream]:
         self._dispatcher.check_open()
         slots = self._dispatcher.slots
+        batch_jobs = [slot.spec.batch_jobs for slot in slots]
         credit = Credit(
-            max_jobs=self._max_pending_jobs or MAX_BATCH_JOBS * (len(slots) + 3),
+            max_jobs=self._max_pending_jobs or sum(batch_jobs) + 3 * max(batch_jobs),
             max_bytes=self._max_pending_bytes or sum(slot.pending_bytes for slot in slots),
             min_jobs=1 if self._max_pending_bytes else len(slots) + 1,
         )

@@ -8,9 +8,8 @@ from clspool.schedules.costs import Estimate, KindCosts
 from clspool.schedules.fleet import Fleet, Status, WorkerState
 from clspool.schedules.waiting import Line
 
-MAX_BATCH_JOBS = 1024
-# This counts kernel time alone. Overheads do not shrink with the batch, so counting them would shrink
-# batches to one job whenever the host is busy.
+# This counts kernel time, and the planning of unlike shapes. Other overheads do not shrink with the batch, so counting
+# them would shrink batches to one job whenever the host is busy.
 MAX_BATCH_SECONDS = 0.01
 
 # Work that is handed over cannot be overtaken or recalled, so a worker gets only this much ahead.
@@ -140,7 +139,9 @@ def _round_down(jobs: int) -> int:
 
 def _batch_size(worker: WorkerState, estimate: Estimate, line: Line, waiting: int) -> int:
     kernel_seconds = estimate.kernel_cost * line.job_bytes
-    limit = min(MAX_BATCH_JOBS, worker.spec.batch_bytes // line.job_bytes, int(MAX_BATCH_SECONDS / kernel_seconds))
+    limit = min(
+        worker.spec.batch_jobs, worker.spec.batch_bytes // line.job_bytes, int(MAX_BATCH_SECONDS / kernel_seconds)
+    )
     if waiting >= limit:
         return max(limit, 1)
     is_small = (

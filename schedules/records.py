@@ -36,6 +36,7 @@ class WorkerSpec(NamedTuple):
     batch_bytes: int = 8 << 20
     discrete: bool = False
     killable: bool = False
+    batch_jobs: int = 1024
 
 
 class Timing(NamedTuple):

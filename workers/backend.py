@@ -1,4 +1,4 @@
-"""What a worker needs from a device. `Executor` provides it in this process, and `RemoteExecutor` in another."""
+"""What a worker needs from a device. `Executor` provides it in this process, and `ProcessExecutor` in another."""
 
 import errno
 from collections.abc import Sequence
@@ -99,6 +99,7 @@ class BatchReport:
     warm_up: bool = False
     programs_built: int = 0
     build_seconds: float = 0.0
+    planning_seconds: float = 0.0  # of a batch of unlike shapes, where it grows with the jobs
     intervals: list[Interval] = field(default_factory=list)
 
     def add(self, other: "BatchReport") -> None:
@@ -112,6 +113,7 @@ class BatchReport:
         self.warm_up |= other.warm_up
         self.programs_built += other.programs_built
         self.build_seconds += other.build_seconds
+        self.planning_seconds += other.planning_seconds
 
 
 class InlineJob(Protocol):

@@ -19,7 +19,7 @@ from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.memory.pool import Block, HostPool
 from clspool.workers.memory.staging import Column, Stack, Stager
 from clspool.workers.planner import KernelKey, Planner, Prepared
-from clspool.workers.timeline import Track
+from clspool.workers.timeline import WorkerTimeline
 
 # A compile happens inside this. It gives a function that hears of each set of kernels before they are compiled.
 Compiling: TypeAlias = Callable[[], AbstractContextManager[Callable[[Collection[KernelKey]], None]]]
@@ -42,14 +42,14 @@ class Runner:
         backend: Backend,
         pool: HostPool,
         variants: Variants,
-        track: Track | None = None,
+        timeline: WorkerTimeline | None = None,
         on_unused: Callable[[str], None] = lambda key: None,
     ) -> None:
         self._backend = backend
         self._pool = pool
         self._stager = Stager(pool)
         self._planner = Planner(backend, variants, self._run_trial)
-        self._track = track
+        self._timeline = timeline
         self._on_unused = on_unused
         self._watched: weakref.WeakKeyDictionary[Constant, weakref.finalize[..., Constant]] = (
             weakref.WeakKeyDictionary()
@@ -107,8 +107,12 @@ class Runner:
                 stack.callback(count_build, time.perf_counter())
             listeners[0](kernels)
 
+        started = time.perf_counter()
         with contextlib.ExitStack() as stack:
-            return self._planner.parts(batch.operator, batch.signatures[jobs], before_compile)
+            parts = self._planner.parts(batch.operator, batch.signatures[jobs], before_compile)
+        if len(parts) > 1 and not listeners:
+            report.planning_seconds += time.perf_counter() - started
+        return parts
 
     def _execute(self, batch: HostBatch, jobs: slice, planned: _Parts, report: BatchReport) -> list[Column]:
         signatures, columns = batch.signatures[jobs], [column[jobs] for column in batch.columns]
@@ -136,8 +140,8 @@ class Runner:
                     raise WithdrawnError
                 done = self._backend.execute(DeviceBatch(parts, staging, uploads, output, is_dry=batch.is_dry))
                 report.add(done)
-                if self._track:
-                    self._track.write(done.intervals, batch.operator.label, len(signatures))
+                if self._timeline:
+                    self._timeline.write(done.intervals, batch.operator.label, len(signatures))
         except BaseException:
             self._pool.give_back(output)
             raise

@@ -10,17 +10,17 @@ from clspool.workers.compiling.variants import Variants
 from clspool.workers.devices.device import Device
 from clspool.workers.devices.selftest import check_worker
 from clspool.workers.opencl.executor import Executor
-from clspool.workers.process.parent import RemoteExecutor
+from clspool.workers.process.parent import ProcessExecutor
 from clspool.workers.process.precompiler import Precompiler
 from clspool.workers.quirks.drivers import quirks_of
-from clspool.workers.timeline import Track
+from clspool.workers.timeline import WorkerTimeline
 from clspool.workers.tuning.tuning_file import load_tuning
 from clspool.workers.worker import Worker
 
 _ROOM_FOR_A_PRECOMPILER = 1 << 30  # its process takes device memory of its own, which no limit counts
 
 
-class Starter:
+class WorkerStarter:
     """Holds what outlives any one worker of a device. `start` blocks; `cancel` ends it from another thread."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Starter:
         host_budget: int,
         memory_limit: int | None = None,
         isolate: bool = False,
-        track: Track | None = None,
+        timeline: WorkerTimeline | None = None,
     ) -> None:
         if isolate and device.position is None:
             raise DeviceError(f"{device.id} is a sub-device, which another process cannot open; use isolate=False")
@@ -40,9 +40,9 @@ class Starter:
         self._host_budget = host_budget
         self._memory_limit = memory_limit
         self._isolate = isolate
-        self._track = track
+        self._timeline = timeline
         self._variants = Variants(PassedTests(driver_identity(device.opencl)), load_tuning(device))
-        self._process: RemoteExecutor | None = None
+        self._process: ProcessExecutor | None = None
         self._worker: Worker | None = None
         self._precompiler: Precompiler | None = None
         self._cancelled = False
@@ -60,7 +60,7 @@ class Starter:
             lanes=self._lanes,
             host_budget=self._host_budget,
             shared=self._isolate,
-            track=self._track,
+            timeline=self._timeline,
             precompiler=self._precompiler,
         )
         try:
@@ -90,12 +90,12 @@ class Starter:
             self._worker.join(timeout)
 
     def _backend(self, on_exit: Callable[[DeviceError], None]) -> Backend:
-        profile = self._track is not None
+        profile = self._timeline is not None
         if not self._isolate or self.device.position is None:
             return Executor(self.device.opencl, memory_limit=self._memory_limit, profile=profile)
         if self._process:
             self._process.close()
-        process = self._process = RemoteExecutor(on_exit=on_exit)
+        process = self._process = ProcessExecutor(on_exit=on_exit)
         try:
             self._raise_if_cancelled()
             process.start(*self.device.position, memory_limit=self._memory_limit, profile=profile)

@@ -45,7 +45,7 @@ class Timeline:
             raise self._error
 
 
-class Track:
+class WorkerTimeline:
     """One worker's part of a timeline: a row for each queue, and more where its commands overlap."""
 
     def __init__(self, timeline: Timeline, index: int, name: str) -> None:

@@ -25,7 +25,7 @@ from clspool.workers.memory.pool import HostPool
 from clspool.workers.memory.staging import SMALLEST_DIRECT_UPLOAD, Column, Stack, views
 from clspool.workers.planner import KernelKey
 from clspool.workers.runner import Runner, WithdrawnError
-from clspool.workers.timeline import Track
+from clspool.workers.timeline import WorkerTimeline
 
 if TYPE_CHECKING:
     from clspool.workers.process.precompiler import Precompiler
@@ -71,7 +71,7 @@ class Worker:
         lanes: int,
         host_budget: int,
         shared: bool = False,
-        track: Track | None = None,
+        timeline: WorkerTimeline | None = None,
         precompiler: Precompiler | None = None,
     ) -> None:
         self.backend = backend
@@ -80,7 +80,7 @@ class Worker:
         self._calls: LaneQueue[Callable[[], None] | None] = LaneQueue()
         self._pool = HostPool(host_budget, shared=shared, on_drop=self._later(backend.forget_block))
         variants.attach(backend.target)
-        self._runner = Runner(backend, self._pool, variants, track, self._later(backend.forget_constant))
+        self._runner = Runner(backend, self._pool, variants, timeline, self._later(backend.forget_constant))
         self._lanes = lanes
         self._threads = 0
         self._lock = threading.Lock()

@@ -5,6 +5,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from clspool.workers.host_batch import JobSignature
 _SIGNATURES_FOR_AN_OPERATOR = 8192
 _SMALLEST_SIZE_CLASS = 16  # all the jobs of an operator up to 2**16 bytes share batches
 
+_nbytes = attrgetter("nbytes")
 _RAISED_IN = "Raised in:\n"
 
 
@@ -96,6 +98,7 @@ class UntracedError(Exception):
 class _Known:
     """What is known of one operator. Its dicts are emptied when they are full, which is safe from any thread."""
 
+    is_pipeline: bool = False  # `isinstance` is slow for an abstract class
     serial: int = field(default_factory=next_serial)
     types: dict[Hashable, JobType] = field(default_factory=dict)
     groups: dict[Hashable, Group] = field(default_factory=dict)
@@ -128,13 +131,13 @@ class Admission:
             arrays.append(value)
             # Byte order is in the key, so that staging can judge a whole batch by its first job.
             key += value.shape, value.dtype
-        job_type = known.types.get(tuple(key))
+        job_type = known.types.get(shapes := tuple(key))
         if job_type is None:
-            if not may_trace and isinstance(operator, Pipeline):
+            if known.is_pipeline and not may_trace:
                 raise UntracedError
             if len(known.types) >= _SIGNATURES_FOR_AN_OPERATOR:
                 known.types, known.groups = {}, {}
-            job_type = known.types[tuple(key)] = _validate(operator, key, arrays, constants, known)
+            job_type = known.types[shapes] = _validate(operator, shapes, arrays, constants, known)
         return ValidJob(operator, job_type, constants, arrays)
 
     def _known_of(self, operator: Operator) -> _Known:
@@ -144,6 +147,7 @@ class Admission:
                 known = self._known[operator]
         except TypeError as error:
             raise operator.refusal(f"an operator and its arguments must be hashable ({error})") from None
+        known.is_pipeline = isinstance(operator, Pipeline)
         self._latest = weakref.ref(operator), known
         return known
 
@@ -158,19 +162,21 @@ def check_operator(operator: object) -> None:
 
 
 def _validate(
-    operator: Operator, key: list[Hashable], arrays: list[Array], constants: tuple[Constant, ...], known: _Known
+    operator: Operator, key: tuple[Hashable, ...], arrays: list[Array], constants: tuple[Constant, ...], known: _Known
 ) -> JobType:
     """`key` has two entries for each input: an array's shape and dtype, or `None` and a constant's key."""
     infos = [*map(info_of, arrays)]
-    positions = tuple(position for position, shape in enumerate(key[::2]) if shape is None) if constants else ()
-    for position, constant in zip(positions, constants, strict=True):
-        infos.insert(position, constant.info)
+    positions: tuple[int, ...] = ()
+    if constants:
+        positions = tuple(position for position, shape in enumerate(key[::2]) if shape is None)
+        for position, constant in zip(positions, constants, strict=True):
+            infos.insert(position, constant.info)
     call = operator.checked_call(infos) if type(operator) is CustomKernel and not operator.batched else None
     outputs = call.outputs if call else _checked_outputs(operator, infos)
-    job_bytes = sum([each.nbytes for each in (*arrays, *outputs)]) or 1  # type: ignore[attr-defined]
+    job_bytes = sum(map(_nbytes, (*arrays, *outputs))) or 1
 
     size_class = max((job_bytes - 1).bit_length(), _SMALLEST_SIZE_CLASS)
-    group = known.groups.get(group_key := (size_class, *key[1::2]))
+    group = known.groups.get(group_key := (size_class, key[1::2]))
     if group is None:
         constant_bytes = sum(constant.array.nbytes for constant in constants)
         kind = known.serial, constant_bytes.bit_length(), *(info.dtype.num for info in infos)
@@ -180,7 +186,7 @@ def _validate(
         known.held = _infos_of(each for each in arguments_of(operator) if isinstance(each, Constant))
         if nbytes := array_bytes(operator, constants=False):
             known.held += (ConstantInfo(f"operator {known.serial}", known.serial, nbytes),)
-    if isinstance(operator, Pipeline):
+    if known.is_pipeline and isinstance(operator, Pipeline):
         constants += operator.constants(*infos)
     held = tuple({*known.held, *_infos_of(constants)}) if constants else known.held
     signature = JobSignature(tuple(infos), positions, outputs, call if job_bytes <= SMALL_JOB_BYTES else None)

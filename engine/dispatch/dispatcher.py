@@ -281,10 +281,10 @@ class Dispatcher:
         host_batch = self._running.pop(batch, None)
         if host_batch is None:  # its worker has been replaced since
             return
-        now, error = self._now(), outcome.error
+        now, error, report = self._now(), outcome.error, outcome.report
         if outcome.outputs is not None:
             ended = max(now - (time.monotonic() - outcome.ended), batch.started)
-            timing = Timing(ended, outcome.report.kernel_seconds, outcome.report.warm_up)
+            timing = Timing(ended, report.kernel_seconds + report.planning_seconds, report.warm_up)
             self._execute(self._scheduler.batch_done(batch, timing, now), outcome.outputs)
         elif error is None:
             self._execute(self._scheduler.batch_skipped(batch, now))

@@ -15,11 +15,11 @@ from clspool.errors import DeviceError, Error
 from clspool.schedules.records import WorkerSpec
 from clspool.workers.backend import WorkerKilledError
 from clspool.workers.devices.device import Device
-from clspool.workers.timeline import Timeline, Track
+from clspool.workers.timeline import Timeline, WorkerTimeline
 from clspool.workers.worker import Worker
 
 if TYPE_CHECKING:
-    from clspool.workers.starting import Starter
+    from clspool.workers.starting import WorkerStarter
 
 _START_ATTEMPTS = 3
 _KILLED_START_ATTEMPTS = 20
@@ -29,6 +29,7 @@ _log = logging.getLogger("clspool")
 
 class Limits(NamedTuple):
     lanes: int
+    batch_jobs: int
     batch_bytes: int
     pending_bytes: int
 
@@ -36,11 +37,11 @@ class Limits(NamedTuple):
 def _limits_for(device: Device) -> Limits:
     if device.kind == "cpu":
         # One batch is staged while another runs, and small ones stay in the cache.
-        return Limits(lanes=2, batch_bytes=8 << 20, pending_bytes=128 << 20)
+        return Limits(lanes=2, batch_jobs=1024, batch_bytes=8 << 20, pending_bytes=128 << 20)
     # One batch each in staging, upload, compute and download. Under load a batch can cost the host a
     # millisecond, in which a fast link moves 50 MB. Smaller cards have slower links and smaller hosts.
     batch_bytes = min(max(device.memory // 256, 32 << 20), 128 << 20)
-    return Limits(lanes=4, batch_bytes=batch_bytes, pending_bytes=8 * batch_bytes)
+    return Limits(lanes=4, batch_jobs=4096, batch_bytes=batch_bytes, pending_bytes=8 * batch_bytes)
 
 
 class WorkerSlot:
@@ -48,7 +49,7 @@ class WorkerSlot:
 
     worker: Worker
 
-    def __init__(self, starter: Starter, spec: WorkerSpec, pending_bytes: int) -> None:
+    def __init__(self, starter: WorkerStarter, spec: WorkerSpec, pending_bytes: int) -> None:
         self.starter = starter
         self.spec = spec
         self.pending_bytes = pending_bytes
@@ -109,20 +110,22 @@ def _select(choice: object) -> list[Device]:
 
 
 def _slot(index: int, device: Device, memory_limit: int | None, isolate: bool, timeline: Timeline | None) -> WorkerSlot:
-    from clspool.workers.starting import Starter
+    from clspool.workers.starting import WorkerStarter
 
     limits = _limits_for(device)
     batch_bytes = min(limits.batch_bytes, (memory_limit or device.memory) // (2 * limits.lanes))
     model = device.name, device.driver, device.compute_units, device.memory
-    starter = Starter(
+    starter = WorkerStarter(
         device,
         lanes=limits.lanes,
         host_budget=2 * limits.pending_bytes,
         memory_limit=memory_limit,
         isolate=isolate,
-        track=Track(timeline, index, f"{device.id} {device.name}") if timeline else None,
+        timeline=WorkerTimeline(timeline, index, f"{device.id} {device.name}") if timeline else None,
     )
-    spec = WorkerSpec(model, limits.lanes, batch_bytes, discrete=device.kind != "cpu", killable=isolate)
+    spec = WorkerSpec(
+        model, limits.lanes, batch_bytes, discrete=device.kind != "cpu", killable=isolate, batch_jobs=limits.batch_jobs
+    )
     return WorkerSlot(starter, spec, limits.pending_bytes)
 
 

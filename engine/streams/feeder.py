@@ -22,7 +22,7 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.workers.memory.staging import usable_cores
 
 _SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
-_LONGEST_RUN = 1024
+_LONGEST_RUN = 4096
 _END: Any = object()
 
 

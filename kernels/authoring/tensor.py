@@ -63,9 +63,12 @@ class TensorInfo:
 def info_of(array: Array) -> TensorInfo:
     """An array's own shape and dtype need no checks, which would triple the cost."""
     info = object.__new__(TensorInfo)
-    object.__setattr__(info, "shape", array.shape)
-    object.__setattr__(info, "dtype", native(array.dtype))
+    _set_shape(info, array.shape)
+    _set_dtype(info, array.dtype if array.dtype.isnative else native(array.dtype))
     return info
+
+
+_set_shape, _set_dtype = (vars(TensorInfo)[name].__set__ for name in ("shape", "dtype"))
 
 
 class Space(IntEnum):

@@ -139,7 +139,7 @@ async def test_a_long_chain_on_constants_needs_no_recursion(engine):
 
 
 def test_an_isolated_worker_gets_each_plan_once_and_each_program_once_in_it(monkeypatch):
-    sizes, send = [], parent.RemoteExecutor._send
+    sizes, send = [], parent.ProcessExecutor._send
 
     def measured(self, *message, **options):
         sizes.append(len(repr(message)))
@@ -152,7 +152,7 @@ def test_an_isolated_worker_gets_each_plan_once_and_each_program_once_in_it(monk
 
     op = k.pipeline(chain)
     with clspool.open_blocking(DEVICE, isolate=True) as engine:
-        monkeypatch.setattr(parent.RemoteExecutor, "_send", measured)
+        monkeypatch.setattr(parent.ProcessExecutor, "_send", measured)
         engine.run(op, X)
         assert max(sizes) < 200 * 1500
         sizes.clear()

@@ -17,7 +17,7 @@ from clspool.workers.host_batch import HostBatch
 from clspool.workers.opencl import executor
 from clspool.workers.opencl.queues import Queues
 from clspool.workers.opencl.targets import target_of
-from clspool.workers.starting import Starter
+from clspool.workers.starting import WorkerStarter
 from tests.engine.helpers import DEVICE, INCREMENT, edges
 from tests.kernels.harness import assert_same, random_array, run
 
@@ -27,7 +27,7 @@ LIMIT = 32 << 20
 @pytest.fixture(scope="module", params=["in process", "worker process", "in-order queues", "separate memory"])
 def worker(request):
     (device, *_) = discovery.select(DEVICE)
-    starter = Starter(device, lanes=3, host_budget=LIMIT, memory_limit=LIMIT, isolate="worker" in request.param)
+    starter = WorkerStarter(device, lanes=3, host_budget=LIMIT, memory_limit=LIMIT, isolate="worker" in request.param)
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "in-order queues":
             patch.setattr(executor, "Queues", functools.partial(Queues, in_order=True))

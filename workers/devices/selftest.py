@@ -21,7 +21,7 @@ from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.opencl.targets import target_of
-from clspool.workers.process.parent import RemoteExecutor
+from clspool.workers.process.parent import ProcessExecutor
 from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.quirks.pocl_cache import lack_of_room
 from clspool.workers.worker import BatchOutcome, Worker
@@ -116,7 +116,7 @@ def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Ar
 def _worker_process(position: tuple[int, int], variants: Variants) -> Iterator[Worker]:
     """A worker in a process of its own. Any error from inside gains what the driver printed."""
     with tempfile.TemporaryFile() as stderr:
-        backend = RemoteExecutor(on_exit=lambda error: None, output=stderr, advise=False)
+        backend = ProcessExecutor(on_exit=lambda error: None, output=stderr, advise=False)
         watchdog = threading.Timer(_SECONDS, backend.interrupt)
         watchdog.daemon = True
         watchdog.start()

@@ -43,7 +43,7 @@ class _SentPlan:
         self._dropped.append(self.key)
 
 
-class RemoteExecutor:
+class ProcessExecutor:
     """The `Backend` in a process of its own. `on_exit` is called when that dies, unless `interrupt` killed it.
 
     What it prints goes to `output`. With `advise`, the error for a death suggests a cause in the user's job,

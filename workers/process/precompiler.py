@@ -18,7 +18,7 @@ from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import HostBatch
 from clspool.workers.memory.pool import HostPool
 from clspool.workers.planner import KernelKey
-from clspool.workers.process.parent import RemoteExecutor
+from clspool.workers.process.parent import ProcessExecutor
 from clspool.workers.runner import Runner
 
 _MAX_PROCESSES = 2  # each takes some 200 MB, and on a GPU a context
@@ -108,7 +108,7 @@ class Precompiler:
 
 class _Process:
     def __init__(self) -> None:
-        self.backend = RemoteExecutor(on_exit=lambda error: None, output=subprocess.DEVNULL)
+        self.backend = ProcessExecutor(on_exit=lambda error: None, output=subprocess.DEVNULL)
         self.timer = threading.Timer(0, lambda: None)
 
     def run(self, batch: HostBatch, position: tuple[int, int], variants: Variants) -> None:
