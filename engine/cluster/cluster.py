@@ -25,7 +25,7 @@ from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, as_array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo, info_of
+from clspool.kernels.authoring.tensor import TensorInfo
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -121,11 +121,12 @@ class Cluster(BlockingBase["ClientEngine"]):
 
         self._thread.check_may_wait()
         check_operator(op)
-        infos = [
-            each if isinstance(each, Constant | TensorInfo) else info_of(as_array(each, f"{op.label}: input {index}"))
+        converted = [
+            each if isinstance(each, Constant | TensorInfo) else as_array(each, f"{op.label}: input {index}")
             for index, each in enumerate(inputs)
         ]
-        for error in wait_for(self._thread.call(lambda: self._sender.send_to_each(Prepare(op), infos), finish=True)):
+        call = self._thread.call(lambda: self._sender.send_to_each(Prepare(op), converted), finish=True)
+        for error in wait_for(call):
             if error is not None:
                 raise error
 
