@@ -21,7 +21,7 @@ from clspool.workers.backend import Backend, TooLargeError
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import JobSignature
 
-_PLANS_FOR_AN_OPERATOR = 4096
+_PLANS_FOR_AN_OPERATOR = 2048
 _BYTES_FOR_A_LAUNCH, _BYTES_FOR_A_JOB = 4096, 256  # of Python objects, roughly
 _PROGRAMS_KNOWN = 500  # fewer than a backend keeps
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -58,9 +58,15 @@ def load_program(
         if value is not None and value is not False
     ]
     texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
-    text = "\n".join([*lines, *texts])
+    text = _joined(*lines, *texts)
     # -w turns warnings off, since PoCL would print them to the process's stderr.
     return Program(text, ("-w", *find_headers(text, options).options), name)
+
+
+@lru_cache(maxsize=256)
+def _joined(*texts: str) -> str:
+    """Each shape has a plan of its own. This way they share one string, whose hash is computed once."""
+    return "\n".join(texts)
 
 
 def _read(path: Path) -> str:

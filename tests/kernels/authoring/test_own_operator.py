@@ -128,3 +128,8 @@ def test_a_launch_without_a_window_is_right_for_every_job_of_a_batch(style, shar
 def test_a_plain_launch_for_the_whole_batch_is_shared_by_its_jobs():
     info = k.TensorInfo(100, "float32")
     assert len(record_plan(Sum("batch"), k.Target(), [info, info], jobs=5).plan.launches) == 1
+
+
+def test_plans_for_other_shapes_share_one_copy_of_the_source():
+    first, second = (k.load_program(k.Target(), SOURCE, name="Blend") for _ in range(2))
+    assert first.source is second.source
