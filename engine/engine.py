@@ -1,4 +1,4 @@
-"""The engine, and its three ways to run jobs."""
+"""`open_engine` and `Engine`: `run` for one job, `map` for an iterable, and channels for jobs of any kind."""
 
 import contextlib
 import math
@@ -92,7 +92,7 @@ class Engine:
         """Compile an operator and upload its constants on every worker, so that its first job is not slow.
 
         Some drivers compile only at a launch, so each worker makes a dry run of one job, with zeros for a `TensorInfo`.
-        It raises what a job would, and is not counted as one.
+        It raises what a job would, and is not counted as one. A job that must be cut is run in full instead.
 
         Parameters
         ----------

@@ -15,7 +15,7 @@ from clspool.schedules.timers import Timers
 from clspool.schedules.waiting import Line, WaitingJobs
 
 # Seconds that a killable worker may go on with a job that has expired, was cancelled, or has ended
-# elsewhere. They double with each kill in a row, so that a slow compile gets through in the end.
+# elsewhere. They double with each kill in a row, up to 64 times, to let a slow compile through.
 EXPIRED_GRACE, CANCELLED_GRACE, LONG_GRACE = 0.1, 1.0, 10.0
 # The fastest worker runs a probe's job too, after at most this long.
 PROBE_RACE_SECONDS = 0.02

@@ -16,10 +16,6 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 DATA = Path(os.environ.get("CLSPOOL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("filterwarnings", "ignore:Non-empty compiler output")
-
-
 @pytest.fixture(scope="session")
 def outside_data():
     if not DATA.is_dir():

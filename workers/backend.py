@@ -145,7 +145,7 @@ class Backend(Protocol):
         """Enqueue one small job, if that takes no waiting. `inputs` have their offsets."""
 
     def settle_inline(self) -> None:
-        """Free what an inline job holds, once it has ended. Its own thread was interrupted."""
+        """Wait for the inline job that is under way, if any, and free what it holds. Its caller may never return."""
 
     def forget_block(self, key: int) -> None: ...
 

@@ -30,7 +30,7 @@ class WithdrawnError(Exception):
     pass
 
 
-def _in_place() -> AbstractContextManager[Callable[[Collection[KernelKey]], None]]:
+def _no_precompiling() -> AbstractContextManager[Callable[[Collection[KernelKey]], None]]:
     return contextlib.nullcontext(lambda kernels: None)
 
 
@@ -55,7 +55,7 @@ class Runner:
             weakref.WeakKeyDictionary()
         )
 
-    def run(self, batch: HostBatch, report: BatchReport, compiling: Compiling = _in_place) -> list[Column]:
+    def run(self, batch: HostBatch, report: BatchReport, compiling: Compiling = _no_precompiling) -> list[Column]:
         """The output columns. A batch that does not fit runs in halves."""
         return self._run(batch, slice(0, len(batch.signatures)), report, compiling)
 

@@ -26,9 +26,10 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 
 _SLICE_SECONDS = 0.001  # the longest that items already read wait while more are read
-# Before a slow source is asked again, results are waited for: for at most this share of the time that it last took,
-# and after a wait in vain, not for the next few items. A longer wait would cost the overlap of reading and computing.
-_WAIT_SHARE, _WAITS_SKIPPED = 1 / 8, 4
+# A map reads its items on the caller's thread, so a slow iterable delays results that are nearly ready. Before the next
+# read, the map waits for them for this share of the last read's time. More would lose the overlap with the jobs.
+_WAIT_SHARE = 1 / 8
+_WAITS_SKIPPED = 4  # after a wait that brought no result
 
 
 class BlockingEngine(BlockingBase[Engine]):
@@ -101,7 +102,7 @@ class BlockingEngine(BlockingBase[Engine]):
         return await self._thread.engine._run(op, inputs, out, options)
 
     def _run_and_wait(self, op: Operator, inputs: tuple[InputLike, ...], out: Out, options: Options) -> Any:
-        """Changing threads takes longer than a small job. But the jobs of several threads gather only there."""
+        """A sole caller tries its job inline, which saves two changes of thread. Several gather on the trio thread."""
         thread = self._thread
         thread.check_open()
         caller = threading.get_ident()
@@ -127,7 +128,7 @@ class BlockingEngine(BlockingBase[Engine]):
                 exchange = functools.partial(bridge.exchange, chunk, reader.seconds)
                 results, room = wait_for(thread.call(exchange, finish=False))
                 pending -= len(results)
-                # Results lease pinned memory, so keep none that the caller has had.
+                # Results hold pinned memory, so keep none that the caller has had.
                 results.reverse()
                 while results:
                     yield results.pop()

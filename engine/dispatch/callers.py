@@ -10,7 +10,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from clspool.engine.dispatch.admission import ValidJob
-from clspool.engine.dispatch.submissions import JobRun, Started, Submission
+from clspool.engine.dispatch.submissions import AlikeJobs, Started, Submission
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.schedules.records import Request
@@ -34,7 +34,7 @@ class Caller:
 
 
 class Callers:
-    """It is given those three methods of the dispatcher."""
+    """The calls of `run` that have not been submitted yet, and the waiting for those that have."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Callers:
         if isinstance(attempt, Result):
             caller.result = attempt
         else:
-            self._submit(_submission(JobRun(caller.job), [caller]), started=attempt)
+            self._submit(_submission(AlikeJobs(caller.job), [caller]), started=attempt)
 
     @enable_ki_protection
     async def _wait(self, caller: Caller) -> Result:
@@ -93,7 +93,7 @@ class Callers:
         callers = []
         for worker in workers:
             callers.append(Caller(job, Options(), math.inf))
-            submission = _submission(JobRun(job), callers[-1:])
+            submission = _submission(AlikeJobs(job), callers[-1:])
             submission.is_one_shape = submission.is_dry = True
             self._submit(submission, worker=worker)
         try:
@@ -104,8 +104,8 @@ class Callers:
 
     def _start_together(self, callers: list[Caller]) -> None:
         """A request costs the scheduler more than a small job costs a device. Jobs with a timeout each need one."""
-        runs: list[tuple[JobRun, list[Caller]]] = []
-        latest: dict[object, tuple[JobRun, list[Caller]]] = {}
+        runs: list[tuple[AlikeJobs, list[Caller]]] = []
+        latest: dict[object, tuple[AlikeJobs, list[Caller]]] = {}
         for caller in callers:
             if caller.has_left:
                 continue
@@ -115,7 +115,7 @@ class Callers:
             if run and run[0].add(caller.job):
                 run[1].append(caller)
             else:
-                runs.append((JobRun(caller.job), [caller]))
+                runs.append((AlikeJobs(caller.job), [caller]))
                 latest[key] = runs[-1]
         for jobs, together in runs:
             self._submit(_submission(jobs, together))
@@ -126,7 +126,7 @@ class Callers:
             self._cancel(request, caller.index)
 
 
-def _submission(jobs: JobRun, callers: list[Caller]) -> Submission:
+def _submission(jobs: AlikeJobs, callers: list[Caller]) -> Submission:
     first = callers[0]
     submission = jobs.submission(callers, first.options, first.deadline, _receive, first.flow)
     submission.on_request = _note_request

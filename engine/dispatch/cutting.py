@@ -26,7 +26,7 @@ from clspool.workers.backend import TooLargeError
 # A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.
 _HUGE_BYTES = 512 << 20
 _PIECE_BYTES = 32 << 20
-_MAX_PARTS = 256  # at once; the parts are cut again just before they run
+_MAX_PIECES = 256  # from one cut. Those still too large are cut again just before they run
 
 
 def is_huge(job: ValidJob) -> bool:
@@ -84,12 +84,12 @@ class _CutJob:
             return await self._run_whole()
         self._pieces.append(whole._replace(inputs=await trio.to_thread.run_sync(_share, inputs, choice[0])))
         # Two more than the devices hold keep them busy while results are copied out.
-        slots = trio.Semaphore(sum(slot.spec.depth for slot in self._dispatcher.slots) + 2)
+        in_flight = trio.Semaphore(sum(slot.spec.depth for slot in self._dispatcher.slots) + 2)
         while self._pieces:
             async with open_plain_nursery() as nursery:
                 while self._pieces:
-                    await slots.acquire()
-                    nursery.start_soon(self._run_piece, self._next_piece(), slots)
+                    await in_flight.acquire()
+                    nursery.start_soon(self._run_piece, self._next_piece(), in_flight)
         return Result(None, tuple(out), None, self._device)
 
     async def _run_whole(self) -> Result:
@@ -109,9 +109,9 @@ class _CutJob:
         return piece
 
     def _cut(self, piece: Piece, *, thin: bool) -> bool:
-        """Put its parts next in line, if it has any."""
-        parts = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MAX_PARTS)
-        choice = piece.choose_cut(self._operator, parts, self._capacity, thin=thin)
+        """Put smaller pieces of it next in line, if it can be cut."""
+        count = min(max(ceil_div(piece.nbytes, max(self._piece_bytes, 1)), 2), _MAX_PIECES)
+        choice = piece.choose_cut(self._operator, count, self._capacity, thin=thin)
         if choice:
             self._pieces.extendleft(reversed(list(piece.split(*choice))))
         return choice is not None
@@ -125,7 +125,7 @@ class _CutJob:
         if not self._cut(piece, thin=True):
             raise InvalidJobError(f"{self._refusal or self._operator.label}; even its smallest piece, {refusal}")
 
-    async def _run_piece(self, piece: Piece, slots: trio.Semaphore) -> None:
+    async def _run_piece(self, piece: Piece, in_flight: trio.Semaphore) -> None:
         result = await self._submit(await self._dispatcher.admit(self._operator, piece.inputs))
         if isinstance(result.error, TooLargeError):
             self._shrink(piece, result.error)
@@ -134,7 +134,7 @@ class _CutJob:
         else:
             self._device = result.device
             await trio.to_thread.run_sync(piece.fill, result.outputs)
-        slots.release()
+        in_flight.release()
 
     async def _submit(self, job: ValidJob) -> Result:
         self._dispatcher.check_open()

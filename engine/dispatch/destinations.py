@@ -8,7 +8,7 @@ import trio
 from clspool.engine.dispatch.admission import ValidJob
 from clspool.kernels.authoring.dtypes import Array, native
 
-_FILLED_IN_PLACE = 256 << 10  # a larger array is filled on a thread
+_FILLED_ON_TRIO = 256 << 10  # a larger array is filled on a thread
 
 
 def check_out(job: ValidJob, out: object) -> tuple[Array, ...]:
@@ -28,7 +28,7 @@ async def fill(destinations: Sequence[Array], outputs: Sequence[Array]) -> None:
     for destination, output in zip(destinations, outputs, strict=True):
         if destination is output:
             continue
-        if output.nbytes <= _FILLED_IN_PLACE:
+        if output.nbytes <= _FILLED_ON_TRIO:
             destination[...] = output
         else:
             await trio.to_thread.run_sync(np.copyto, destination, output)

@@ -1,4 +1,4 @@
-"""Joins the scheduler to the workers. All but `run_inline` and the statistics stays on the trio thread."""
+"""Joins the scheduler to the workers, on the trio thread. Only `run_inline` and the statistics serve other threads."""
 
 import contextlib
 import logging
@@ -224,11 +224,11 @@ class Dispatcher:
                 case Fail(span, error, worker):
                     self._fail(span, error, None if worker is None else self.slots[worker].id)
                 case Expire(span):
-                    job: Submission = span.request.payload
-                    self._fail(span, job.options.timeout_error(job.first.operator), None)
+                    submission: Submission = span.request.payload
+                    self._fail(span, submission.options.timeout_error(submission.first.operator), None)
                 case Return(span):
-                    for part in span.request.payload.by_shape(span.start, span.stop):
-                        self.submit(part)
+                    for one_shape in span.request.payload.by_shape(span.start, span.stop):
+                        self.submit(one_shape)
         if (wake_at := self._scheduler.wake_at) < self._alarm_at:
             self._alarm.deadline = self._alarm_at = wake_at
         if self._drained and not self._scheduler.has_jobs:
@@ -258,18 +258,19 @@ class Dispatcher:
 
     def _deliver(self, command: Deliver, outputs: Sequence[Column]) -> None:
         span, batch, position = command
-        job: Submission = span.request.payload
+        submission: Submission = span.request.payload
         slot, jobs = self.slots[batch.worker], span.stop - span.start
-        job.seconds += batch.seconds * jobs / batch.jobs
+        submission.seconds += batch.seconds * jobs / batch.jobs
         rows = zip(*[column[position : position + jobs] for column in outputs], strict=True)
-        results = list(map(Result, job.ids[span.start : span.stop], rows, repeat(None), repeat(slot.id)))
+        results = list(map(Result, submission.ids[span.start : span.stop], rows, repeat(None), repeat(slot.id)))
         with self._counting:
-            slot.jobs_done += 0 if job.is_dry else jobs
-        job.receiver(job, span.start, results)
+            slot.jobs_done += 0 if submission.is_dry else jobs
+        submission.receiver(submission, span.start, results)
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
-        job: Submission = span.request.payload
-        job.receiver(job, span.start, [Result(id, (), error, device) for id in job.ids[span.start : span.stop]])
+        submission: Submission = span.request.payload
+        results = [Result(id, (), error, device) for id in submission.ids[span.start : span.stop]]
+        submission.receiver(submission, span.start, results)
 
     def _on_compile(self, batch: Batch, is_compiling: bool) -> None:
         if batch in self._running:

@@ -12,11 +12,11 @@ from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Cut, Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 
-# A stencil that a user's operator records would take a narrower piece for a colour image.
+# Stencils take a last axis of up to four elements for an image's channels, so no piece is made that narrow.
 _NARROWEST_LAST_AXIS = 5
 
 
-class OutputPart(NamedTuple):
+class PieceOutput(NamedTuple):
     """The elements of a piece's output from `origin` on belong in `destination`. The rest are halo."""
 
     destination: Array
@@ -29,38 +29,38 @@ class OutputPart(NamedTuple):
 
 class Piece(NamedTuple):
     inputs: Sequence[Input]
-    outputs: Sequence[OutputPart]
+    outputs: Sequence[PieceOutput]
 
     @classmethod
     def whole(cls, inputs: Sequence[Input], outputs: Sequence[Array]) -> Piece:
-        return cls(inputs, [OutputPart(output, (0,) * output.ndim) for output in outputs])
+        return cls(inputs, [PieceOutput(output, (0,) * output.ndim) for output in outputs])
 
     @property
     def nbytes(self) -> int:
         """Those that cross to the device and back."""
         arrays = [value for value in self.inputs if not isinstance(value, Constant)]
-        return sum(array.nbytes for array in (*arrays, *(part.destination for part in self.outputs)))
+        return sum(array.nbytes for array in (*arrays, *(output.destination for output in self.outputs)))
 
     def fill(self, arrays: Sequence[Array]) -> None:
-        for part, output in zip(self.outputs, arrays, strict=True):
-            part.fill(output)
+        for output, array in zip(self.outputs, arrays, strict=True):
+            output.fill(array)
 
-    def choose_cut(self, operator: Operator, parts: int, capacity: int, *, thin: bool) -> tuple[Cut, int] | None:
-        """The outermost cut that makes the parts smaller and keeps their halos small, and how many it can give.
+    def choose_cut(self, operator: Operator, count: int, capacity: int, *, thin: bool) -> tuple[Cut, int] | None:
+        """The outermost cut that makes the pieces smaller and keeps their halos small, and how many it can give.
 
-        Failing that, and if the parts may be `thin`, the longest cut in two. `capacity` is the device's memory.
+        Failing that, and if the pieces may be `thin`, the longest cut in two. `capacity` is the device's memory.
         """
         cuts = self._cuts(operator)
         for cut in sorted(cuts, key=lambda cut: self._leaves_too_much_whole(cut, capacity)):
-            if (most := self._most_parts(cut, 4 * (cut.before + cut.after))) > 1:
-                return cut, min(most, parts)
-        possible = [cut for cut in cuts if thin and self._most_parts(cut, 1) > 1]
+            if (most := self._most_pieces(cut, 4 * (cut.before + cut.after))) > 1:
+                return cut, min(most, count)
+        possible = [cut for cut in cuts if thin and self._most_pieces(cut, 1) > 1]
         return (max(possible, key=self._length), 2) if possible else None
 
-    def split(self, cut: Cut, parts: int) -> Iterator[Piece]:
+    def split(self, cut: Cut, count: int) -> Iterator[Piece]:
         lengths = [value.shape[axis] for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None]
         first, length = self.outputs[0].origin[cut.outputs[0]], self._length(cut)
-        for start, stop in pairwise(length * part // parts for part in range(parts + 1)):
+        for start, stop in pairwise(length * index // count for index in range(count + 1)):
             low = max(first + start - cut.before, 0)
             # Inputs may differ in length, by what cropping stencils take from one of them. Each loses
             # the same number of elements at its end, which keeps those differences.
@@ -70,7 +70,7 @@ class Piece(NamedTuple):
                 for value, axis in zip(self.inputs, cut.inputs, strict=True)
             ]
             outputs = [
-                OutputPart(
+                PieceOutput(
                     _slice(destination, axis, start, stop), (*origin[:axis], first + start - low, *origin[axis + 1 :])
                 )
                 for (destination, origin), axis in zip(self.outputs, cut.outputs, strict=True)
@@ -98,9 +98,9 @@ class Piece(NamedTuple):
         return constant_bytes > capacity // 4 or other_bytes > self.nbytes // 2
 
     def _length(self, cut: Cut) -> int:
-        return max(int(part.destination.shape[axis]) for part, axis in zip(self.outputs, cut.outputs, strict=True))
+        return max(int(output.destination.shape[axis]) for output, axis in zip(self.outputs, cut.outputs, strict=True))
 
-    def _most_parts(self, cut: Cut, thinnest: int) -> int:
+    def _most_pieces(self, cut: Cut, thinnest: int) -> int:
         pairs = [(value, axis) for value, axis in zip(self.inputs, cut.inputs, strict=True) if axis is not None]
         if any(axis == len(value.shape) - 1 >= 2 for value, axis in pairs):
             thinnest = max(thinnest, _NARROWEST_LAST_AXIS + cut.before + cut.after)

@@ -69,7 +69,7 @@ class Submission:
             )
 
 
-class JobRun:
+class AlikeJobs:
     """Collects jobs that can be one `Submission`."""
 
     __slots__ = ("columns", "first", "nbytes", "types")

@@ -6,7 +6,7 @@ import trio
 
 from clspool.engine import msgpack_format
 from clspool.engine.dispatch.admission import InvalidJob, ValidJob
-from clspool.engine.dispatch.submissions import JobRun
+from clspool.engine.dispatch.submissions import AlikeJobs
 from clspool.engine.jobs import Job, Options
 from clspool.engine.streams.items import snapshot
 from clspool.engine.streams.stream import Stream
@@ -58,7 +58,7 @@ class JobChannel(trio.abc.SendChannel[Job]):
         await self._wait_for_room()  # another sender may have taken it during a trace or a copy
         job_id = stream.accepted if job_id is None else job_id
         if isinstance(job, ValidJob):
-            stream.accept(JobRun(job), [job_id], options)
+            stream.accept(AlikeJobs(job), [job_id], options)
         else:
             stream.reject(job_id, job)
 

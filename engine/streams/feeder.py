@@ -13,7 +13,7 @@ import numpy as np
 import trio
 
 from clspool.engine.dispatch.admission import InvalidJob, UntracedError, ValidJob
-from clspool.engine.dispatch.submissions import JobRun
+from clspool.engine.dispatch.submissions import AlikeJobs
 from clspool.engine.jobs import Options
 from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot
 from clspool.engine.streams.loader import Admitted, Loader
@@ -104,7 +104,7 @@ class Feeder:
     def _accept_from(self, items: Iterator[Item], slice_ends: float) -> bool:
         """Accept items while the credit and the time last, like ones in runs. False once the items have ended."""
         clock, (most_jobs, most_bytes) = time.perf_counter, self._stream.credit.left
-        run: JobRun | None = None
+        run: AlikeJobs | None = None
         item = next(items, _END)
         try:
             while item is not _END:
@@ -113,7 +113,7 @@ class Feeder:
                     if run:
                         self._accept(run)
                         most_jobs, most_bytes = self._stream.credit.left
-                    run = JobRun(job) if isinstance(job, ValidJob) else None
+                    run = AlikeJobs(job) if isinstance(job, ValidJob) else None
                     if run is None:
                         self._accept(job) if isinstance(job, InvalidJob) else self._loader.add(item)
                         return True
@@ -130,7 +130,7 @@ class Feeder:
             if run:
                 self._accept(run)
 
-    def _accept(self, jobs: JobRun | InvalidJob) -> None:
+    def _accept(self, jobs: AlikeJobs | InvalidJob) -> None:
         stream = self._stream
         if isinstance(jobs, InvalidJob):
             self._loader.job_bytes = jobs.nbytes or 1
@@ -187,7 +187,7 @@ class Feeder:
         return stream.reading
 
 
-def _repeat(run: JobRun, first: Any, items: Iterator[Item], slice_ends: float) -> Item:
+def _repeat(run: AlikeJobs, first: Any, items: Iterator[Item], slice_ends: float) -> Item:
     """Add `first` and the arrays like it that follow, in the fastest loop. Gives an unlike item that ended them."""
     arrays, shape, dtype, clock = [first], first.shape, first.dtype, time.perf_counter
     try:

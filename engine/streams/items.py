@@ -16,7 +16,7 @@ from clspool.kernels.authoring.dtypes import as_array
 Item: TypeAlias = Any
 Load: TypeAlias = Callable[[Any], Any]
 
-_COPIED_IN_PLACE = 256 << 10  # more bytes than this are copied on a thread
+_COPIED_ON_TRIO = 256 << 10  # more bytes than this are copied on a thread
 
 
 def check_load(load: object) -> None:
@@ -47,6 +47,6 @@ def copy_of(item: Item, *, convert: bool = True) -> Item:
 async def snapshot(item: Item, *, convert: bool = True) -> Item:
     """`copy_of`, without holding up other tasks."""
     sizes = (getattr(each, "nbytes", 0) for each in inputs_of(item))
-    if sum(size for size in sizes if isinstance(size, int)) <= _COPIED_IN_PLACE:
+    if sum(size for size in sizes if isinstance(size, int)) <= _COPIED_ON_TRIO:
         return copy_of(item, convert=convert)
     return await trio.to_thread.run_sync(lambda: copy_of(item, convert=convert), abandon_on_cancel=True)

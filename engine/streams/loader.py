@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from clspool.engine.dispatch.admission import InvalidJob, ValidJob
-from clspool.engine.dispatch.submissions import JobRun
+from clspool.engine.dispatch.submissions import AlikeJobs
 from clspool.engine.jobs import Options
 from clspool.engine.streams.items import Item
 from clspool.engine.streams.stream import Stream
@@ -138,7 +138,7 @@ class Loader:
         if isinstance(first, InvalidJob):
             stream.reject(chunk.next_id, first)
         else:
-            run, (most_jobs, most_bytes) = JobRun(first), stream.credit.left
+            run, (most_jobs, most_bytes) = AlikeJobs(first), stream.credit.left
             while jobs and count < most_jobs and run.nbytes < most_bytes:
                 if not (isinstance(jobs[0], ValidJob) and run.add(jobs[0])):
                     break

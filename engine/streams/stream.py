@@ -10,7 +10,7 @@ import trio
 from clspool.engine.dispatch.admission import InvalidJob
 from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
 from clspool.engine.dispatch.dispatcher import Dispatcher
-from clspool.engine.dispatch.submissions import JobRun, Submission
+from clspool.engine.dispatch.submissions import AlikeJobs, Submission
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.streams.constant_credit import ConstantCredit
@@ -20,7 +20,7 @@ from clspool.workers.backend import TooLargeError
 
 T = TypeVar("T")
 
-_PACKED_IN_PLACE = 256 << 10  # more bytes than this are packed on a thread
+_PACKED_ON_TRIO = 256 << 10  # more bytes than this are packed on a thread
 _SLICE_SECONDS = 100e-6  # how long `async for` may go on taking ready results before other tasks run
 
 
@@ -54,7 +54,7 @@ class Stream:
     def is_exhausted(self) -> bool:
         return not self.sending and self._ended == self.accepted
 
-    def accept(self, jobs: JobRun, ids: Sequence[Any], options: Options) -> None:
+    def accept(self, jobs: AlikeJobs, ids: Sequence[Any], options: Options) -> None:
         submission = jobs.submission(ids, options, options.deadline(), self._receive, self, self.accepted)
         self.accepted += len(ids)
         self.credit.take(len(ids), submission.job_bytes)
@@ -124,7 +124,7 @@ class Stream:
             self.wake_producers()
         if not self.packed:
             self._put(position, results, job_bytes)
-        elif len(results) * job_bytes <= _PACKED_IN_PLACE:
+        elif len(results) * job_bytes <= _PACKED_ON_TRIO:
             self._put(position, _pack_all(results), job_bytes)
         else:
             self.nursery.start_soon(self._put_packed, position, results, job_bytes)

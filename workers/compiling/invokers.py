@@ -1,6 +1,6 @@
-"""The calls for which pyopencl generates Python code.
+"""Makes kernels under a lock.
 
-Its generator is not safe from two threads: they can choose the same name, and the second one warns.
+pyopencl generates a Python function to launch each kernel. Two threads can choose one name, and then it warns.
 """
 
 import threading

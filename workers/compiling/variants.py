@@ -72,7 +72,7 @@ class Variants:
                 elif not self._exclude_user_of(error.program, recording, target, str(error)):
                     raise InvalidJobError(str(error)) from None
             except CompileError as error:
-                # A job's form of a variant may fail where its trial's did not.
+                # The job's defines can differ from the trial's, so a variant that passed may yet fail to compile.
                 if not self._exclude_user_of(error.program, recording, target, str(error)):
                     raise BuildError(str(error)) from None
 

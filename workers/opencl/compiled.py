@@ -14,11 +14,11 @@ from clspool.workers.opencl.job_tables import resolve_table
 from clspool.workers.opencl.launches import BoundPlan, Region
 from clspool.workers.quirks.pocl_launch_order import Widths
 
-_BLOCKS = 3  # a batch's buffers are its input, output and scratch blocks, the residents, and the inputs in place
+_BATCH_BUFFERS = 3  # for inputs, outputs and scratch. The residents follow, and then the inputs that are read in place
 
 
 class Layout(NamedTuple):
-    """Where a plan's `starts` lie in the three blocks, and the slot and offset of each input that is read in place."""
+    """Where a plan's `starts` lie in the three buffers, and the slot and offset of each input that is read in place."""
 
     starts: tuple[int, int, int] = (0, 0, 0)
     in_place: tuple[tuple[int, int], ...] = ()
@@ -43,8 +43,8 @@ class Compiled:
         self.derivations: dict[str, Compiled] = {
             digest: Compiled(each, programs, target) for digest, each in plan.derivations
         }
-        block_bytes = plan.input_bytes + plan.output_bytes + plan.scratch_bytes
-        self.nbytes: int = block_bytes + sum(each.nbytes for each in (*self.residents, *self.derivations.values()))
+        batch_bytes = plan.input_bytes + plan.output_bytes + plan.scratch_bytes
+        self.nbytes: int = batch_bytes + sum(each.nbytes for each in (*self.residents, *self.derivations.values()))
         self._latest = ALONE, self._bind(ALONE)  # now, since a number may turn out not to fit its parameter
         self.widths: Widths | None = None  # for `LaunchOrder`
         self.has_run = False
@@ -63,12 +63,12 @@ class Compiled:
 
     def _bind(self, layout: Layout) -> BoundPlan:
         plan, (starts, in_place, is_dry) = self.plan, layout
-        buffer_of = {resident: _BLOCKS + index for index, resident in enumerate(self.residents)}
+        buffer_of = {resident: _BATCH_BUFFERS + index for index, resident in enumerate(self.residents)}
         places = [
             (space, starts[space] + offset) if resident is None else (buffer_of[resident], offset)
             for space, offset, _, resident in plan.slots
         ]
-        buffers = _BLOCKS + len(self.residents)
+        buffers = _BATCH_BUFFERS + len(self.residents)
         for buffer, (slot, offset) in enumerate(in_place, buffers):
             places[slot] = buffer, offset
         sizes = (Space.OUTPUT, plan.zeroed_output_bytes), (Space.SCRATCH, plan.zeroed_scratch_bytes)

@@ -31,7 +31,7 @@ from clspool.workers.quirks.pocl_launch_order import LAUNCH_ORDER, widths_of
 
 # This many bytes cross to a device faster than a command is enqueued, so overlapping them gains nothing.
 _BYTES_FOR_A_COMMAND = 128 << 10
-# Under this capacity, the inline queue's memory might be missed.
+# The inline queue keeps device memory of its own. With less than this in all, batches need it more.
 _AMPLE_MEMORY = 256 << 20
 
 
@@ -134,7 +134,7 @@ class Executor:
         could_overlap = self.target.is_cpu and not (len(commands.parts) == 1 and commands.parts[0][0].is_chain)
 
         started = time.perf_counter()
-        with self._admitted([part.compiled for part in batch.parts]) as one_by_one:
+        with self._in_launch_order([part.compiled for part in batch.parts]) as one_by_one:
             if is_small and not could_overlap and not self._queues.profile:
                 report.kernel_seconds = self._run_serially(commands)
             else:
@@ -232,10 +232,10 @@ class Executor:
                 last = uploads = events.copy()
                 for bound, buffers in commands.parts:
                     last = bound.enqueue(
-                        queues.compute, buffers, enqueued, last if one_by_one else uploads, one_by_one=one_by_one
+                        queues.kernel, buffers, enqueued, last if one_by_one else uploads, one_by_one=one_by_one
                     )
                     ends += last
-                queues.compute.flush()
+                queues.kernel.flush()
                 events.append(
                     cl.enqueue_copy(
                         queues.download, commands.result, commands.outputs, wait_for=ends, is_blocking=False
@@ -244,7 +244,7 @@ class Executor:
                 queues.download.flush()
             queues.wait(events)
         except BaseException:
-            queues.settle(queues.compute, events)
+            queues.settle(queues.kernel, events)
             raise
         if computed := events[len(uploads) : -1]:
             end = max(event.profile.end for event in (computed[-1], *ends) if event not in uploads)
@@ -270,7 +270,7 @@ class Executor:
 
     def _derive(self, report: BatchReport, compiled: Compiled, buffers: list[cl.Buffer | None]) -> None:
         queues, enqueued = self._queues, Enqueued()
-        with self._admitted([compiled]), queues.serial() as queue:
+        with self._in_launch_order([compiled]), queues.serial() as queue:
             try:
                 with queues.lock:
                     compiled.bound(ALONE).enqueue_in_order(queue, buffers, enqueued)
@@ -282,7 +282,7 @@ class Executor:
         report.launches += len(compiled.launches)
 
     @contextmanager
-    def _admitted(self, plans: Sequence[Compiled]) -> Iterator[bool]:
+    def _in_launch_order(self, plans: Sequence[Compiled]) -> Iterator[bool]:
         """Run the plans to their end inside. Gives True if their launches must not overlap."""
         widths = [compiled.widths for compiled in plans if compiled.widths]
         with self._order.admit(*widths) if self._order else nullcontext(False) as one_by_one:

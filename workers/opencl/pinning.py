@@ -8,8 +8,8 @@ import pyopencl as cl
 
 from clspool.workers.memory.pool import Block
 
-# A block holds its first input already, and its user may be writing the next. With any other flag, a driver that
-# keeps a copy of the buffer would write that copy over it. One that discarded the input would fail its self-test.
+# A block already holds data when it is first mapped. With any other flag, a driver that keeps its own copy of the
+# buffer would write that copy over the block. A driver that erased the block instead would fail its self-test.
 _MAP_FLAGS = cl.map_flags.WRITE_INVALIDATE_REGION
 
 

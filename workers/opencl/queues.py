@@ -34,7 +34,7 @@ class Queues:
         properties: Any = 0 if in_order else device.queue_properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE
         timed: Any = properties | flags.PROFILING_ENABLE
         # Kernels are always timed, since the scheduler sizes batches by them.
-        self.compute = cl.CommandQueue(
+        self.kernel = cl.CommandQueue(
             context, device, flags.PROFILING_ENABLE if quirks.kernels_wait_for_downloads else timed
         )
         self.upload = cl.CommandQueue(context, device, timed if profile else properties)

@@ -49,7 +49,10 @@ class Precompiler:
             self._operators.add(hash(operator))
 
     def precompile(self, batch: HostBatch, kernels: Collection[KernelKey], *, has_run: bool) -> bool:
-        """Have the driver's cache filled with `kernels`, unless the batch `has_run` here. Gives whether it now has."""
+        """If any of `kernels` is new to the driver, make a dry run of the batch in another process.
+
+        That is done once for a batch: `has_run` is what the last call for it returned.
+        """
         new = [kernel for kernel in kernels if kernel not in self._compiled_before]
         if new and not has_run and len(self._operators) > 1:
             # Whatever goes wrong, the worker meets it again and reports it.
