@@ -54,9 +54,7 @@ class Planner:
         self._variants = variants
         self._run_trial = run_trial
         self._lock = threading.Lock()
-        self._plans: PerOperator[RecentlyUsed[Hashable, Prepared]] = PerOperator(
-            lambda: RecentlyUsed(_PLANS_FOR_AN_OPERATOR)
-        )
+        self._plans = _no_plans()
         self._programs: set[Program] = set()
         self._kernels: set[KernelKey] = set()
         self._uncounted_builds = 0
@@ -88,6 +86,11 @@ class Planner:
         with self._lock:
             builds, self._uncounted_builds = self._uncounted_builds, 0
         return builds
+
+    def close(self) -> None:
+        """Let go of the compiled plans, whose kernels keep the driver's context."""
+        with self._lock:
+            self._plans = _no_plans()
 
     def _for_like_jobs(
         self, operator: Operator, signature: JobSignature, jobs: int, before_compile: BeforeCompile
@@ -160,6 +163,10 @@ class Planner:
             self._programs |= programs
             self._kernels |= new
         return compiled
+
+
+def _no_plans() -> PerOperator[RecentlyUsed[Hashable, Prepared]]:
+    return PerOperator(lambda: RecentlyUsed(_PLANS_FOR_AN_OPERATOR))
 
 
 def _in_powers_of_two(jobs: list[int]) -> list[list[int]]:

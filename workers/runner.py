@@ -74,6 +74,7 @@ class Runner:
 
     def close(self) -> None:
         self._stager.close()
+        self._planner.close()
         for finalizer in list(self._watched.values()):
             finalizer.detach()
 

@@ -3,6 +3,7 @@ import weakref
 
 import cv2
 import numpy as np
+import pyopencl as cl
 import pytest
 import trio
 import trio.testing
@@ -166,6 +167,18 @@ async def test_kept_results_are_never_overwritten_and_outlive_the_engine():
     assert [part.tolist() for part in kept] == [[value + 1] * 4 for value in range(300)]
     assert not kept[0].base.flags.owndata
     assert kept[-1].base.flags.owndata
+
+
+async def test_a_closed_engine_lets_go_of_the_drivers_context():
+    image, addend = np.ones((64, 64), np.uint8), clspool.constant(np.ones(8, np.int16))
+    async with clspool.open_engine(DEVICE) as engine:
+        context = cl.Context.from_int_ptr(engine._dispatcher.slots[0].worker.backend._context.int_ptr)
+        for _ in range(5):
+            await engine.run(k.MagnitudePhase(phase=None), np.ones(8, np.int16), addend)
+        results = await collect(engine, edges, [image] * 50)
+        assert context.reference_count > 1
+    await until(lambda: context.reference_count == 1)
+    assert len(results) == 50
 
 
 async def test_a_cancelled_jobs_memory_is_not_reused_under_it(engine):

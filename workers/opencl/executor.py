@@ -120,6 +120,8 @@ class Executor:
             inline.settle(close=True)
         self._pinned.unpin_all()
         self.memory.trim()
+        # Each of these keeps the context, which costs a GPU hundreds of megabytes, and a closed engine may live long.
+        del self._context, self._queues, self._programs, self._pinned, self.memory
 
     def _execute(self, batch: DeviceBatch, reservation: Reservation, report: BatchReport) -> None:
         for block in (batch.output, batch.staging, *(upload.block for upload in batch.uploads)):
