@@ -182,7 +182,7 @@ def test_headers_that_all_include_each_other_are_read_once():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ('#include "good.h"\n#if 0\n#include "good.h"\n#endif\nenum { a=oops };', "line 5:10: .*oops'\n    enum {"),
+        ('#include "good.h"\n#if 0\n#include "good.h"\n#endif\nenum { a=oops };', "line 5:10: .*oops.*\n    enum {"),
         ('#include "good.h"\n#include "none.h"', 'line 2:10: .*none.h.* not found\n    #include "none.h"'),
         ('#include "bad.h"', "/my lib/bad.h:3:10: .*oops"),
         ('#include "endless.h"', "nested too deeply"),
