@@ -1,4 +1,4 @@
-"""Element-wise jobs of a few KiB, where the engine's own overhead is all that there is to measure."""
+"""Jobs of a few KiB and lone images, where the engine's own overhead is all that there is to measure."""
 
 import functools
 import statistics
@@ -10,6 +10,7 @@ import trio
 
 import clspool
 from benchmarks.baselines import Loop, PlainLoop
+from benchmarks.frames import check, gradients
 from benchmarks.measure import Row, median_seconds, steady_seconds
 from clspool import kernels as k
 
@@ -26,6 +27,7 @@ def random_jobs(count: int) -> list[np.ndarray]:
 def rows(device: clspool.Device) -> Iterator[Row]:
     yield from _stream_rows(device)
     yield from _run_rows(device)
+    yield _lone_image_row(device)
     ours, theirs = zip(*(trio.run(_new_lengths, device) for _ in range(3)), strict=True)
     yield Row("Rows of 2 to 12 KB, every length new, CustomKernel", PLAIN, *map(statistics.median, (ours, theirs)))
 
@@ -64,6 +66,16 @@ def _run_rows(device: clspool.Device) -> Iterator[Row]:
         yield Row(f"A lone 4 KiB job, await run, {name}", PLAIN, awaited, theirs)
         yield Row(f"A lone 4 KiB job, open_blocking, {name}", PLAIN, blocking, theirs)
         yield Row(f"{TASKS} tasks that each await run, {name}", PLAIN, gathered, theirs)
+
+
+def _lone_image_row(device: clspool.Device) -> Row:
+    image = np.random.default_rng(0).integers(0, 256, (481, 641), np.uint8)
+    loop = Loop(device, gradients, image)
+    with clspool.open_blocking(device) as engine:
+        ours = median_seconds(lambda: engine.run(gradients, image), 301)
+        check(image, *engine.run(gradients, image))
+    theirs = median_seconds(lambda: loop(image), 301)
+    return Row("A lone 481 x 641 image, open_blocking", "a blocking pyopencl loop", ours, theirs)
 
 
 def _lone_seconds(run: Callable[[np.ndarray], np.ndarray], jobs: Sequence[np.ndarray]) -> float:

@@ -152,7 +152,7 @@ class Engine:
             job = dispatcher.admission.admit(op, inputs, may_trace=False)
         except Exception:
             return None
-        attempt = dispatcher.run_inline(job, options)
+        attempt = dispatcher.run_inline(job, options, may_block=True)
         if isinstance(attempt, Result):
             dispatcher.count(attempt)
         return attempt

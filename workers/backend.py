@@ -140,9 +140,12 @@ class Backend(Protocol):
         """Upload, launch and download. Returns when the device has finished with the batch's memory."""
 
     def start_inline(
-        self, compiled: Any, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+        self, compiled: Any, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]], may_block: bool
     ) -> InlineJob | None:
-        """Enqueue one small job, if that takes no waiting. `inputs` have their offsets."""
+        """Enqueue one small job, if that takes no waiting. `inputs` have their offsets.
+
+        With `may_block` the caller runs no event loop, so the job may be larger and is polled for longer.
+        """
 
     def settle_inline(self) -> None:
         """Wait for the inline job that is under way, if any, and free what it holds. Its caller may never return."""

@@ -60,7 +60,12 @@ class Runner:
         return self._run(batch, slice(0, len(batch.signatures)), report, compiling)
 
     def start_inline(
-        self, operator: Operator, signature: JobSignature, constants: tuple[Constant, ...], arrays: Sequence[Array]
+        self,
+        operator: Operator,
+        signature: JobSignature,
+        constants: tuple[Constant, ...],
+        arrays: Sequence[Array],
+        may_block: bool,
     ) -> tuple[InlineJob, list[Stack]] | None:
         """Enqueue one small job that has run before, if that takes no waiting. Also gives where its outputs will be."""
         prepared = self._planner.cached(operator, signature, 1)
@@ -68,7 +73,7 @@ class Runner:
             return None
         _, captured, compiled, input_offsets, output_offsets = prepared
         inputs = [(offsets[0], array) for offsets, array in zip(input_offsets, arrays, strict=True)]
-        if job := self._backend.start_inline(compiled, constants + captured, inputs):
+        if job := self._backend.start_inline(compiled, constants + captured, inputs, may_block):
             return job, [(offsets[0], info, 1) for offsets, info in zip(output_offsets, signature.outputs, strict=True)]
         return None
 

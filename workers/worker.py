@@ -100,11 +100,16 @@ class Worker:
         self._calls.put(lambda: on_end(self._run(batch, on_compile)))
 
     def run_inline(
-        self, operator: Operator, signature: JobSignature, constants: tuple[Constant, ...], arrays: Sequence[Array]
+        self,
+        operator: Operator,
+        signature: JobSignature,
+        constants: tuple[Constant, ...],
+        arrays: Sequence[Array],
+        may_block: bool,
     ) -> BatchOutcome | InlineRun | None:
         """Enqueue one small job from this thread, if that takes no waiting. Gives the outcome of a quick success."""
         try:
-            started = self._runner.start_inline(operator, signature, constants, arrays)
+            started = self._runner.start_inline(operator, signature, constants, arrays, may_block)
             if started is None:
                 return None
             run = InlineRun(*started)

@@ -82,7 +82,7 @@ class Dispatcher:
                     return self.admission.admit(operator, inputs, may_trace=False)
                 return await run_aside(self.admission.admit, operator, inputs)
 
-    def run_inline(self, job: ValidJob, options: Options) -> Result | Started | None:
+    def run_inline(self, job: ValidJob, options: Options, *, may_block: bool = False) -> Result | Started | None:
         """From any thread that has nothing else to do: enqueue a small job on an idle worker, and poll for a moment.
 
         The scheduler hears of it only if it has not succeeded by then: pass what is `Started` to `submit`.
@@ -95,8 +95,8 @@ class Dispatcher:
         ):
             return None
         slot = self.slots[index]
-        worker = slot.worker
-        outcome = worker.run_inline(job.operator, job.type.signature, job.constants, job.arrays)
+        worker, may_block = slot.worker, may_block and options.timeout is None
+        outcome = worker.run_inline(job.operator, job.type.signature, job.constants, job.arrays, may_block)
         if not isinstance(outcome, BatchOutcome):
             return Started(index, worker, outcome) if outcome else None
         with self._counting:

@@ -10,7 +10,7 @@ import trio.testing
 
 import clspool
 from clspool import kernels as k
-from clspool.workers.opencl import inline
+from clspool.workers.opencl import executor, inline
 from clspool.workers.worker import Worker
 from tests.engine.helpers import DEVICE, INCREMENT, SPIN, spin_for
 from tests.kernels.harness import assert_same
@@ -23,13 +23,18 @@ def lane_batches(monkeypatch):
     """The batches that went to a lane from the start. A busy host does not keep a job from running inline."""
     batches, submit = [], Worker.submit
     monkeypatch.setattr(Worker, "submit", lambda self, batch, *rest: (batches.append(1), submit(self, batch, *rest)))
-    monkeypatch.setattr(inline, "_QUICK_SECONDS", 100)
+    set_limits(monkeypatch, last_seconds=100)
     return batches
+
+
+def set_limits(monkeypatch, **changes):
+    for name in "_ON_EVENT_LOOP", "_ON_BLOCKING_THREAD":
+        monkeypatch.setattr(inline, name, getattr(inline, name)._replace(**changes))
 
 
 @pytest.mark.parametrize("poll_seconds", [0, 100], ids=["handed over", "polled"])
 async def test_warm_small_jobs_run_inline_and_are_counted(engine, lane_batches, monkeypatch, poll_seconds):
-    monkeypatch.setattr(inline, "_POLL_SECONDS", poll_seconds)
+    set_limits(monkeypatch, poll_seconds=poll_seconds)
     offset = clspool.constant(X)
     op = k.pipeline(lambda x, c: (k.Add()(x, INCREMENT(c)), INCREMENT(x)))
     results = []
@@ -50,6 +55,46 @@ def test_the_blocking_engine_runs_them_inline_too(lane_batches):
             engine.run(INCREMENT, X, X)
         assert len(lane_batches) < 10
         assert (engine.statistics().jobs_done, engine.statistics().jobs_failed) == (30, 1)
+
+
+@k.pipeline
+def wide_inside(x):
+    """It has many launches, and more scratch than the inline queue owns."""
+    wide = k.Concatenate(0)(x, x, x, x)
+    for _ in range(10):
+        wide = INCREMENT(wide)
+    return k.Pool2d("max", (1, 4), (1, 4))(wide)
+
+
+@pytest.mark.parametrize("poll_seconds", [0, 100], ids=["handed over", "polled"])
+def test_a_blocking_thread_runs_larger_jobs_inline(lane_batches, monkeypatch, poll_seconds):
+    set_limits(monkeypatch, poll_seconds=poll_seconds)
+    x = np.arange(200_000, dtype=np.float32).reshape(1, 1, 500, 400)
+    with clspool.open_blocking(DEVICE) as engine:
+        memory, used = engine._thread.engine._dispatcher.slots[0].worker.backend.memory, []
+        results = [(engine.run(wide_inside, x + value), used.append(memory.used))[0] for value in range(20)]
+        assert len(lane_batches) < 10 and used[-1] == used[10]
+        before = len(lane_batches)
+        engine.run(wide_inside, x, timeout=60)
+        assert len(lane_batches) == before + 1
+    for value, result in enumerate(results):
+        assert_same(result, np.concatenate([x[..., 3::4] + value + 10] * 4))
+
+
+async def test_the_event_loop_leaves_them_to_a_lane(engine, lane_batches):
+    for _ in range(6):
+        await engine.run(wide_inside, np.zeros((1, 1, 4, 4), np.float32))
+    assert len(lane_batches) == 6
+
+
+async def test_the_inline_queue_makes_way_for_a_job_that_needs_all_the_memory(lane_batches, monkeypatch):
+    limit = 4 << 20
+    monkeypatch.setattr(executor, "_AMPLE_MEMORY", limit)
+    table = clspool.constant(np.arange(limit // 4 - (100 << 10), dtype=np.int32))
+    source = "kernel void f(global const int *x, global const int *t, global int *y) { y[0] = t[x[0]]; }"
+    look_up = k.CustomKernel(source, "f", outputs=lambda x, t: x)
+    async with clspool.open_engine(DEVICE, memory_limit=limit) as engine:
+        assert [(await engine.run(look_up, np.int32([value]), table))[0] for value in range(6)] == list(range(6))
 
 
 async def test_an_inline_job_that_turns_out_long_times_out_and_frees_its_queue(engine, lane_batches):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class Compiled:
         self._latest = ALONE, self._bind(ALONE)  # now, since a number may turn out not to fit its parameter
         self.widths: Widths | None = None  # for `LaunchOrder`
         self.has_run = False
-        self.is_quick = False  # it is small, and its last run was short
+        self.last_seconds = math.inf  # that its last run alone took
 
     def write_table(self, staging: Block, input_start: int) -> None:
         if self.plan.table:

@@ -65,14 +65,16 @@ class DeviceMemory:
         wanted = nbytes if reservation.exact else max(min(size_class(nbytes), self._capacity.largest), nbytes)
         most = wanted if reservation.exact else 2 * wanted
         with self._lock:
-            fitting = [buffer for buffer in self._idle if wanted <= buffer.size <= most]
-            if fitting:
-                buffer = min(fitting, key=lambda buffer: buffer.size)
-                self._idle = [other for other in self._idle if other is not buffer]
-            else:
+            buffer = self._take_idle(reservation, wanted, most)
+            if buffer is None:
                 buffer, reservation.allocated = self._allocate(wanted), True
-            reservation.buffers.append(buffer)
+                reservation.buffers.append(buffer)
             return buffer
+
+    def borrow(self, reservation: Reservation, nbytes: int) -> cl.Buffer | None:
+        """Like `take`, but only an idle buffer. No batch waits for its return, so it is a small share of the limit."""
+        with self._lock:
+            return self._take_idle(reservation, nbytes, self._capacity.total // 64)
 
     def count(self, reservation: Reservation, nbytes: int) -> None:
         """Count host memory that the device works in directly."""
@@ -127,6 +129,15 @@ class DeviceMemory:
         with self._lock:
             while self._evict():
                 pass
+
+    def _take_idle(self, reservation: Reservation, least: int, most: int) -> cl.Buffer | None:
+        fitting = [buffer for buffer in self._idle if least <= buffer.size <= most]
+        if not fitting:
+            return None
+        buffer = min(fitting, key=lambda buffer: buffer.size)
+        self._idle = [other for other in self._idle if other is not buffer]
+        reservation.buffers.append(buffer)
+        return buffer
 
     def _use(self, reservation: Reservation, key: ResidentKey) -> cl.Buffer:
         self._residents.move_to_end(key)

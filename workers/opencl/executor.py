@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 import pyopencl as cl
@@ -87,8 +87,10 @@ class Executor:
             finally:
                 self.memory.release(reservation)
         except TooLargeError:
-            self.memory.trim()
+            self._free_memory()
             raise
+        if self._may_inline and not self._inline:
+            self._make_inline_queue(batch.parts[0].compiled)
         report.warm_up |= reservation.allocated
         for part in batch.parts:
             report.warm_up |= not part.compiled.has_run
@@ -96,10 +98,10 @@ class Executor:
         return report
 
     def start_inline(
-        self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+        self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]], may_block: bool
     ) -> InlineJob | None:
         inline = self._inline
-        return inline.start(compiled, constants, inputs) if inline and compiled.is_quick else None
+        return inline.start(compiled, constants, inputs, may_block) if inline else None
 
     def settle_inline(self) -> None:
         if inline := self._inline:
@@ -115,13 +117,16 @@ class Executor:
         """OpenCL cannot stop a command."""
 
     def close(self) -> None:
-        if inline := self._inline:
-            self._inline = None
-            inline.settle(close=True)
+        self._free_memory()
         self._pinned.unpin_all()
-        self.memory.trim()
         # Each of these keeps the context, which costs a GPU hundreds of megabytes, and a closed engine may live long.
         del self._context, self._queues, self._programs, self._pinned, self.memory
+
+    def _free_memory(self) -> None:
+        if inline := self._inline:
+            inline.close()
+            self._inline = None
+        self.memory.trim()
 
     def _execute(self, batch: DeviceBatch, reservation: Reservation, report: BatchReport) -> None:
         for block in (batch.output, batch.staging, *(upload.block for upload in batch.uploads)):
@@ -143,11 +148,14 @@ class Executor:
                 self._run_overlapped(commands, batch, report, one_by_one=one_by_one)
         report.add(BatchReport(launches, len(batch.uploads), 1, uploaded, commands.result.nbytes))
 
-        if len(batch.parts) == 1 and self._may_inline and not batch.is_dry:
-            compiled: Compiled = batch.parts[0].compiled
-            compiled.is_quick = is_quick(compiled, time.perf_counter() - started)
-            if compiled.is_quick and compiled.has_run and self._inline_unmade.acquire(blocking=False):
-                in_host = self._in_host_memory
+        if len(batch.parts) == 1 and not batch.is_dry:
+            batch.parts[0].compiled.last_seconds = time.perf_counter() - started
+
+    def _make_inline_queue(self, compiled: Compiled) -> None:
+        """Once a plan could use it. The caller holds no reservation, since making room may wait for every batch."""
+        if compiled.has_run and is_quick(compiled, may_block=True) and self._inline_unmade.acquire(blocking=False):
+            in_host = self._in_host_memory
+            with suppress(TooLargeError, MemoryError, cl.Error):  # then every job takes a lane
                 self._inline = InlineQueue(self._queues, self.memory, self._pinned, self._order, in_host=in_host)
 
     def _commands(self, batch: DeviceBatch, reservation: Reservation, report: BatchReport) -> _Commands:

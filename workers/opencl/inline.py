@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -21,21 +23,34 @@ from clspool.workers.opencl.device_memory import DeviceMemory, Reservation
 from clspool.workers.opencl.errors import translated
 from clspool.workers.opencl.launches import Enqueued
 from clspool.workers.opencl.pinning import PinnedBlocks
-from clspool.workers.opencl.queues import Queues
+from clspool.workers.opencl.queues import Queues, poll
 from clspool.workers.opencl.residents import resident_key
 from clspool.workers.quirks.pocl_launch_order import LaunchOrder, Ticket
 
-_BLOCK_BYTES = 256 << 10
-_MAX_LAUNCHES = 8
-_POLL_SECONDS = 100e-6
-_QUICK_SECONDS = 1e-3
+_BLOCK_BYTES = 1 << 20  # above this, copying the outputs costs more than the changes of thread
 
 
-def is_quick(compiled: Compiled, seconds: float) -> bool:
-    """Whether a plan whose last run took that long may run inline."""
-    plan = compiled.plan
-    largest = max(plan.input_bytes, plan.output_bytes, plan.scratch_bytes)
-    return seconds < _QUICK_SECONDS and largest <= _BLOCK_BYTES and len(compiled.launches) <= _MAX_LAUNCHES
+class _Limits(NamedTuple):
+    """The most that an inline job may copy each way, launch and have taken last time, and how long it is polled."""
+
+    nbytes: int
+    launches: float
+    last_seconds: float
+    poll_seconds: float
+
+
+_ON_EVENT_LOOP = _Limits(256 << 10, launches=8, last_seconds=1e-3, poll_seconds=100e-6)
+_ON_BLOCKING_THREAD = _Limits(_BLOCK_BYTES, launches=math.inf, last_seconds=5e-3, poll_seconds=10e-3)
+
+
+def is_quick(compiled: Compiled, *, may_block: bool) -> bool:
+    """Whether the plan may run inline."""
+    plan, limits = compiled.plan, _ON_BLOCKING_THREAD if may_block else _ON_EVENT_LOOP
+    return (
+        compiled.last_seconds < limits.last_seconds
+        and max(plan.input_bytes, plan.output_bytes) <= limits.nbytes
+        and len(compiled.launches) <= limits.launches
+    )
 
 
 class InlineQueue:
@@ -48,36 +63,48 @@ class InlineQueue:
         self.memory = memory
         self.order = order
         self.queue = queues.new_in_order()
+        self._reserved = reservation = Reservation(exact=True)
         self.staging, self.output = blocks = [Block.allocate(_BLOCK_BYTES, shared=False) for _ in range(2)]
-        for block in blocks:
-            pinned.pin(block)
-        own = [memory.take(Reservation(exact=True), _BLOCK_BYTES) for _ in range(1 if in_host else 3)]
+        try:
+            own = [memory.take(reservation, _BLOCK_BYTES) for _ in range(1 if in_host else 3)]
+            for block in blocks:
+                pinned.pin(block)
+        except BaseException:
+            memory.release(reservation)
+            raise
         self.buffers = [*(pinned[block] for block in blocks), *own] if in_host else own
         self.job: _Job | None = None
         self._is_closed = False
 
     def start(
-        self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+        self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]], may_block: bool
     ) -> _Job | None:
-        """`None`, with nothing done, if it would have to wait for anything."""
-        if building.under_way or self.queues.lock.locked():
+        """`None`, with nothing done, if the job is not quick or would have to wait for anything."""
+        if not is_quick(compiled, may_block=may_block) or building.under_way or self.queues.lock.locked():
             return None
         with self.queues.lock:
             if self.job or self._is_closed:
                 return None
-            job = self.job = _Job(self, compiled)
+            job = self.job = _Job(self, compiled, _ON_BLOCKING_THREAD if may_block else _ON_EVENT_LOOP)
             try:
                 if job.enqueue(constants, inputs):
                     return job
             except cl.Error:  # a lane will meet it again
-                compiled.is_quick = False
+                compiled.last_seconds = math.inf
             job.drop()
             return None
 
-    def settle(self, *, close: bool = False) -> None:
+    def close(self) -> None:
+        """Take no more jobs, and give the device's memory back."""
+        with self.queues.lock:
+            was_closed, self._is_closed = self._is_closed, True
+        self.settle()
+        if not was_closed:
+            self.memory.release(self._reserved)
+
+    def settle(self) -> None:
         """Wait for the job in flight, in case no one else does."""
         with self.queues.lock:
-            self._is_closed |= close
             job = self.job
             if job and not job.is_enqueued:
                 job.drop()
@@ -89,8 +116,9 @@ class InlineQueue:
 class _Job:
     """Its thread may be the main one, so Ctrl-C may come at any point. Any thread can then finish or drop it again."""
 
-    def __init__(self, owner: InlineQueue, compiled: Compiled) -> None:
+    def __init__(self, owner: InlineQueue, compiled: Compiled, limits: _Limits) -> None:
         self._owner = owner
+        self._limits = limits
         self._compiled = compiled
         self._enqueued = Enqueued()
         self._started = time.perf_counter()
@@ -107,8 +135,14 @@ class _Job:
             self._ticket = Ticket(compiled.widths.kernels, widens=False)
             if not owner.order.try_admit(self._ticket, compiled.widths):
                 return False
-        if compiled.residents:
+        if plan.scratch_bytes > _BLOCK_BYTES:
             self._reservation = Reservation(exact=True)
+            scratch = owner.memory.borrow(self._reservation, plan.scratch_bytes)
+            if scratch is None:
+                return False
+            buffers = [*buffers[:2], scratch]
+        if compiled.residents:
+            self._reservation = self._reservation or Reservation(exact=True)
             keys = [resident_key(resident, constants) for resident in compiled.residents]
             residents = owner.memory.find_residents(self._reservation, keys)
             if residents is None:
@@ -126,15 +160,11 @@ class _Job:
         return True
 
     def poll(self) -> bool:
-        download, clock = self._enqueued.events[-1], time.perf_counter
-        give_up = clock() + _POLL_SECONDS
         try:
-            while download.command_execution_status > 0:
-                if clock() > give_up:
-                    return False
+            status, _ = poll(self._enqueued.events[-1], self._limits.poll_seconds)
         except cl.Error:
             return False
-        return True
+        return status <= 0
 
     def finish(self) -> tuple[bytearray, BatchReport]:
         with self._finishing:
@@ -156,8 +186,7 @@ class _Job:
             self._owner.queues.wait(self._enqueued.events)
         except (cl.Error, DeviceError) as error:
             return translated(error) if isinstance(error, cl.Error) else error
-        seconds = time.perf_counter() - self._started
-        compiled.is_quick = seconds < _QUICK_SECONDS
+        seconds = compiled.last_seconds = time.perf_counter() - self._started
         uploads = int(plan.input_bytes > 0)
         report = BatchReport(len(compiled.launches), uploads, 1, plan.input_bytes, plan.output_bytes, seconds)
         return bytearray(self._owner.output.array[: plan.output_bytes].data), report

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from clspool.errors import DeviceError
 from clspool.workers.backend import Interval
 from clspool.workers.quirks.drivers import Quirks
 
-_SPIN_SECONDS = 80e-6
+_SPIN_SECONDS = 100e-6
 _LONGEST_NAP = 2e-3
 _SHORTEST_LAUNCH = 2e-6
 
@@ -72,7 +73,7 @@ class Queues:
         for event in reversed(events):
             status: int = event.command_execution_status
             if status > 0:
-                status, waited = self._poll(event) if self._polls else (self._block(event), 0.0)
+                status, waited = poll(event) if self._polls else (self._block(event), 0.0)
             if status < 0:
                 raise DeviceError(f"a command failed on the device: OpenCL error {status}")
         # Only a wait is sure to make the commands' writes visible. They have ended, so it returns at once.
@@ -99,13 +100,17 @@ class Queues:
         event.wait()
         return event.command_execution_status
 
-    def _poll(self, event: cl.Event) -> tuple[int, float]:
-        # A GPU driver's own wait spins a core. Naps that grow with the wait add a few percent to it.
-        start, seen = time.perf_counter(), 0.0
-        while True:
-            waited = time.perf_counter() - start
-            if (status := event.command_execution_status) <= 0:
-                return status, seen
-            seen = waited
-            if waited > _SPIN_SECONDS:
-                time.sleep(min(waited / 16, _LONGEST_NAP))
+
+def poll(event: cl.Event, seconds: float = math.inf) -> tuple[int, float]:
+    """The event's status once it has ended or `seconds` have passed, and how long it was seen to run.
+
+    A GPU driver's own wait spins a core. Naps that grow with the wait add a few percent to it.
+    """
+    start, seen = time.perf_counter(), 0.0
+    while True:
+        waited = time.perf_counter() - start
+        if (status := event.command_execution_status) <= 0 or waited > seconds:
+            return status, seen
+        seen = waited
+        if waited > _SPIN_SECONDS:
+            time.sleep(min(waited / 16, _LONGEST_NAP))

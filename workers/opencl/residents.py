@@ -37,6 +37,8 @@ def fetch_residents(
 
     Derivations may form a chain of any length, so this keeps a stack of its own.
     """
+    if buffers := memory.find_residents(reservation, [resident_key(each, constants) for each in compiled.residents]):
+        return buffers
     stack = [_Step(compiled, reservation, [])]
 
     def run(step: _Step, output: cl.Buffer) -> None:

@@ -108,7 +108,7 @@ class ProcessExecutor:
         return report
 
     def start_inline(
-        self, compiled: object, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]]
+        self, compiled: object, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]], may_block: bool
     ) -> None:
         """Another process cannot be reached without waiting."""
 
