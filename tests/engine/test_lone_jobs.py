@@ -152,7 +152,9 @@ def test_ctrl_c_anywhere_in_an_inline_job_leaves_the_engine_sound(lane_batches):
         events = itertools.count()
 
         def profile(frame, event, argument):
-            if "clspool" in frame.f_code.co_filename and event in ("call", "c_return") and next(events) == step:
+            # No code can guard the gap between a lock's `__enter__` and its block. Only Python 3.14 has signals there.
+            may_interrupt = event == "call" or (event == "c_return" and argument.__name__ != "__enter__")
+            if "clspool" in frame.f_code.co_filename and may_interrupt and next(events) == step:
                 raise KeyboardInterrupt
 
         return profile
