@@ -27,7 +27,7 @@ from clspool.workers.opencl.queues import Queues, poll
 from clspool.workers.opencl.residents import resident_key
 from clspool.workers.quirks.pocl_launch_order import LaunchOrder, Ticket
 
-_BLOCK_BYTES = 1 << 20  # above this, copying the outputs costs more than the changes of thread
+_BLOCK_BYTES = 1 << 20  # inline outputs are copied, whereas a lane hands large ones over in their block
 
 
 class _Limits(NamedTuple):
