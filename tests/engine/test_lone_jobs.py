@@ -1,7 +1,11 @@
 """Jobs of `run`: enqueued from the caller's thread when alone, and gathered when they arrive together."""
 
+import errno
 import itertools
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,6 +34,10 @@ def lane_batches(monkeypatch):
 def set_limits(monkeypatch, **changes):
     for name in "_ON_EVENT_LOOP", "_ON_BLOCKING_THREAD":
         monkeypatch.setattr(inline, name, getattr(inline, name)._replace(**changes))
+
+
+def backend_of(blocking_engine):
+    return blocking_engine._thread.engine._dispatcher.slots[0].worker.backend
 
 
 @pytest.mark.parametrize("poll_seconds", [0, 100], ids=["handed over", "polled"])
@@ -71,7 +79,7 @@ def test_a_blocking_thread_runs_larger_jobs_inline(lane_batches, monkeypatch, po
     set_limits(monkeypatch, poll_seconds=poll_seconds)
     x = np.arange(200_000, dtype=np.float32).reshape(1, 1, 500, 400)
     with clspool.open_blocking(DEVICE) as engine:
-        memory, used = engine._thread.engine._dispatcher.slots[0].worker.backend.memory, []
+        memory, used = backend_of(engine).memory, []
         results = [(engine.run(wide_inside, x + value), used.append(memory.used))[0] for value in range(20)]
         assert len(lane_batches) < 10 and used[-1] == used[10]
         before = len(lane_batches)
@@ -95,6 +103,51 @@ async def test_the_inline_queue_makes_way_for_a_job_that_needs_all_the_memory(la
     look_up = k.CustomKernel(source, "f", outputs=lambda x, t: x)
     async with clspool.open_engine(DEVICE, memory_limit=limit) as engine:
         assert [(await engine.run(look_up, np.int32([value]), table))[0] for value in range(6)] == list(range(6))
+
+
+def test_jobs_succeed_if_the_host_has_no_memory_for_the_inline_queue(lane_batches, monkeypatch):
+    def allocate(nbytes, shared):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(inline, "Block", SimpleNamespace(allocate=allocate))
+    with clspool.open_blocking(DEVICE) as engine:
+        assert [engine.run(INCREMENT, X + value)[0] for value in range(5)] == list(range(1, 6))
+    assert len(lane_batches) == 5
+
+
+def test_freeing_memory_includes_an_inline_queue_that_is_being_made(lane_batches, monkeypatch):
+    made, may_return = threading.Event(), threading.Event()
+
+    def make(*arguments, **options):
+        queue = inline.InlineQueue(*arguments, **options)
+        made.set()
+        may_return.wait(0.2)  # in vain, if the freeing waits for this
+        return queue
+
+    monkeypatch.setattr(executor, "InlineQueue", make)
+    with clspool.open_blocking(DEVICE) as engine, ThreadPoolExecutor() as threads:
+        jobs = threads.submit(lambda: [engine.run(INCREMENT, X) for _ in range(2)])
+        assert made.wait(60)
+        backend_of(engine)._free_memory()
+        may_return.set()
+        jobs.result()
+        assert backend_of(engine).memory.used == 0
+
+
+def test_the_second_lane_to_free_memory_need_not_wait_for_the_first(lane_batches, monkeypatch):
+    with clspool.open_blocking(DEVICE) as engine:
+        for _ in range(4):
+            engine.run(INCREMENT, X)
+        backend, used = backend_of(engine), []
+
+        def overtake():
+            monkeypatch.setattr(backend._inline, "settle", lambda: None)
+            backend._free_memory()
+            used.append(backend.memory.used)
+
+        monkeypatch.setattr(backend._inline, "settle", overtake)
+        backend._free_memory()
+        assert used == [0] == [backend.memory.used]
 
 
 async def test_an_inline_job_that_turns_out_long_times_out_and_frees_its_queue(engine, lane_batches):
@@ -145,20 +198,21 @@ async def test_cancelling_one_of_the_jobs_that_arrived_together_spares_the_other
     assert (engine.statistics().jobs_waiting, engine.statistics().jobs_running) == (0, 0)
 
 
+def interrupt_at(step, path="clspool"):
+    """A profiler that raises Ctrl-C at this one of the points where it can come, in the files with such a path."""
+    events = itertools.count()
+
+    def profile(frame, event, argument):
+        # No code can guard the gap between a lock's `__enter__` and its block. Only Python 3.14 has signals there.
+        may_interrupt = event == "call" or (event == "c_return" and argument.__name__ != "__enter__")
+        if path in frame.f_code.co_filename and may_interrupt and next(events) == step:
+            raise KeyboardInterrupt
+
+    return profile
+
+
 def test_ctrl_c_anywhere_in_an_inline_job_leaves_the_engine_sound(lane_batches):
     offset = clspool.constant(X)
-
-    def interrupt_at(step):
-        events = itertools.count()
-
-        def profile(frame, event, argument):
-            # No code can guard the gap between a lock's `__enter__` and its block. Only Python 3.14 has signals there.
-            may_interrupt = event == "call" or (event == "c_return" and argument.__name__ != "__enter__")
-            if "clspool" in frame.f_code.co_filename and may_interrupt and next(events) == step:
-                raise KeyboardInterrupt
-
-        return profile
-
     with clspool.open_blocking(DEVICE) as engine:
         for step in itertools.count():
             for value in range(4):
@@ -174,3 +228,27 @@ def test_ctrl_c_anywhere_in_an_inline_job_leaves_the_engine_sound(lane_batches):
         assert step > 40
         wide = np.zeros(1 << 20, np.int32)
         assert not engine.run(k.Add(), wide, wide).any()
+
+
+def test_ctrl_c_in_an_inline_job_leaks_neither_borrowed_scratch_nor_constants(lane_batches, monkeypatch):
+    set_limits(monkeypatch, poll_seconds=100)
+    x, offset = np.zeros((1, 1, 500, 400), np.float32), clspool.constant(np.ones(100, np.float32))
+    op = k.pipeline(lambda x, c: k.Add()(wide_inside(x), c))
+    with clspool.open_blocking(DEVICE) as engine:
+        backend = backend_of(engine)
+        settle = backend.settle_inline
+        monkeypatch.setattr(backend, "settle_inline", lambda: None)  # a late lane would finish the next job
+        for step in itertools.count():
+            for _ in range(4):
+                assert (engine.run(op, x, offset) == 11).all()
+            try:
+                sys.setprofile(interrupt_at(step, "device_memory"))
+                engine.run(op, x, offset)
+            except KeyboardInterrupt:
+                settle()
+                continue
+            finally:
+                sys.setprofile(None)
+            break
+        backend._free_memory()
+        assert step > 10 and backend.memory.used == 0

@@ -22,7 +22,7 @@ ResidentKey: TypeAlias = tuple[str, ...]
 @dataclass(eq=False, slots=True)
 class _Resident:
     buffer: cl.Buffer
-    users: int = 0
+    users: set["Reservation"] = field(default_factory=set)
     forgotten: bool = False
 
 
@@ -105,12 +105,14 @@ class DeviceMemory:
             self._use(reservation, key)
 
     def release(self, reservation: Reservation) -> None:
+        """May be repeated, also after Ctrl-C has cut it short."""
         with self._lock:
             self._running.discard(reservation)
             self._idle += reservation.buffers
             self.used -= reservation.host_bytes
+            reservation.buffers, reservation.host_bytes = [], 0
             for entry in reservation.residents:
-                entry.users -= 1
+                entry.users.discard(reservation)
             if any(entry.forgotten for entry in reservation.residents):
                 self._drop_residents(lambda entry: entry.forgotten)
             while len(self._idle) > _MAX_IDLE_BUFFERS or self._idle_surplus() > 0:
@@ -142,8 +144,8 @@ class DeviceMemory:
     def _use(self, reservation: Reservation, key: ResidentKey) -> cl.Buffer:
         self._residents.move_to_end(key)
         entry = self._residents[key]
-        entry.users += 1
         reservation.residents.append(entry)
+        entry.users.add(reservation)
         return entry.buffer
 
     def _idle_surplus(self) -> int:

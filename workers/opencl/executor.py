@@ -64,8 +64,8 @@ class Executor:
         self._pinned = PinnedBlocks(self._context, device, mapped=not self._in_host_memory)
         self._order = LAUNCH_ORDER if quirks.miscounts_launches else None
         self._inline: InlineQueue | None = None
-        self._inline_unmade = threading.Lock()
-        self._may_inline = total >= _AMPLE_MEMORY and not profile
+        self._making_inline = threading.Lock()
+        self._may_make_inline = total >= _AMPLE_MEMORY and not profile
 
     def compile(self, plan: Plan) -> Compiled:
         try:
@@ -89,7 +89,7 @@ class Executor:
         except TooLargeError:
             self._free_memory()
             raise
-        if self._may_inline and not self._inline:
+        if self._may_make_inline:
             self._make_inline_queue(batch.parts[0].compiled)
         report.warm_up |= reservation.allocated
         for part in batch.parts:
@@ -123,7 +123,9 @@ class Executor:
         del self._context, self._queues, self._programs, self._pinned, self.memory
 
     def _free_memory(self) -> None:
-        if inline := self._inline:
+        with self._making_inline:  # a queue has its memory before it is stored
+            inline = self._inline
+        if inline:
             inline.close()
             self._inline = None
         self.memory.trim()
@@ -153,9 +155,12 @@ class Executor:
 
     def _make_inline_queue(self, compiled: Compiled) -> None:
         """Once a plan could use it. The caller holds no reservation, since making room may wait for every batch."""
-        if compiled.has_run and is_quick(compiled, may_block=True) and self._inline_unmade.acquire(blocking=False):
-            in_host = self._in_host_memory
-            with suppress(TooLargeError, MemoryError, cl.Error):  # then every job takes a lane
+        if not (compiled.has_run and is_quick(compiled)):
+            return
+        # After such an error, every job takes a lane.
+        with self._making_inline, suppress(TooLargeError, MemoryError, OSError, cl.Error):
+            if self._may_make_inline:
+                self._may_make_inline, in_host = False, self._in_host_memory
                 self._inline = InlineQueue(self._queues, self.memory, self._pinned, self._order, in_host=in_host)
 
     def _commands(self, batch: DeviceBatch, reservation: Reservation, report: BatchReport) -> _Commands:

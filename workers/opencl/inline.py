@@ -24,7 +24,7 @@ from clspool.workers.opencl.errors import translated
 from clspool.workers.opencl.launches import Enqueued
 from clspool.workers.opencl.pinning import PinnedBlocks
 from clspool.workers.opencl.queues import Queues, poll
-from clspool.workers.opencl.residents import resident_key
+from clspool.workers.opencl.residents import find_all_residents
 from clspool.workers.quirks.pocl_launch_order import LaunchOrder, Ticket
 
 _BLOCK_BYTES = 1 << 20  # inline outputs are copied, whereas a lane hands large ones over in their block
@@ -38,19 +38,21 @@ class _Limits(NamedTuple):
     last_seconds: float
     poll_seconds: float
 
+    def allow(self, compiled: Compiled) -> bool:
+        return (
+            compiled.last_seconds < self.last_seconds
+            and max(compiled.plan.input_bytes, compiled.plan.output_bytes) <= self.nbytes
+            and len(compiled.launches) <= self.launches
+        )
+
 
 _ON_EVENT_LOOP = _Limits(256 << 10, launches=8, last_seconds=1e-3, poll_seconds=100e-6)
 _ON_BLOCKING_THREAD = _Limits(_BLOCK_BYTES, launches=math.inf, last_seconds=5e-3, poll_seconds=10e-3)
 
 
-def is_quick(compiled: Compiled, *, may_block: bool) -> bool:
-    """Whether the plan may run inline."""
-    plan, limits = compiled.plan, _ON_BLOCKING_THREAD if may_block else _ON_EVENT_LOOP
-    return (
-        compiled.last_seconds < limits.last_seconds
-        and max(plan.input_bytes, plan.output_bytes) <= limits.nbytes
-        and len(compiled.launches) <= limits.launches
-    )
+def is_quick(compiled: Compiled) -> bool:
+    """Whether some caller may run the plan inline."""
+    return _ON_BLOCKING_THREAD.allow(compiled)
 
 
 class InlineQueue:
@@ -80,12 +82,13 @@ class InlineQueue:
         self, compiled: Compiled, constants: Sequence[Constant], inputs: Sequence[tuple[int, Array]], may_block: bool
     ) -> _Job | None:
         """`None`, with nothing done, if the job is not quick or would have to wait for anything."""
-        if not is_quick(compiled, may_block=may_block) or building.under_way or self.queues.lock.locked():
+        limits = _ON_BLOCKING_THREAD if may_block else _ON_EVENT_LOOP
+        if not limits.allow(compiled) or building.under_way or self.queues.lock.locked():
             return None
         with self.queues.lock:
             if self.job or self._is_closed:
                 return None
-            job = self.job = _Job(self, compiled, _ON_BLOCKING_THREAD if may_block else _ON_EVENT_LOOP)
+            job = self.job = _Job(self, compiled, limits)
             try:
                 if job.enqueue(constants, inputs):
                     return job
@@ -97,10 +100,9 @@ class InlineQueue:
     def close(self) -> None:
         """Take no more jobs, and give the device's memory back."""
         with self.queues.lock:
-            was_closed, self._is_closed = self._is_closed, True
+            self._is_closed = True
         self.settle()
-        if not was_closed:
-            self.memory.release(self._reserved)
+        self.memory.release(self._reserved)
 
     def settle(self) -> None:
         """Wait for the job in flight, in case no one else does."""
@@ -135,19 +137,13 @@ class _Job:
             self._ticket = Ticket(compiled.widths.kernels, widens=False)
             if not owner.order.try_admit(self._ticket, compiled.widths):
                 return False
-        if plan.scratch_bytes > _BLOCK_BYTES:
-            self._reservation = Reservation(exact=True)
-            scratch = owner.memory.borrow(self._reservation, plan.scratch_bytes)
-            if scratch is None:
+        if (borrows := plan.scratch_bytes > _BLOCK_BYTES) or compiled.residents:
+            reservation = self._reservation = Reservation(exact=True)
+            scratch = owner.memory.borrow(reservation, plan.scratch_bytes) if borrows else buffers[2]
+            residents = find_all_residents(owner.memory, compiled, constants, reservation) if compiled.residents else []
+            if scratch is None or residents is None:
                 return False
-            buffers = [*buffers[:2], scratch]
-        if compiled.residents:
-            self._reservation = self._reservation or Reservation(exact=True)
-            keys = [resident_key(resident, constants) for resident in compiled.residents]
-            residents = owner.memory.find_residents(self._reservation, keys)
-            if residents is None:
-                return False
-            buffers = buffers + residents
+            buffers = [*buffers[:2], scratch, *residents]
         for offset, array in inputs:
             np.ndarray(array.shape, native(array.dtype), staging, offset)[...] = array
         compiled.write_table(owner.staging, 0)
@@ -192,9 +188,10 @@ class _Job:
         return bytearray(self._owner.output.array[: plan.output_bytes].data), report
 
     def _release(self) -> None:
-        owner, reservation, self._reservation = self._owner, self._reservation, None
-        if reservation:
+        owner = self._owner
+        if reservation := self._reservation:
             owner.memory.release(reservation)
+            self._reservation = None  # only now, so that Ctrl-C leaves it to the next try
         if owner.order and self._ticket:
             owner.order.release(self._ticket)
         if owner.job is self:

@@ -11,10 +11,17 @@ from clspool.workers.opencl.compiled import Compiled
 from clspool.workers.opencl.device_memory import DeviceMemory, Reservation, ResidentKey
 
 
-def resident_key(resident: Resident, constants: Sequence[Constant]) -> ResidentKey:
+def _resident_key(resident: Resident, constants: Sequence[Constant]) -> ResidentKey:
     if isinstance(resident, Uploaded):
         return "", constants[resident.constant].key
     return resident.digest, *(constants[position].key for position in resident.constants)
+
+
+def find_all_residents(
+    memory: DeviceMemory, compiled: Compiled, constants: Sequence[Constant], reservation: Reservation
+) -> list[cl.Buffer] | None:
+    """The buffers of the plan's residents, held by `reservation`, if none is missing."""
+    return memory.find_residents(reservation, [_resident_key(each, constants) for each in compiled.residents])
 
 
 class _Step(NamedTuple):
@@ -37,7 +44,7 @@ def fetch_residents(
 
     Derivations may form a chain of any length, so this keeps a stack of its own.
     """
-    if buffers := memory.find_residents(reservation, [resident_key(each, constants) for each in compiled.residents]):
+    if buffers := find_all_residents(memory, compiled, constants, reservation):
         return buffers
     stack = [_Step(compiled, reservation, [])]
 
@@ -50,7 +57,7 @@ def fetch_residents(
             ready = stack[-1] if len(stack[-1].buffers) == len(stack[-1].compiled.residents) else None
             step = stack[-2] if ready else stack[-1]
             resident = step.compiled.residents[len(step.buffers)]
-            key = resident_key(resident, constants)
+            key = _resident_key(resident, constants)
             if ready:
                 with memory.adding_resident(step.reservation, key, resident.nbytes) as buffer:
                     run(ready, buffer)
