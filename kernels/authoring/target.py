@@ -25,8 +25,9 @@ class Target:
     vendor, architecture : str
         Such as "nvidia" and "sm_90". For other vendors the architecture is the device's name.
     features : frozenset of str
-        Any of "fp64", "fp16", "shared_memory" (the device works in the host's memory), "ptx" (NVIDIA's inline
-        assembly) and, on CPUs whose compiler has the built-ins, "avx2" and "avx512vnni".
+        Any of "fp64", "fp16", "shared_memory" (the device works in the host's memory), "exact_divide_sqrt" (it
+        takes `-cl-fp32-correctly-rounded-divide-sqrt`), "ptx" (NVIDIA's inline assembly) and, on CPUs whose compiler
+        has the built-ins, "avx2" and "avx512vnni".
     compute_units, max_local_size : int
         The number of cores or multiprocessors, and the most work-items in a work-group.
     local_memory, alignment : int

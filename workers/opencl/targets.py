@@ -40,6 +40,8 @@ def pci_address(device: cl.Device) -> tuple[int, int, int] | None:
 def target_of(device: cl.Device) -> Target:
     extensions, quirks = device.extensions.split(), quirks_of(device)
     features = {name for name in ("fp64", "fp16") if f"cl_khr_{name}" in extensions}
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        features.add("exact_divide_sqrt")
     architecture = device.name.strip()
     if quirks.compiles_ptx:
         architecture = f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
