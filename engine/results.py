@@ -24,19 +24,24 @@ class Result:
         Why it failed.
     device : str or None
         The id of the worker, if one was involved.
+    names : tuple of str, or None
+        The outputs' names, if the pipeline returns a dict.
     """
 
     id: Any
     outputs: tuple[Array, ...] = ()
     error: Exception | None = None
     device: str | None = None
+    names: tuple[str, ...] | None = None
 
     def unwrap(self) -> Any:
-        """The output, or a tuple if the operator has several. Raises the job's error."""
+        """The output, or a tuple if the operator has several, or a dict if they have names. Raises the job's error."""
         if isinstance(self.error, Error):
             raise self.error.with_traceback(None)  # jobs share one error, whose traceback would grow with each
         if self.error is not None:
             raise self.error
+        if self.names is not None:
+            return dict(zip(self.names, self.outputs, strict=True))
         return self.outputs[0] if len(self.outputs) == 1 else self.outputs
 
     def pack(self) -> bytes:

@@ -15,8 +15,7 @@ from clspool.kernels.authoring.program import LocalMemory, Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.graph.pipeline import Pipeline, pipeline
-from clspool.kernels.graph.tracing import Symbol
+from clspool.kernels.operators import numpy_functions  # noqa: F401 (importing it registers them)
 from clspool.kernels.operators.concatenate import Concatenate
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
@@ -36,6 +35,8 @@ from clspool.kernels.operators.network import (
     WinogradOutputTransform,
 )
 from clspool.kernels.operators.quantization import Quantization
+from clspool.kernels.tracing.pipeline import Pipeline, pipeline
+from clspool.kernels.tracing.symbol import Symbol
 
 __all__ = [
     "Activation",

@@ -17,9 +17,14 @@ from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.custom.small_jobs import plan_small_jobs
 from clspool.kernels.planning.plan import Plan
 from clspool.kernels.planning.recorder import Recording, record_plan
+from clspool.kernels.tracing.composite import trace_of
+from clspool.kernels.tracing.fused_graph import sizes_in
+from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.unlike_jobs import UnlikeJobs
 from clspool.workers.backend import Backend, TooLargeError
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import JobSignature
+from clspool.workers.memory.staging import Column
 
 _PLANS_FOR_AN_OPERATOR = 2048
 _BYTES_FOR_A_LAUNCH, _BYTES_FOR_A_JOB = 4096, 256  # of Python objects, roughly
@@ -44,6 +49,13 @@ class Prepared(NamedTuple):
     compiled: Any
     input_offsets: Sequence[Sequence[int]]
     output_offsets: Sequence[Sequence[int]]
+    numbers: Numbers | None = None
+    table: Array | None = None  # a job table, which is the last input
+
+    def input_columns(self, given: Sequence[Column], constants: Sequence[int]) -> Sequence[Column]:
+        """The plan's inputs, from those of its jobs. `constants` are the positions of the ones that both leave out."""
+        columns = self.numbers.columns(given, constants) if self.numbers else given
+        return columns if self.table is None else [*columns, [self.table]]
 
 
 class Planner:
@@ -72,10 +84,19 @@ class Planner:
             return [(self._for_like_jobs(operator, signatures[0], len(signatures), before_compile), everyone)]
         if prepared := self._for_small_jobs(operator, signatures, before_compile):
             return [(prepared, everyone)]
+        parts: list[tuple[Prepared, Sequence[int]]] = []
         by_shape: dict[int, list[int]] = {}
-        for position, signature in enumerate(signatures):
-            by_shape.setdefault(id(signature), []).append(position)
-        return [
+        waiting = list(everyone)
+        while waiting and (shared := self._for_unlike_jobs(operator, signatures, waiting, before_compile)):
+            prepared, taken = shared
+            if prepared:
+                parts.append((prepared, taken))
+            else:
+                by_shape[id(signatures[taken[0]])] = taken
+            waiting = sorted(set(waiting).difference(taken))
+        for position in waiting:
+            by_shape.setdefault(id(signatures[position]), []).append(position)
+        return parts + [
             (self._for_like_jobs(operator, signatures[jobs[0]], len(jobs), before_compile), jobs)
             for like in by_shape.values()
             for jobs in _in_powers_of_two(like)
@@ -98,16 +119,18 @@ class Planner:
         if prepared := self.cached(operator, signature, jobs):
             return prepared
 
-        def record(target: Target) -> Recording:
-            return record_plan(operator, target, signature.inputs, constants=signature.constants, jobs=jobs)
-
         prepared = self._for_small_jobs(operator, [signature] * jobs, before_compile)
         if prepared is None:
-            (plan, captured, _), compiled = self._prepare(record, before_compile)
+            trace = trace_of(operator, signature.inputs)
+            infos, constants = trace.graph_inputs(*signature[:2]) if trace else signature[:2]
+            recorded = trace.fused if trace else operator
+            (plan, captured, _), compiled = self._prepare(
+                lambda target: record_plan(recorded, target, infos, constants=constants, jobs=jobs), before_compile
+            )
             inputs, outputs = ([[plan.slots[slot].offset] for slot in slots] for slots in (plan.inputs, plan.outputs))
-            prepared = Prepared(plan, captured, compiled, inputs, outputs)
+            prepared = Prepared(plan, captured, compiled, inputs, outputs, trace.numbers if trace else None)
         elif not any(info.nbytes % self._backend.target.alignment for info in (*signature.inputs, *signature.outputs)):
-            inputs, outputs = ([[each[0]] for each in offsets] for offsets in prepared[-2:])
+            inputs, outputs = ([[each[0]] for each in offsets] for offsets in prepared[3:5])
             prepared = prepared._replace(input_offsets=inputs, output_offsets=outputs)
         key = signature.inputs, signature.constants, jobs
         own_size = {key: len(prepared.plan.all_launches) * _BYTES_FOR_A_LAUNCH + jobs * _BYTES_FOR_A_JOB}
@@ -116,6 +139,52 @@ class Planner:
             plans.put(key, prepared, sizes_of(prepared.captured) | own_size)
             self._plans.note_size(operator, plans.nbytes)
         return prepared
+
+    def _for_unlike_jobs(
+        self, operator: Operator, signatures: Sequence[JobSignature], jobs: list[int], before_compile: BeforeCompile
+    ) -> tuple[Prepared | None, list[int]] | None:
+        """Those of the `jobs` that can share launches with the first, and their plan unless they have one shape.
+
+        `None` if the operator's jobs cannot share launches.
+        """
+        first = signatures[jobs[0]]
+        if (trace := trace_of(operator, first.inputs)) is None:
+            return None
+        infos, constants = trace.graph_inputs(*first[:2])
+        ranks = [len(info.shape) for info in first.inputs]
+        alike = [job for job in jobs if [len(info.shape) for info in signatures[job].inputs] == ranks]
+
+        def gathered(target: Target) -> tuple[UnlikeJobs | None, list[int]]:
+            schedule = trace.fused.schedule(target, constants, sizes_in(infos))
+            rows = {
+                job: row for job in alike if (row := schedule.evaluate(*sizes_in(signatures[job].inputs))) is not None
+            }
+            like_first = [job for job in rows if signatures[job] is first]
+            if len(like_first) == len(rows):
+                return None, like_first
+            return UnlikeJobs(schedule, trace.fused.configure(target), infos, list(rows.values())), list(rows)
+
+        planned_for = self._variants.target
+        if not (
+            trace.fused.is_general and trace.fused.schedule(planned_for, constants, sizes_in(infos)).shares_launches
+        ):
+            return None
+        batch, taken = gathered(planned_for)
+        if batch is None:
+            return None, taken
+
+        def record(target: Target) -> Recording:
+            nonlocal batch, taken
+            if target is not planned_for:
+                batch, taken = gathered(target)
+            if batch is None:
+                raise TooLargeError("the jobs no longer share launches")
+            return record_plan(batch, target, batch.inputs, constants=constants)
+
+        (plan, captured, _), compiled = self._prepare(record, before_compile)
+        offsets = batch.offsets([plan.slots[slot].offset for slot in (*plan.inputs, *plan.outputs)])
+        inputs, outputs = offsets[: len(plan.inputs)], offsets[len(plan.inputs) :]
+        return Prepared(plan, captured, compiled, inputs, outputs, trace.numbers, batch.table), taken
 
     def _for_small_jobs(
         self, operator: Operator, signatures: Sequence[JobSignature], before_compile: BeforeCompile

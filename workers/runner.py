@@ -71,7 +71,9 @@ class Runner:
         prepared = self._planner.cached(operator, signature, 1)
         if prepared is None or not prepared.plan.output_bytes:
             return None
-        _, captured, compiled, input_offsets, output_offsets = prepared
+        _, captured, compiled, input_offsets, output_offsets, numbers, _ = prepared
+        if numbers:
+            arrays = [column[0] for column in numbers.columns([[each] for each in arrays], signature.constants)]
         inputs = [(offsets[0], array) for offsets, array in zip(input_offsets, arrays, strict=True)]
         if job := self._backend.start_inline(compiled, constants + captured, inputs, may_block):
             return job, [(offsets[0], info, 1) for offsets, info in zip(output_offsets, signature.outputs, strict=True)]
@@ -126,12 +128,15 @@ class Runner:
         inputs: list[tuple[int, Column]] = []
         outputs: list[Stack] = []
         input_bytes = output_bytes = 0
-        for (plan, captured, compiled, input_offsets, output_offsets), positions in planned:
+        for prepared, positions in planned:
+            plan, captured, compiled, input_offsets, output_offsets, *_ = prepared
             starts = [round_up(end, self._backend.target.alignment) for end in (input_bytes, output_bytes)]
             parts.append(Part(compiled, batch.constants + captured, *starts))
             self._watch(parts[-1].constants)
-            for offsets, column in zip(input_offsets, columns, strict=True):
-                arrays = column if len(planned) == 1 else [column[job] for job in positions]
+            own = columns if len(planned) == 1 else [[column[job] for job in positions] for column in columns]
+            for offsets, arrays in zip(
+                input_offsets, prepared.input_columns(own, signatures[0].constants), strict=True
+            ):
                 inputs += _input_stacks(starts[0], offsets, arrays)
             for index, offsets in enumerate(output_offsets):
                 pairs, count = zip(offsets, positions, strict=False), len(positions) // len(offsets)

@@ -10,8 +10,8 @@ import numpy as np
 from clspool.files.contents import LabelledArray, Metadata, looks_like_colour, row_axis
 from clspool.kernels import Operator, Pipeline, Symbol, TensorInfo
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.graph.tracing import adapt_step
 from clspool.kernels.operators.imaging.stencil import Stencil
+from clspool.kernels.tracing.tracer import adapt_step
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file
@@ -41,12 +41,11 @@ class StencilAdapter:
 
 
 def _fit_pipeline(pipeline: Pipeline, axes: Axes) -> Pipeline:
+    def fit_step(operator: Operator, infos: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> Operator:
+        files = [(names, info.shape) for names, info in zip(axes, given, strict=False)]
+        return _fit(operator, infos[0].shape, files) if isinstance(operator, Stencil) and infos else operator
+
     def fitted(*inputs: Symbol) -> Any:
-        files = [(names, symbol.shape) for names, symbol in zip(axes, inputs, strict=False)]
-
-        def fit_step(operator: Operator, infos: Sequence[TensorInfo]) -> Operator:
-            return _fit(operator, infos[0].shape, files) if isinstance(operator, Stencil) and infos else operator
-
         token = adapt_step.set(fit_step)
         try:
             return pipeline(*inputs)
@@ -99,7 +98,7 @@ def _may_end_in_bands(shape: Shape) -> bool:
     """As a stack, it would hold many narrow strips, or images that are less square than it makes as a cube."""
     if len(shape) < 3 or not all(shape):
         return False
-    rows, columns, bands = shape[-3:]
+    rows, columns, bands = map(int, shape[-3:])
     side = min(rows, columns)
     is_squarer = max(rows / columns, columns / rows) < max(columns / bands, bands / columns)
     is_cube = is_squarer and side >= _LEAST_SIDE and bands <= _MAX_BANDS

@@ -20,7 +20,7 @@ from clspool.engine.cluster.worker_plugin import SentOnce, plugin_of
 from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.graph.pipeline import Pipeline
+from clspool.kernels.tracing.pipeline import Pipeline
 
 _BROADCAST_ATTEMPTS = 3
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from clspool.kernels.authoring.caches import PerOperator, arguments_of, array_by
 from clspool.kernels.authoring.constant import Constant, next_serial
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, as_array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo, info_of
-from clspool.kernels.graph.pipeline import Pipeline
+from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo, info_of
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
+from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.pipeline import Pipeline
+from clspool.kernels.tracing.traces import Trace
 from clspool.schedules.records import Group
 from clspool.workers.host_batch import JobSignature
 
@@ -45,10 +47,19 @@ class JobType(NamedTuple):
     group: Group
     job_bytes: int  # of its outputs, and its inputs that are not constant
     constants: tuple[ConstantInfo, ...]  # among the inputs, and those that the operator holds
+    # These are as in a pipeline's `Trace`. With `faults`, the last of the signature's outputs is not the user's.
+    names: tuple[str, ...] | None = None
+    faults: tuple[str, ...] = ()
+    numbers: Numbers | None = None
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """Those that the user gets."""
+        return self.signature.outputs[:-1] if self.faults else self.signature.outputs
 
 
 class ValidJob(NamedTuple):
-    """One valid job, with its arrays apart from its constants."""
+    """One valid job, with its arrays and numbers apart from its constants."""
 
     operator: Operator
     type: JobType
@@ -127,17 +138,21 @@ class Admission:
                     constants += (value,)
                     key += None, value.key
                     continue
+                if known.is_pipeline and type(value) in NUMBER_INFOS:
+                    arrays.append(value)  # type: ignore[arg-type]
+                    key += (), type(value).__name__
+                    continue
                 value = as_array(value, f"{operator.label}: input {len(key) // 2}")
             arrays.append(value)
             # Byte order is in the key, so that staging can judge a whole batch by its first job.
             key += value.shape, value.dtype
         job_type = known.types.get(shapes := tuple(key))
         if job_type is None:
-            if known.is_pipeline and not may_trace:
-                raise UntracedError
             if len(known.types) >= _SIGNATURES_FOR_AN_OPERATOR:
                 known.types, known.groups = {}, {}
-            job_type = known.types[shapes] = _validate(operator, shapes, arrays, constants, known)
+            job_type = known.types[shapes] = _validate(operator, shapes, arrays, constants, known, may_trace)
+        if job_type.numbers:
+            job_type.numbers.check(inputs)
         return ValidJob(operator, job_type, constants, arrays)
 
     def _known_of(self, operator: Operator) -> _Known:
@@ -162,21 +177,32 @@ def check_operator(operator: object) -> None:
 
 
 def _validate(
-    operator: Operator, key: tuple[Hashable, ...], arrays: list[Array], constants: tuple[Constant, ...], known: _Known
+    operator: Operator,
+    key: tuple[Hashable, ...],
+    arrays: list[Array],
+    constants: tuple[Constant, ...],
+    known: _Known,
+    may_trace: bool,
 ) -> JobType:
     """`key` has two entries for each input: an array's shape and dtype, or `None` and a constant's key."""
-    infos = [*map(info_of, arrays)]
+    infos = [NUMBER_INFOS.get(type(each)) or info_of(each) for each in arrays]
+    job_bytes = sum(map(_nbytes, infos if known.is_pipeline else arrays))
     positions: tuple[int, ...] = ()
     if constants:
         positions = tuple(position for position, shape in enumerate(key[::2]) if shape is None)
         for position, constant in zip(positions, constants, strict=True):
             infos.insert(position, constant.info)
     call = operator.checked_call(infos) if type(operator) is CustomKernel and not operator.batched else None
-    outputs = call.outputs if call else _checked_outputs(operator, infos)
-    job_bytes = sum(map(_nbytes, (*arrays, *outputs))) or 1
+    trace = None
+    if known.is_pipeline:
+        trace, outputs = _trace(cast(Pipeline, operator), infos, may_trace)
+    else:
+        outputs = call.outputs if call else _checked_outputs(operator, infos)
+    job_bytes = job_bytes + sum(map(_nbytes, outputs)) or 1
 
     size_class = max((job_bytes - 1).bit_length(), _SMALLEST_SIZE_CLASS)
-    group = known.groups.get(group_key := (size_class, key[1::2]))
+    group_key: Hashable = size_class, key[1::2], trace and (len(outputs), trace.names, trace.faults)
+    group = known.groups.get(group_key)
     if group is None:
         constant_bytes = sum(constant.array.nbytes for constant in constants)
         kind = known.serial, constant_bytes.bit_length(), *(info.dtype.num for info in infos)
@@ -186,11 +212,20 @@ def _validate(
         known.held = _infos_of(each for each in arguments_of(operator) if isinstance(each, Constant))
         if nbytes := array_bytes(operator, constants=False):
             known.held += (ConstantInfo(f"operator {known.serial}", known.serial, nbytes),)
-    if known.is_pipeline and isinstance(operator, Pipeline):
-        constants += operator.constants(*infos)
+    if trace:
+        constants += trace.constants
     held = tuple({*known.held, *_infos_of(constants)}) if constants else known.held
     signature = JobSignature(tuple(infos), positions, outputs, call if job_bytes <= SMALL_JOB_BYTES else None)
+    if trace:
+        return JobType(signature, group, job_bytes, held, trace.names, trace.faults, trace.numbers)
     return JobType(signature, group, job_bytes, held)
+
+
+def _trace(pipeline: Pipeline, inputs: Sequence[TensorInfo], may_trace: bool) -> tuple[Trace, tuple[TensorInfo, ...]]:
+    found = pipeline.trace(inputs) if may_trace else pipeline.traces.find(inputs)
+    if found is None:
+        raise UntracedError
+    return found
 
 
 def _checked_outputs(operator: Operator, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:

@@ -20,7 +20,7 @@ from clspool.kernels.authoring.constant import Constant, constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Cut
 from clspool.kernels.authoring.window import ceil_div
-from clspool.kernels.graph.pipeline import Pipeline
+from clspool.kernels.tracing.pipeline import Pipeline
 from clspool.workers.backend import TooLargeError
 
 # A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.

@@ -13,7 +13,7 @@ _FILLED_ON_TRIO = 256 << 10  # a larger array is filled on a thread
 
 def check_out(job: ValidJob, out: object) -> tuple[Array, ...]:
     arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
-    infos = job.type.signature.outputs
+    infos = job.type.outputs
     if len(arrays) != len(infos):
         raise job.operator.refusal(f"out has {len(arrays)} arrays, and there are {len(infos)} outputs")
     for array, info in zip(arrays, infos, strict=True):

@@ -22,7 +22,7 @@ from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
 from clspool.engine.threads import run_aside
-from clspool.errors import DeviceError, Error
+from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.operator import Operator
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Return, Start, Withdraw
 from clspool.schedules.fleet import Status
@@ -102,7 +102,8 @@ class Dispatcher:
         with self._counting:
             self._totals.add(outcome.report)
             slot.jobs_done += 1
-        return Result(None, tuple([column[0] for column in outcome.outputs or ()]), None, slot.id)
+        result = Result(None, tuple([column[0] for column in outcome.outputs or ()]), None, slot.id, job.type.names)
+        return _judged(result, job.type.faults) if job.type.faults else result
 
     @enable_ki_protection
     def submit(self, submission: Submission, *, worker: int | None = None, started: Started | None = None) -> None:
@@ -262,10 +263,15 @@ class Dispatcher:
         slot, jobs = self.slots[batch.worker], span.stop - span.start
         submission.seconds += batch.seconds * jobs / batch.jobs
         rows = zip(*[column[position : position + jobs] for column in outputs], strict=True)
-        results = list(map(Result, submission.ids[span.start : span.stop], rows, repeat(None), repeat(slot.id)))
+        ids, job_type = submission.ids[span.start : span.stop], submission.first.type
+        results = list(map(Result, ids, rows, repeat(None), repeat(slot.id), repeat(job_type.names)))
         with self._counting:
             slot.jobs_done += 0 if submission.is_dry else jobs
-        submission.receiver(submission, span.start, results)
+        if not job_type.faults or submission.is_dry:
+            submission.receiver(submission, span.start, results)
+            return
+        for index, result in enumerate(results, span.start):  # a receiver takes the results of one call to end alike
+            submission.receiver(submission, index, [_judged(result, job_type.faults)])
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
         submission: Submission = span.request.payload
@@ -340,3 +346,11 @@ class Dispatcher:
 
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(handle)
+
+
+def _judged(result: Result, faults: Sequence[str]) -> Result:
+    """Without its last output, which says whether the kernels found one of these faults in the job's data."""
+    if number := int(result.outputs[-1]):
+        return Result(result.id, (), InvalidJobError(faults[number - 1]), result.device)
+    result.outputs = result.outputs[:-1]
+    return result

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -124,6 +124,8 @@ class Operator(ABC):
     Subclass it as a frozen dataclass: operators are values, and the jobs of equal ones share batches.
     """
 
+    takes_any_size: ClassVar[bool] = False  # for built-in operators: a pipeline may give it shapes that hold a `Size`
+
     @abstractmethod
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         """Describe the outputs for these inputs, or raise `InvalidJobError`. Needs no device."""
@@ -229,9 +231,6 @@ class Recorder(ABC):
 
 class Tracer(Protocol):
     """Notes the steps of the pipeline whose function is running."""
-
-    def symbols_for(self, operator: Operator, operands: Sequence[Any]) -> tuple[Any, ...]:
-        """The operands as tensors of the pipeline."""
 
     def add_step(self, operator: Operator, operands: Sequence[Any]) -> tuple[Any, ...]:
         """The step's outputs."""

@@ -48,6 +48,17 @@ INLINE Cell locate(WINDOW) {
     return cell;
 }
 
+// A kernel of a `TableOperator` takes JOB_TABLE, a TENSOR for each that it reads and then writes, and ROW. Its `Row` is
+// a struct of `long begin, end`, a long named after each tensor, and its own fields. Jobs of one shape share the row
+// that is an argument. It is empty if they differ, and each then has a row in the table. The kernel begins:
+//     const Row row = JOB_ROW;
+//     if (ITEM >= row.end) return;
+#define JOB_TABLE TENSOR(const uchar, table)
+#define ROW const Row given
+#define JOB_ROW (given.end ? given : ((global const Row *)DATA(table, 0))[get_global_id(1)])
+#define JOB_DATA(name) (DATA(name, get_global_id(1)) + row.name)
+#define ITEM (row.begin + (long)get_global_id(0))
+
 // LOAD and STORE move `lanes` elements of global memory, aligned or not.
 #ifdef TARGET_CPU
 // A packed struct becomes one unaligned move.

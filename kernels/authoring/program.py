@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# Marks a program whose line numbers mean nothing to the user, who wrote only an expression in it.
+WRITTEN_AS_EXPRESSION = "// Made from an expression."
+
 
 class Program(NamedTuple):
     """OpenCL C and how to build it. `load_program` makes one that has the prelude.

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import Array, DType, native
+from clspool.kernels.authoring.sizes import Size
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -26,11 +27,11 @@ class TensorInfo:
     def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
         try:
             given: Any = shape if type(shape) is tuple or isinstance(shape, Iterable) else (shape,)
-            sizes = tuple(map(operator.index, given))
+            sizes: Any = tuple([size if type(size) is Size else operator.index(size) for size in given])
             object.__setattr__(self, "dtype", native(np.dtype(dtype)))
         except TypeError as error:
             raise InvalidJobError(f"TensorInfo({shape!r}, {dtype!r}): {error}") from None
-        if sizes and min(sizes) < 0:
+        if any(size < 0 for size in sizes):
             raise InvalidJobError(f"TensorInfo: the shape {sizes} has a negative size")
         object.__setattr__(self, "shape", sizes)
 
@@ -60,11 +61,27 @@ class TensorInfo:
         return f"{self.dtype} {self.shape}"
 
 
+class NumberInfo(TensorInfo):
+    """Describes a Python `bool`, `int` or `float` that is a job's input, by NumPy's default dtype for it."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return f"a Python {type(self.dtype.type().item()).__name__}"
+
+
+NUMBER_INFOS: dict[type, TensorInfo] = {kind: NumberInfo((), kind) for kind in (bool, int, float)}
+
+
 def info_of(array: Array) -> TensorInfo:
-    """An array's own shape and dtype need no checks, which would triple the cost."""
+    return unchecked_info(array.shape, array.dtype if array.dtype.isnative else native(array.dtype))
+
+
+def unchecked_info(shape: tuple[int, ...], dtype: DType) -> TensorInfo:
+    """For a shape and a native dtype that are known to be valid. The checks would triple the cost."""
     info = object.__new__(TensorInfo)
-    _set_shape(info, array.shape)
-    _set_dtype(info, array.dtype if array.dtype.isnative else native(array.dtype))
+    _set_shape(info, shape)
+    _set_dtype(info, dtype)
     return info
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
+    return (value + divisor - 1) // divisor
 
 
 def round_up(value: int, multiple: int) -> int:

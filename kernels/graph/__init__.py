@@ -1,1 +1,1 @@
-"""Pipelines: a function's steps, found by tracing it."""
+"""The graph of a few primitives that every pipeline becomes, and the passes over it."""

@@ -3,8 +3,7 @@
 import re
 from importlib.resources import files
 
-from clspool.kernels.authoring.program import Program
-from clspool.kernels.operators.imaging.element_types import WRITTEN_AS_EXPRESSION
+from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION, Program
 from clspool.workers.quirks.include_folders import restore_folders
 
 _ERRORS_SHOWN = 10

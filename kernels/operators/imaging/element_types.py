@@ -9,9 +9,6 @@ from clspool.kernels.authoring.loading import Defines
 
 ELEMENT_TYPES_SOURCE = Path(__file__).with_suffix(".cl")
 
-# Marks a program whose line numbers mean nothing to the user, who wrote only an expression in it.
-WRITTEN_AS_EXPRESSION = "// Made from an expression."
-
 
 def element_defines(source: DType, result: DType) -> Defines:
     """The defines of element_types.cl, for an input of dtype `source` and an output of dtype `result`."""

@@ -21,12 +21,13 @@ from clspool.kernels.authoring.checks import (
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array
 from clspool.kernels.authoring.loading import Defines, load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Recorder, Trial
+from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.custom.source import COMMENT
-from clspool.kernels.operators.imaging.element_types import ELEMENT_TYPES_SOURCE, WRITTEN_AS_EXPRESSION, element_defines
+from clspool.kernels.operators.imaging.element_types import ELEMENT_TYPES_SOURCE, element_defines
 from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
 from clspool.kernels.operators.imaging.functions import adapt
 from clspool.kernels.operators.imaging.stencil import BORDER_MODES, BORDER_SOURCE, Stencil

@@ -1,0 +1,1 @@
+"""Writes the OpenCL C for the fused steps of a graph."""

@@ -1,0 +1,38 @@
+// What the generated functions and all the skeletons share. EACH_INPUT and its like apply a macro to each tensor's type
+// and name.
+
+// Indices are never negative where they are divided, and unsigned division is the faster.
+#define QUOTIENT(a, b) ((Index)((Unsigned)(a) / (Unsigned)(b)))
+#define REMAINDER(a, b) ((Index)((Unsigned)(a) % (Unsigned)(b)))
+#define WITHIN(index, size) ((Unsigned)(index) < (Unsigned)(size))
+#define CLAMPED(index, size) ((index) < 0 ? 0 : MIN(index, (size) - 1))
+
+#define INPUT_PARAMETER(type, name) TENSOR(const type, name),
+#define OUTPUT_PARAMETER(type, name) TENSOR(type, name),
+#define PARAMETERS JOB_TABLE, EACH_INPUT(INPUT_PARAMETER) EACH_OUTPUT(OUTPUT_PARAMETER) ROW
+
+// Where this job's tensors start.
+#define INPUT_POINTER(type, name) global const type *name;
+#define OUTPUT_POINTER(type, name) global type *name;
+#define START(type, name) JOB_DATA(name),
+#define JOB_TENSORS {EACH_INPUT(START) EACH_OUTPUT(START)}
+typedef struct {
+    EACH_INPUT(INPUT_POINTER)
+    EACH_OUTPUT(OUTPUT_POINTER)
+} Tensors;
+
+// One element of each output, and of each input that the skeleton loads in vectors.
+#define MEMBER(type, name) type name;
+typedef struct {
+    EACH_OUTPUT(MEMBER)
+} Results;
+typedef struct {
+    char unused;  // C has no empty struct
+    EACH_STREAM(MEMBER)
+} Streams;
+
+#define STORE_RESULT(type, name) tensors.name[offset] = results.name;
+INLINE void store(const Tensors tensors, const Index offset, const Results results) { EACH_OUTPUT(STORE_RESULT) }
+
+// No iteration of such a loop reads what another writes. A compiler that is not Clang ignores this.
+#define VECTORISED _Pragma("clang loop vectorize(assume_safety) interleave_count(2)")

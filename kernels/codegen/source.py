@@ -1,0 +1,169 @@
+"""Writes a kernel's statements as the OpenCL C that a skeleton calls, and collects the fields of its row."""
+
+import math
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from clspool.kernels.authoring.dtypes import DType
+from clspool.kernels.authoring.job_table import LONG, Field
+from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION, Program
+from clspool.kernels.authoring.sizes import Atom, Size, SizeLike, substitute, terms_of, variable
+from clspool.kernels.authoring.target import Target
+from clspool.kernels.codegen.formulas import options, stored_type, value_type
+from clspool.kernels.codegen.loops import SHORT, Axis
+from clspool.kernels.codegen.statements import Index, Load, Number, Part, Statements, coordinates_of
+from clspool.kernels.graph.nodes import Node
+
+_COMMON = Path(__file__).with_name("common.cl")
+_MACROS = {operator.floordiv: "QUOTIENT", operator.mod: "REMAINDER", min: "MIN", max: "MAX"}
+_LARGEST_NARROW_INDEX = 2**30  # the sum of two such still fits an int
+
+
+class Source:
+    """Sizes and numbers become fields of the row, so that the text is the same for all their values.
+
+    `outputs` are the dtypes of the tensors that the kernel writes.
+    """
+
+    def __init__(self, target: Target, statements: Statements, axes: Sequence[Axis], outputs: Sequence[DType]) -> None:
+        self._target = target
+        self._statements = statements
+        self._axes = axes
+        self._outputs = outputs
+        self._coordinates = {axis.name for axis in axes}
+        self._sizes: dict[str, SizeLike] = {}
+        self._names: dict[str, str] = {}  # of the fields that hold a `Size`, by its text
+        self._numbers: dict[str, np.generic] = {}
+        self._scalars: dict[Node, str] = {}
+        self._functions: list[str] = []
+        self.streams: dict[int, None] = {}  # the inputs whose elements the skeleton loads
+
+    def settled(self, index: SizeLike) -> SizeLike:
+        """The index without the coordinates of axes that were merged into others."""
+        gone = [name for name in index.variables - self._coordinates if name[0] == "i"] if type(index) is Size else []
+        return substitute(index, dict.fromkeys(gone, 0))
+
+    def add_fields(self, **sizes: SizeLike) -> None:
+        """Fields that the skeleton reads by name."""
+        self._sizes |= sizes
+
+    def add_number(self, name: str, value: np.generic) -> None:
+        self._numbers[name] = np.float32(value) if value.dtype == np.float16 else value
+
+    def add_function(self, heading: str, lines: Iterable[str]) -> None:
+        self._functions.append("\n".join([f"INLINE {heading} {{", *(f"    {line}" for line in lines), "}"]))
+
+    def add_locator(self, name: str, axes: Sequence[Axis]) -> None:
+        """A function that sets a place's coordinates along these axes, from an offset among them."""
+        sizes = [axis.size if axis.is_short else self._as_field(axis.size) for axis in axes]
+        coordinates = zip(axes, coordinates_of(variable("offset"), tuple(sizes)), strict=True)
+        lines = [f"place.{axis.name} = {self.index(coordinate)};" for axis, coordinate in coordinates]
+        self.add_function(f"Place {name}(const Row row, Place place, const Index offset)", [*lines, "return place;"])
+
+    def add_offset(self, name: str, offset: SizeLike) -> None:
+        self.add_function(f"Index {name}(const Row row, const Place place)", [f"return {self.index(offset)};"])
+
+    def body(self, streamed: Collection[Load] = ()) -> list[str]:
+        """The statements. The `streamed` loads are left to the skeleton."""
+        return ["".join(self._part(part, streamed) for part in line) for line in self._statements.lines]
+
+    def index(self, index: SizeLike) -> str:
+        """The terms with the same coordinates are added up on the host, into one field."""
+        factors: dict[tuple[Atom, ...], SizeLike] = {}
+        for atoms, factor in terms_of(self.settled(index)).items():
+            varying = tuple(atom for atom in atoms if not _is_size(atom))
+            sizes = [Size({(atom,): 1}) for atom in atoms if _is_size(atom)]
+            factors[varying] = factors.get(varying, 0) + math.prod(sizes, start=factor)
+        terms = []
+        for atoms, factor in sorted(factors.items(), key=lambda term: not term[0]):
+            omitted = atoms and type(factor) is int and factor == 1
+            terms.append(" * ".join([*map(self._atom, atoms), *([] if omitted else [self._size(factor, bool(atoms))])]))
+        return " + ".join(terms)
+
+    def program(
+        self, skeleton: Path, name: str, defines: Mapping[str, str | int | None], extents: Iterable[SizeLike]
+    ) -> tuple[Program, tuple[Field, ...]]:
+        """The whole program, and the fields of its row. `extents` are the counts of elements that it indexes."""
+        statements, target = self._statements, self._target
+        # With 64-bit indices, a GPU spends longer finding an element than moving it.
+        sizes = [*extents, *(node.size for node in statements.tensors), *self._sizes.values()]
+        is_narrow = not target.is_cpu and all(-_LARGEST_NARROW_INDEX < each < _LARGEST_NARROW_INDEX for each in sizes)
+        index_dtype = np.dtype(np.int32) if is_narrow else LONG
+        fields: dict[str, Field] = {field: (index_dtype, size) for field, size in self._sizes.items()}
+        fields |= {field: (value.dtype, value) for field, value in self._numbers.items()}
+
+        inputs = [(stored_type(node.dtype), f"input{number}") for number, node in enumerate(statements.tensors)]
+        outputs = [(stored_type(dtype), f"output{number}") for number, dtype in enumerate(self._outputs)]
+        declarations = [
+            f"typedef {'int' if is_narrow else 'long'} Index;",
+            f"typedef {'uint' if is_narrow else 'ulong'} Unsigned;",
+            _list_macro("EACH_INPUT", inputs),
+            _list_macro("EACH_STREAM", [inputs[number] for number in self.streams]),
+            _list_macro("EACH_OUTPUT", outputs),
+            "typedef struct {",
+            f"    long {', '.join(['begin', 'end', *(tensor for _, tensor in inputs + outputs)])};",
+            *(f"    {value_type(dtype)} {field};" for field, (dtype, _) in fields.items()),
+            "} Row;",
+            f"typedef struct {{ Index {', '.join(axis.name for axis in self._axes)}; }} Place;",
+        ]
+        # Users' expressions come first, since they follow C's rules on contraction.
+        expressions = [function.source(target, own) for function, own in statements.functions.items()]
+        parts = [*expressions, "#pragma OPENCL FP_CONTRACT OFF", statements.definitions.source, "\n".join(declarations)]
+        if expressions:
+            parts, name = [WRITTEN_AS_EXPRESSION, *parts], " and ".join(each.label for each in statements.functions)
+        functions = "\n\n".join(self._functions) + "\n"
+        program = load_program(target, "\n".join(parts), _COMMON, functions, skeleton, name=name, defines=defines)
+        return program._replace(options=program.options + options(target)), tuple(fields.values())
+
+    def _part(self, part: Part, streamed: Collection[Load]) -> str:
+        match part:
+            case Index(value):
+                return self.index(value)
+            case Load(tensor, offset):
+                if any(part is each for each in streamed):
+                    self.streams[tensor] = None
+                    return f"streams.input{tensor}"
+                return f"tensors.input{tensor}[{self.index(offset)}]"
+            case Number(node):
+                name = self._scalars.setdefault(node, f"number{len(self._scalars)}")
+                self.add_number(name, node.detail)
+                return f"row.{name}"
+        return part
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.function is None:
+            return f"place.{atom}" if atom in self._coordinates else atom
+        first, second = atom.operands
+        is_divisor = atom.function in (operator.floordiv, operator.mod) and type(second) is int
+        operands = self.index(first), self._size(second, is_factor=True) if is_divisor else self.index(second)
+        return f"{_MACROS[atom.function]}({', '.join(operands)})"
+
+    def _size(self, size: SizeLike, is_factor: bool) -> str:
+        if type(size) is Size:
+            return self._as_field(size).text
+        # A compiler that knows a small stride can vectorise, and one that knows a channel's number can drop its branch.
+        if size == 0 or (abs(size) <= SHORT and (is_factor or self._axes[-1].is_short)):
+            return str(size)
+        return self._as_field(size).text
+
+    def _as_field(self, size: SizeLike) -> Size:
+        """Integers that happen to be equal get a field each, or the text would depend on their values."""
+        name = self._names.get(size.text) if type(size) is Size else None
+        if name is None:
+            self._sizes[name := f"size{len(self._sizes)}"] = size
+            if type(size) is Size:
+                self._names[size.text] = name
+        return variable(f"row.{name}")
+
+
+def _is_size(atom: Atom) -> bool:
+    """Whether the host knows its value: it depends on the inputs' sizes alone, whose variables begin with an s."""
+    return all(name[0] == "s" for name in atom.variables)
+
+
+def _list_macro(name: str, tensors: Sequence[tuple[str, str]]) -> str:
+    return " ".join([f"#define {name}(DO)", *(f"DO({type_name}, {tensor})" for type_name, tensor in tensors)])

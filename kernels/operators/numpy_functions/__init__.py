@@ -1,0 +1,1 @@
+"""NumPy's functions on the graph's primitives. Importing this registers them."""
