@@ -35,4 +35,5 @@ class LaneQueue(Generic[T]):
 
     def _wake_one(self) -> None:
         with contextlib.suppress(IndexError):
-            self._sleepers.pop().put(None)
+            # One call into C pops a sleeper and wakes it. Ctrl-C between two calls would leave it asleep for good.
+            next(map(SimpleQueue.put, iter(self._sleepers.pop, None), [None]))

@@ -1,3 +1,5 @@
+import contextlib
+import sys
 import threading
 import time
 from queue import SimpleQueue
@@ -61,4 +63,22 @@ def test_no_chore_is_left_waiting_beside_a_sleeping_thread():
             time.sleep(0)
         calls.put(call)
         assert done.get(timeout=30) == (call, 0)
+    stop(calls, threads)
+
+
+def test_an_interrupted_put_loses_no_thread():
+    def interrupt(frame, event, argument):
+        if event == "c_return" and frame.f_code.co_name == "_wake_one":
+            raise KeyboardInterrupt
+
+    calls = LaneQueue()
+    done, threads = serve(calls, 1)
+    while not calls._sleepers:
+        time.sleep(0.001)
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        calls.put("first")
+    sys.setprofile(None)
+    calls.put("second")
+    assert [done.get(timeout=30)[0] for _ in range(2)] == ["first", "second"]
     stop(calls, threads)
