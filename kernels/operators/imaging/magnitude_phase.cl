@@ -124,24 +124,36 @@ INLINE void to_polar(Arrays arrays, int at, int count) {
 #endif
 }
 
-kernel void magnitude_phase(WINDOW, TENSOR(const T, gx), TENSOR(const T, gy),
+typedef struct {
+    long begin, end, gx, gy;
+#ifdef MAGNITUDE
+    long magnitude;
+#endif
+#ifdef PHASE
+    long phase;
+#endif
+    long size;
+} Row;
+
+kernel void magnitude_phase(JOB_TABLE, TENSOR(const T, gx), TENSOR(const T, gy),
 #ifdef MAGNITUDE
                             TENSOR(T, magnitude),
 #endif
 #ifdef PHASE
                             TENSOR(uchar, phase),
 #endif
-                            const long size) {
-    const Cell cell = locate(window);
-    if (cell.outside) return;
-    Arrays arrays = {DATA(gx, cell.job) + cell.x, DATA(gy, cell.job) + cell.x};
+                            ROW) {
+    const Row row = JOB_ROW;
+    if (ITEM >= row.end) return;
+    const long start = ITEM * STEP;
+    Arrays arrays = {JOB_DATA(gx) + start, JOB_DATA(gy) + start};
 #ifdef MAGNITUDE
-    arrays.magnitude = DATA(magnitude, cell.job) + cell.x;
+    arrays.magnitude = JOB_DATA(magnitude) + start;
 #endif
 #ifdef PHASE
-    arrays.phase = DATA(phase, cell.job) + cell.x;
+    arrays.phase = JOB_DATA(phase) + start;
 #endif
-    const int count = MIN(size - cell.x, STEP);
+    const int count = MIN(row.size - start, STEP);
 #if STEP == LANES
     to_polar(arrays, 0, count);
 #else

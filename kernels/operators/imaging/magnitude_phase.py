@@ -7,14 +7,15 @@ from typing import Literal
 import numpy as np
 
 from clspool.kernels.authoring.arguments import normalise_arguments
-from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, elementwise_cuts
 from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.job_table import LONG, Routine, TableLaunch, TableOperator, tuned_group
 from clspool.kernels.authoring.loading import Defines, load_program
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
+from clspool.kernels.authoring.operator import Cut, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.vectorisation import vectorise
-from clspool.kernels.authoring.window import Window
+from clspool.kernels.authoring.window import ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _TYPES: dict[str, dict[str, str | int]] = {
@@ -26,7 +27,7 @@ _WORKING = {"int16": "int32", "int32": "int64", "float32": "float32"}
 
 
 @dataclass(frozen=True)
-class MagnitudePhase(Operator):
+class MagnitudePhase(TableOperator):
     """The length and the angle of each gradient.
 
     Takes `gx` and `gy` of one shape and dtype (int16, int32 or float32), and gives `(magnitude, phase)`.
@@ -64,7 +65,7 @@ class MagnitudePhase(Operator):
         outputs = ((self.magnitude, gx), (self.phase, TensorInfo(gx.shape, np.uint8)))
         return tuple(info for mode, info in outputs if mode)
 
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+    def routine(self, target: Target, *inputs: TensorInfo) -> Routine:
         gx = inputs[0]
         # A CPU is limited by arithmetic, so its vectors suit the wider working type. A GPU is limited by memory.
         vectorisation = vectorise(target, np.dtype(_WORKING[gx.dtype.name]) if target.is_cpu else gx.dtype)
@@ -75,17 +76,12 @@ class MagnitudePhase(Operator):
             "PHASE": self.phase and f"{self.phase}_phase",
             "NVIDIA": "ptx" in target.features,
         }
-        return Configuration(
-            config_id=f"{self.label}/{gx.dtype}/{size_class(gx.size)}",
-            window=Window.over((gx.size,), (vectorisation.step,)),
-            local_size=vectorisation.local_size,
-            program=load_program(target, _SOURCE, name=self.label, defines=defines),
-            trial=Trial(MagnitudePhase(self.magnitude, self.phase), (TensorInfo(1003, gx.dtype),) * 2, _reference),
-        )
-
-    def run(self, window: Window, queue: Recorder) -> None:
-        size = np.int64(queue.inputs[0].size)
-        queue.launch("magnitude_phase", window, reads=queue.inputs, writes=queue.outputs, scalars=[size])
+        program = load_program(target, _SOURCE, name=self.label, defines=defines)
+        config_id, group = tuned_group(target, program, f"{self.label}/{gx.dtype}", gx.size)
+        items, writes = ceil_div(gx.size, vectorisation.step), (2, 3) if self.magnitude and self.phase else (2,)
+        launch = TableLaunch(program, "magnitude_phase", items, group, (0, 1), writes, ((LONG, gx.size),))
+        trial = Trial(MagnitudePhase(self.magnitude, self.phase), (TensorInfo(1003, gx.dtype),) * 2, _reference)
+        return Routine((launch,), config_id=config_id, trial=trial)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return elementwise_cuts(inputs[0].ndim, 2, len(self.validate(*inputs)))

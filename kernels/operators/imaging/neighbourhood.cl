@@ -1,4 +1,4 @@
-// Applies EXPRESSION, over the element `x` and its neighbours `at(dy, dx)`, to LANES elements for each work-item.
+// Applies EXPRESSION, over the element `x` and its neighbours `at(dy, dx)`, to STEP elements for each work-item.
 
 // Maps `index` onto an axis of `size`, by the border mode. Gives -1 where the border's constant is to be used.
 INLINE long source_index(long index, long size, int mode) {
@@ -45,24 +45,24 @@ INLINE OUT_T evaluate_anywhere(const Image image_, const long row_, const long c
     return ENCODE((EXPRESSION));
 }
 
-kernel void neighbourhood(WINDOW, TENSOR(const IN_T, source), TENSOR(OUT_T, result), const long8 geometry,
-                          const IN_T fill) {
-    const Cell cell = locate(window);
-    if (cell.outside) return;
-    const Image image = open_image(DATA(source, cell.job), cell.z, geometry, fill);
-    const long channels = image.channels;
-    const long y = cell.y + image.crop, x = cell.x + image.crop * channels, reach = RADIUS * channels;
-    global OUT_T *to = DATA(result, cell.job) + (cell.z * image.out_height + cell.y) * image.out_width + cell.x;
-
-    if (y >= RADIUS && y + RADIUS < image.height && x >= reach && x + LANES + reach <= image.width) {
-        LANES_OF(OUT_T, LANES) out;
+kernel void neighbourhood(JOB_TABLE, TENSOR(const IN_T, source), TENSOR(OUT_T, first), ROW) {
+    const Row row = JOB_ROW;
+    if (ITEM >= row.end) return;
+    const Block block = find_block(JOB_DATA(source), row, ITEM);
+    const Image image = block.image;
+    const long y = block.top, reach = RADIUS * image.channels;
+    for (int done = 0; done < STEP && done < block.columns; done += LANES) {
+        const long x = block.left + done;
+        global OUT_T *to = JOB_DATA(first) + block.out + done;
+        if (y >= RADIUS && y + RADIUS < image.height && x >= reach && x + LANES + reach <= image.width) {
+            LANES_OF(OUT_T, LANES) out;
 #pragma unroll
-        for (int i = 0; i < LANES; i++)
-            out.each[i] = evaluate_inside(image.elements + y * image.width + x + i, image.width, channels);
-        STORE(OUT_T, LANES, to, out.all);
-    } else {
-        const int columns = MIN(image.out_width - cell.x, LANES);
+            for (int i = 0; i < LANES; i++)
+                out.each[i] = evaluate_inside(image.elements + y * image.width + x + i, image.width, image.channels);
+            STORE(OUT_T, LANES, to, out.all);
+        } else {
 #pragma unroll 1
-        for (int i = 0; i < columns; i++) to[i] = evaluate_anywhere(image, y, x + i);
+            for (int i = 0; i < MIN(block.columns - done, LANES); i++) to[i] = evaluate_anywhere(image, y, x + i);
+        }
     }
 }

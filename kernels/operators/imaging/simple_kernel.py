@@ -16,11 +16,11 @@ from clspool.kernels.authoring.checks import (
     check_inputs,
     check_integer,
     elementwise_cuts,
-    size_class,
 )
 from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array
+from clspool.kernels.authoring.job_table import Routine
 from clspool.kernels.authoring.loading import Defines, load_program
-from clspool.kernels.authoring.operator import Border, Configuration, Cut, Recorder, Trial
+from clspool.kernels.authoring.operator import Configuration, Cut, Recorder, Trial
 from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
@@ -88,7 +88,7 @@ class SimpleKernel(Stencil):
         self._check_expression()
         return (TensorInfo(self._output_shape(source) if self._radius else source.shape, dtype),)
 
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+    def _work(self, target: Target, *inputs: TensorInfo) -> Configuration | Routine:
         (source,), (result,) = inputs, self.validate(*inputs)
         name = f"SimpleKernel({self.expression!r})"
         code, functions, narrowed = adapt(
@@ -105,26 +105,26 @@ class SimpleKernel(Stencil):
         if not self._radius:
             code = _LITERAL_AT.sub("x", code)
             return configure_elementwise(target, source, result.dtype, preamble, {"EXPRESSION": code}, name=name)
-        lanes = vectorise(target, source.dtype, result.dtype).lanes
+        vectorisation = vectorise(target, source.dtype, result.dtype)
         defines: Defines = {
             **element_defines(source.dtype, result.dtype),
-            "LANES": lanes,
+            **vectorisation.defines,
+            "ROWS": 1,
             "EXPRESSION": code,
             "RADIUS": self._radius,
             "CHANNELS_LAST": bool(self.channels_last),
         }
         sources = preamble, ELEMENT_TYPES_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
-        return Configuration(
-            config_id=f"{self.label}/{source.dtype}/{size_class(source.size)}",
-            window=self._window(source, 1, lanes),
-            program=load_program(target, *sources, name=name, defines=defines),
-            border=Border(*[self._radius] * 4),
-            trial=_TRIAL,
-        )
+        program = load_program(target, *sources, name=name, defines=defines)
+        return self._routine(target, program, "neighbourhood", source, (1, vectorisation.step), _TRIAL)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        work = self._work(target, *inputs)
+        return work.configuration() if isinstance(work, Routine) else work
 
     def run(self, window: Window, queue: Recorder) -> None:
-        if self._radius:
-            self._launch("neighbourhood", window, queue)
+        if self._radius and isinstance(work := self._work(queue.target, queue.inputs[0].info), Routine):
+            work.record(window, queue)
         else:
             launch_elementwise(window, queue)
 

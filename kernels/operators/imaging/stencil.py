@@ -4,27 +4,21 @@ import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import Literal, TypeAlias
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_fits
-from clspool.kernels.authoring.operator import Cut, Operator, Recorder
+from clspool.kernels.authoring.job_table import LONG, Routine, TableLaunch, tuned_group
+from clspool.kernels.authoring.operator import Border, Cut, Operator, Trial
+from clspool.kernels.authoring.program import Program
+from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.window import Window
+from clspool.kernels.authoring.window import ceil_div
 
 BorderMode: TypeAlias = Literal["replicate", "reflect", "constant", "undefined"]
 
 BORDER_SOURCE = Path(__file__).with_name("border.cl")
 BORDER_MODES = ("replicate", "reflect", "constant", "undefined")  # numbered as in border.cl
-
-
-class Image(NamedTuple):
-    planes: int
-    height: int
-    width: int
-    channels: int
 
 
 @dataclass(frozen=True)
@@ -80,21 +74,23 @@ class Stencil(Operator):
     def _row_axis(self, info: TensorInfo) -> int:
         return info.ndim - (3 if self.channels_last else 2)
 
-    def _image(self, info: TensorInfo) -> Image:
-        rows = self._row_axis(info)
-        height, width = info.shape[rows : rows + 2]
-        return Image(math.prod(info.shape[:rows]), height, width, math.prod(info.shape[rows + 2 :]))
-
-    def _window(self, image: TensorInfo, rows: int, lanes: int) -> Window:
-        """The window over the output's planes, its rows, and a row's elements with the channels interleaved."""
-        planes, height, width, channels = self._image(self.validate(image)[0])
-        return Window.over((planes, height, width * channels), (1, rows, lanes))
-
-    def _launch(self, kernel: str, window: Window, queue: Recorder) -> None:
-        source = queue.inputs[0]
-        _, height, width, channels = self._image(source.info)
+    def _routine(
+        self,
+        target: Target,
+        program: Program,
+        kernel: str,
+        image: TensorInfo,
+        block: tuple[int, int],
+        trial: Trial | None,
+    ) -> Routine:
+        """For a kernel that follows border.cl, whose ROWS and STEP are the `block`."""
+        outputs, rows = self.validate(image), self._row_axis(image)
+        planes, channels = math.prod(image.shape[:rows]), math.prod(image.shape[rows + 2 :])
+        (height, width), (out_height, out_width) = image.shape[rows : rows + 2], outputs[0].shape[rows : rows + 2]
+        items = planes * ceil_div(out_height, block[0]) * ceil_div(out_width * channels, block[1])
         crop = self._radius if self.border == "undefined" else 0
-        mode = BORDER_MODES.index(self.border)
-        geometry = np.array([height, width * channels, channels, crop, mode, 0, 0, 0], np.int64)
-        fill = source.dtype.type(self.constant)
-        queue.launch(kernel, window, reads=[source], writes=queue.outputs, scalars=[geometry, fill])
+        geometry = height, width * channels, channels, crop, BORDER_MODES.index(self.border)
+        fields = (*[(LONG, each) for each in geometry], (image.dtype, image.dtype.type(self.constant)))
+        config_id, group = tuned_group(target, program, f"{self.label}/{image.dtype}", image.size)
+        launch = TableLaunch(program, kernel, items, group, (0,), tuple(range(1, 1 + len(outputs))), fields)
+        return Routine((launch,), config_id=config_id, trial=trial, border=Border(*[self._radius] * 4))

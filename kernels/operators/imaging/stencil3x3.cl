@@ -5,7 +5,7 @@ typedef VECTOR(SUM_T, LANES) Sum;
 
 typedef struct {
     Sum left, centre, right;
-} Row;
+} Line;
 
 #define NARROW(sum) CONVERT(VECTOR(OUT_T, LANES), sum)
 DEFINE_STORE_PART(store_elements, OUT_T, LANES)
@@ -55,8 +55,8 @@ INLINE Sum load_elements(Image image, long row, long x) {
     return elements.all;
 }
 
-INLINE Row load_row(Image image, long y, long x) {
-    Row row;
+INLINE Line load_row(Image image, long y, long x) {
+    Line row;
     y = source_index(y, image.height, image.mode);
     if (y < 0) {
         row.left = row.centre = row.right = (Sum)image.fill;
@@ -77,12 +77,12 @@ INLINE Row load_row(Image image, long y, long x) {
 INLINE Sum lower(Sum a, Sum b) { return MIN(a, b); }
 INLINE Sum higher(Sum a, Sum b) { return MAX(a, b); }
 INLINE Sum smooth(Sum a, Sum b, Sum c) { return a + b + b + c; }
-INLINE Sum smooth_row(Row row) { return smooth(row.left, row.centre, row.right); }
-INLINE Sum sum_row(Row row) { return row.left + row.centre + row.right; }
-INLINE Sum lowest(Row row) { return lower(lower(row.left, row.centre), row.right); }
-INLINE Sum highest(Row row) { return higher(higher(row.left, row.centre), row.right); }
+INLINE Sum smooth_row(Line row) { return smooth(row.left, row.centre, row.right); }
+INLINE Sum sum_row(Line row) { return row.left + row.centre + row.right; }
+INLINE Sum lowest(Line row) { return lower(lower(row.left, row.centre), row.right); }
+INLINE Sum highest(Line row) { return higher(higher(row.left, row.centre), row.right); }
 INLINE Sum middle(Sum a, Sum b, Sum c) { return higher(lower(a, b), lower(higher(a, b), c)); }
-INLINE Sum middle_row(Row row) { return middle(row.left, row.centre, row.right); }
+INLINE Sum middle_row(Line row) { return middle(row.left, row.centre, row.right); }
 
 #ifdef FLOATING
 #define DIVIDE(sum, divisor) ((sum) * (1.0f / (divisor)))
@@ -90,16 +90,16 @@ INLINE Sum middle_row(Row row) { return middle(row.left, row.centre, row.right);
 #define DIVIDE(sum, divisor) (((sum) + (Sum)((divisor) / 2)) / (Sum)(divisor))
 #endif
 
-INLINE Sum gaussian(Row a, Row b, Row c) { return DIVIDE(smooth(smooth_row(a), smooth_row(b), smooth_row(c)), 16); }
-INLINE Sum box(Row a, Row b, Row c) { return DIVIDE(sum_row(a) + sum_row(b) + sum_row(c), 9); }
-INLINE Sum dilate(Row a, Row b, Row c) { return higher(higher(highest(a), highest(b)), highest(c)); }
-INLINE Sum erode(Row a, Row b, Row c) { return lower(lower(lowest(a), lowest(b)), lowest(c)); }
-INLINE Sum sobel_x(Row a, Row b, Row c) { return smooth(a.right - a.left, b.right - b.left, c.right - c.left); }
-INLINE Sum sobel_y(Row a, Row b, Row c) { return smooth_row(c) - smooth_row(a); }
+INLINE Sum gaussian(Line a, Line b, Line c) { return DIVIDE(smooth(smooth_row(a), smooth_row(b), smooth_row(c)), 16); }
+INLINE Sum box(Line a, Line b, Line c) { return DIVIDE(sum_row(a) + sum_row(b) + sum_row(c), 9); }
+INLINE Sum dilate(Line a, Line b, Line c) { return higher(higher(highest(a), highest(b)), highest(c)); }
+INLINE Sum erode(Line a, Line b, Line c) { return lower(lower(lowest(a), lowest(b)), lowest(c)); }
+INLINE Sum sobel_x(Line a, Line b, Line c) { return smooth(a.right - a.left, b.right - b.left, c.right - c.left); }
+INLINE Sum sobel_y(Line a, Line b, Line c) { return smooth_row(c) - smooth_row(a); }
 
 // The median of nine is the median of three: the largest of the rows' minima, the median of their medians, and the
 // smallest of their maxima.
-INLINE Sum median(Row a, Row b, Row c) {
+INLINE Sum median(Line a, Line b, Line c) {
     return middle(higher(higher(lowest(a), lowest(b)), lowest(c)),
                   middle(middle_row(a), middle_row(b), middle_row(c)),
                   lower(lower(highest(a), highest(b)), highest(c)));
@@ -110,7 +110,7 @@ typedef struct {
     global OUT_T *first, *second;
 } Outputs;
 
-INLINE void store_outputs(Outputs to, long at, Row above, Row here, Row below, long columns) {
+INLINE void store_outputs(Outputs to, long at, Line above, Line here, Line below, long columns) {
     store_elements(to.first + at, NARROW(FIRST(above, here, below)), columns);
 #ifdef SECOND
     store_elements(to.second + at, NARROW(SECOND(above, here, below)), columns);
@@ -119,8 +119,8 @@ INLINE void store_outputs(Outputs to, long at, Row above, Row here, Row below, l
 
 #ifdef TARGET_CPU
 
-INLINE Row load_inner_row(global const IN_T *elements, long channels) {
-    return (Row){load_vector(elements - channels), load_vector(elements), load_vector(elements + channels)};
+INLINE Line load_inner_row(global const IN_T *elements, long channels) {
+    return (Line){load_vector(elements - channels), load_vector(elements), load_vector(elements + channels)};
 }
 
 // Goes along the rows, to use each cache line fully. Between the edges, each neighbour is a plain unaligned load.
@@ -140,7 +140,7 @@ INLINE void filter_block(Image image, long top, long left, int rows, int columns
                                   load_inner_row(elements + down * width + x, channels), LANES);
                 if (x == columns) break;
             }
-            Row near[3];
+            Line near[3];
 #pragma unroll 1
             for (int j = 0; j < 3; j++) near[j] = load_row(image, y + j - 1, left + x);
             store_outputs(to, out + x, near[0], near[1], near[2], columns - x);
@@ -153,7 +153,7 @@ INLINE void filter_block(Image image, long top, long left, int rows, int columns
 // For an aligned block away from the top and bottom. With no branch between its loads, all are in flight at once.
 INLINE void filter_aligned_block(Image image, long top, long left, Outputs to) {
     const long before = source_column(image, left - 1), after = source_column(image, left + LANES);
-    Row near[ROWS + 2];
+    Line near[ROWS + 2];
 #pragma unroll
     for (int i = 0; i < ROWS + 2; i++) {
         global const IN_T *row = image.elements + (top + i - 1) * image.width;
@@ -174,9 +174,9 @@ INLINE void filter_block(Image image, long top, long left, int rows, int columns
         return;
     }
 #endif
-    Row above = {0}, here = {0};
+    Line above = {0}, here = {0};
     for (int i = -2; i < rows; i++) {
-        const Row below = load_row(image, top + i + 1, left);
+        const Line below = load_row(image, top + i + 1, left);
         if (i >= 0) store_outputs(to, i * image.out_width, above, here, below, columns);
         above = here;
         here = below;
@@ -185,19 +185,17 @@ INLINE void filter_block(Image image, long top, long left, int rows, int columns
 
 #endif
 
-kernel void stencil3x3(WINDOW, TENSOR(const IN_T, source), TENSOR(OUT_T, first),
+kernel void stencil3x3(JOB_TABLE, TENSOR(const IN_T, source), TENSOR(OUT_T, first),
 #ifdef SECOND
                        TENSOR(OUT_T, second),
 #endif
-                       const long8 geometry, const IN_T fill) {
-    const Cell cell = locate(window);
-    if (cell.outside) return;
-    const Image image = open_image(DATA(source, cell.job), cell.z, geometry, fill);
-    const long out = (cell.z * image.out_height + cell.y) * image.out_width + cell.x;
-    Outputs to = {DATA(first, cell.job) + out};
+                       ROW) {
+    const Row row = JOB_ROW;
+    if (ITEM >= row.end) return;
+    const Block block = find_block(JOB_DATA(source), row, ITEM);
+    Outputs to = {JOB_DATA(first) + block.out};
 #ifdef SECOND
-    to.second = DATA(second, cell.job) + out;
+    to.second = JOB_DATA(second) + block.out;
 #endif
-    filter_block(image, cell.y + image.crop, cell.x + image.crop * image.channels,
-                 MIN(image.out_height - cell.y, ROWS), MIN(image.out_width - cell.x, STEP), to);
+    filter_block(block.image, block.top, block.left, block.rows, block.columns, to);
 }

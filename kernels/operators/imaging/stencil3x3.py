@@ -6,14 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from clspool.kernels.authoring.checks import check_dtype, check_inputs, size_class
+from clspool.kernels.authoring.checks import check_dtype, check_inputs
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType
+from clspool.kernels.authoring.job_table import Routine, TableOperator
 from clspool.kernels.authoring.loading import Defines, load_program
-from clspool.kernels.authoring.operator import Border, Configuration, Recorder, Trial
+from clspool.kernels.authoring.operator import Trial
+from clspool.kernels.authoring.sizes import example_of
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.vectorisation import vectorise
-from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.imaging.stencil import BORDER_SOURCE, Stencil
 
 _SOURCE = Path(__file__).with_suffix(".cl")
@@ -23,7 +24,7 @@ _SIGNED = {"uint8": "int16", "uint16": "int32", "float32": "float32"}
 
 
 @dataclass(frozen=True)
-class Stencil3x3(Stencil):
+class Stencil3x3(Stencil, TableOperator):
     _functions: ClassVar[tuple[str, ...]]  # in stencil3x3.cl, one for each output
 
     @property
@@ -42,7 +43,7 @@ class Stencil3x3(Stencil):
         check_dtype(self, "the image", image.dtype, _WIDER)
         return (TensorInfo(self._output_shape(image), self._output_dtype(image.dtype)),) * len(self._functions)
 
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+    def routine(self, target: Target, *inputs: TensorInfo) -> Routine:
         (image,) = inputs
         sums, output = self._sum_dtype(image.dtype), self._output_dtype(image.dtype)
         # A vector of sums must fit a CPU's register. A GPU has a register for each lane, so only its stores matter.
@@ -57,25 +58,16 @@ class Stencil3x3(Stencil):
             **vectorisation.defines,
             **dict(zip(("FIRST", "SECOND"), self._functions, strict=False)),
         }
-        return Configuration(
-            config_id=f"{self.label}/{image.dtype}/{size_class(image.size)}",
-            window=self._window(image, _ROWS, vectorisation.step),
-            local_size=vectorisation.local_size,
-            program=load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines),
-            border=Border(1, 1, 1, 1),
-            trial=self._trial(image),
-        )
+        program = load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines)
+        return self._routine(target, program, "stencil3x3", image, (_ROWS, vectorisation.step), self._trial(image))
 
     def _trial(self, image: TensorInfo) -> Trial | None:
         if self._functions not in _BUILT_IN:
             return None
         stencil = _BUILT_IN[self._functions](border=self.border, constant=7, channels_last=bool(self.channels_last))
         # On a GPU, rows that are whole vectors take a faster path, which needs a trial of its own.
-        shape = (11, 53, 3) if self.channels_last else (11, 53 if image.shape[-1] % 4 else 64)
+        shape = (11, 53, 3) if self.channels_last else (11, 53 if example_of(image.shape[-1]) % 4 else 64)
         return Trial(stencil, (TensorInfo(shape, image.dtype),), _reference)
-
-    def run(self, window: Window, queue: Recorder) -> None:
-        self._launch("stencil3x3", window, queue)
 
 
 @dataclass(frozen=True)
