@@ -11,6 +11,7 @@ from benchmarks.report import draw_chart, format_row, table
 
 MODULES = [
     "frames",
+    "numpy_pipelines",
     "small_jobs",
     "long_pipeline",
     "compiling",

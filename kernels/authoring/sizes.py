@@ -20,7 +20,7 @@ SizeLike: TypeAlias = Any  # an `int` or a `Size`. Arithmetic gives an `int` whe
 _Terms: TypeAlias = dict[tuple["Atom", ...], int]
 
 _INFIX = {operator.floordiv: "//", operator.mod: "%"}
-_LONGEST_ATOM = 2000  # characters. Python cannot compile a much deeper expression
+_LONGEST_ATOM = 2000  # characters. Past that, a size is pinned rather than nested any deeper
 
 
 class Atom(str):
@@ -29,10 +29,7 @@ class Atom(str):
     function: Callable[..., int] | None = None
     operands: tuple[SizeLike, ...] = ()
     variables: frozenset[str]
-
-    @property
-    def is_never_negative(self) -> bool:
-        return self.function is None or all(map(_is_never_negative, self.operands))
+    is_never_negative = True
 
 
 class Size:
@@ -44,9 +41,7 @@ class Size:
     def __init__(self, terms: _Terms) -> None:
         self.terms = dict(sorted(terms.items()))
         self.variables: frozenset[str] = frozenset().union(*[atom.variables for atoms in terms for atom in atoms])
-        self.text: str = " + ".join(
-            "*".join(atoms if factor == 1 and atoms else (str(factor), *atoms)) for atoms, factor in self.terms.items()
-        )
+        self.text = _text(self.terms)
 
     def __add__(self, other: SizeLike) -> SizeLike:
         return _sum([*self.terms.items(), *terms_of(other).items()]) if _is_whole(other) else NotImplemented
@@ -125,6 +120,7 @@ def computed(function: Callable[..., int], *operands: SizeLike) -> SizeLike:
     infix = _INFIX.get(function)
     atom = Atom(f"({infix.join(texts)})" if infix else f"{function.__name__}({', '.join(texts)})")
     atom.function, atom.operands, atom.variables = function, operands, variables_of(operands)
+    atom.is_never_negative = all(map(_is_never_negative, operands))
     if len(atom) > _LONGEST_ATOM and _current.get().values.keys() >= atom.variables:
         return function(*map(int, operands))
     return Size({(atom,): 1})
@@ -178,9 +174,10 @@ class Guards:
 
     def __init__(self, values: Mapping[str, int], earlier: Guards | None = None) -> None:
         self.values = dict(values)
+        self._examples = dict(values)
         self.equalities: dict[str, SizeLike] = dict(earlier.equalities) if earlier else {}
         self.pinned: set[str] = set()  # the variables in sizes that were made an `int`
-        self._conditions: dict[str, Size] = dict(earlier._conditions) if earlier else {}
+        self._conditions: dict[str, tuple[Size, str]] = dict(earlier._conditions) if earlier else {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -192,7 +189,9 @@ class Guards:
 
     def example(self, size: SizeLike) -> int:
         def value(atom: Atom) -> int:
-            return atom.function(*map(self.example, atom.operands)) if atom.function else self.values[atom]
+            if atom not in self._examples and atom.function:
+                self._examples[atom] = atom.function(*map(self.example, atom.operands))
+            return self._examples[atom]
 
         return sum(math.prod(map(value, atoms), start=factor) for atoms, factor in terms_of(size).items())
 
@@ -220,20 +219,32 @@ class Guards:
     def function(self, results: Sequence[SizeLike]) -> Callable[..., tuple[int, ...] | None]:
         """Takes the variables' values in order, and gives those of `results`, or `None` if a guard fails."""
         namespace: dict[str, Any] = {}
-        waiting = [*results, *self._conditions.values()]
-        while waiting:
-            for atom in {atom for atoms in terms_of(waiting.pop()) for atom in atoms}:
-                if atom.function:
-                    namespace[atom.function.__name__] = atom.function
-                    waiting += atom.operands
-        values = "".join(f"{text_of(each)}, " for each in results)
-        source = f"lambda {', '.join(self.values)}: ({values}) if {' and '.join(self._conditions) or True} else None"
-        compiled: Callable[..., tuple[int, ...] | None] = eval(source, namespace)  # it holds only what `Size` wrote
-        return compiled
+        names: dict[Atom, str] = {}
+        lines = [f"def evaluate({', '.join(self.values)}):"]
+
+        def name_of(atom: Atom) -> str:
+            """Each atom is computed once, and not before the guards that precede its first use."""
+            if atom.function and atom not in names:
+                operands, function = [f"({source_of(each)})" for each in atom.operands], f"f{len(names)}"
+                names[atom], namespace[function], infix = f"t{len(names)}", atom.function, _INFIX.get(atom.function)
+                lines.append(
+                    f"{names[atom]} = " + (infix.join(operands) if infix else f"{function}({','.join(operands)})")
+                )
+            return names.get(atom, atom)
+
+        def source_of(size: SizeLike) -> str:
+            return _text({tuple(map(name_of, atoms)): factor for atoms, factor in terms_of(size).items()})
+
+        for size, comparison in self._conditions.values():
+            lines.append(f"if not {source_of(size)} {comparison}: return None")
+        lines.append(f"return ({''.join(f'{source_of(each)}, ' for each in results)})")
+        exec("\n    ".join(lines), namespace)  # it holds only integers and the names above
+        evaluate: Callable[..., tuple[int, ...] | None] = namespace.pop("evaluate")
+        return evaluate
 
     def _note(self, size: SizeLike, comparison: str) -> None:
         if type(size) is Size:
-            self._conditions.setdefault(f"{size.text} {comparison}", size)
+            self._conditions.setdefault(f"{size.text} {comparison}", (size, comparison))
 
     def _solve(self, zero: Size) -> None:
         """Express the last atom that stands by itself in terms of the others."""
@@ -246,6 +257,10 @@ class Guards:
 
 
 _current: ContextVar[Guards] = ContextVar("guards")
+
+
+def _text(terms: Mapping[Any, int]) -> str:
+    return " + ".join("*".join(atoms if n == 1 and atoms else (str(n), *atoms)) for atoms, n in terms.items())
 
 
 def _is_whole(value: object) -> bool:

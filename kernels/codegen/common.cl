@@ -21,15 +21,26 @@ typedef struct {
     EACH_OUTPUT(OUTPUT_POINTER)
 } Tensors;
 
-// One element of each output, and of each input that the skeleton loads in vectors.
+// One element of each output.
 #define MEMBER(type, name) type name;
 typedef struct {
     EACH_OUTPUT(MEMBER)
 } Results;
+
+// A *stream* is a load whose elements are neighbours along one axis, so that a GPU can load LANES of them at once.
+#define VECTOR_MEMBER(type, name) LANES_OF(type, LANES) name;
 typedef struct {
     char unused;  // C has no empty struct
-    EACH_STREAM(MEMBER)
+    EACH_STREAM(VECTOR_MEMBER)
 } Streams;
+#define NO_STREAMS ((Streams){0})
+#define DEFINE_LOAD(type, name) DEFINE_LOAD_PART(load_##name, type, LANES)
+EACH_STREAM(DEFINE_LOAD)
+
+// For a skeleton that stores LANES neighbours of each output at once.
+#define DEFINE_STORE(type, name) DEFINE_STORE_PART(store_##name, type, LANES)
+#define SET_RESULT(type, name) name.each[lane] = results.name;
+#define STORE_VECTOR(type, name) store_##name(tensors.name + offset, name.all, count);
 
 #define STORE_RESULT(type, name) tensors.name[offset] = results.name;
 INLINE void store(const Tensors tensors, const Index offset, const Results results) { EACH_OUTPUT(STORE_RESULT) }

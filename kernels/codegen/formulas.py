@@ -32,7 +32,7 @@ _CHEAP = {
     *("cast", "view", "where", "add", "subtract", "multiply", "square", "maximum", "minimum", "fmax", "fmin"),
     *("logical_not", "logical_and", "logical_or", "logical_xor", "isnan", "isinf", "isfinite", "signbit"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
-    *("deg2rad", "radians", "rad2deg", "degrees"),
+    *("deg2rad", "radians", "rad2deg", "degrees", "multiply_add"),
 }
 NAMES = frozenset(
     {

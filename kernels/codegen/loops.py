@@ -55,10 +55,10 @@ def offset_along(axes: Sequence[Axis]) -> SizeLike:
     return sum(variable(axis.name) * count_of(axes[number + 1 :]) for number, axis in enumerate(axes))
 
 
-def is_dense_along(index: SizeLike, axis: Axis) -> bool:
-    """Whether neighbours along the axis are neighbours in memory, in either direction."""
+def step_along(index: SizeLike, axis: Axis) -> int | None:
+    """By how much the index grows along the axis, if that is a plain integer."""
     terms = {atoms: factor for atoms, factor in terms_of(index).items() if any(axis.name in a.variables for a in atoms)}
-    return terms in ({(axis.name,): 1}, {(axis.name,): -1})
+    return sum(terms.values()) if set(terms) <= {(axis.name,)} else None
 
 
 def _sees_one(index: SizeLike, outer: Axis, inner: Axis) -> bool:

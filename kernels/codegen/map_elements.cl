@@ -7,12 +7,13 @@ kernel void map(PARAMETERS) {
     const Row row = JOB_ROW;
     if (ITEM >= row.end) return;
     const Tensors tensors = JOB_TENSORS;
-    const Streams streams = {0};
     const Index first = QUOTIENT(ITEM, RUN) * RUN * STEP + REMAINDER(ITEM, RUN);
     Results results[STEP];
 #pragma unroll
-    for (int i = 0; i < STEP; i++)
-        results[i] = compute(row, tensors, streams, place_at(row, (Place){0}, MIN(first + i * RUN, row.places - 1)));
+    for (int i = 0; i < STEP; i++) {
+        const Place place = place_at(row, (Place){0}, MIN(first + i * RUN, row.places - 1));
+        results[i] = compute(row, tensors, place, NO_STREAMS, 0);
+    }
 #pragma unroll
     for (int i = 0; i < STEP; i++)
         if (first + i * RUN < row.places) store(tensors, first + i * RUN, results[i]);

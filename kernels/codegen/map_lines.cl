@@ -4,7 +4,6 @@ kernel void map(PARAMETERS) {
     const Row row = JOB_ROW;
     if (ITEM >= row.end) return;
     const Tensors tensors = JOB_TENSORS;
-    const Streams streams = {0};
     Index left = MIN(row.places - ITEM * STEP, STEP);
     for (Index line = QUOTIENT(ITEM * STEP, row.width), x = ITEM * STEP - line * row.width; left > 0; line++, x = 0) {
         const Place start = place_at(row, (Place){0}, line);
@@ -17,7 +16,7 @@ kernel void map(PARAMETERS) {
 #pragma unroll
             for (place.C = 0; place.C < CHANNELS; place.C++)
 #endif
-                store(tensors, output_offset(row, place), compute(row, tensors, streams, place));
+                store(tensors, output_offset(row, place), compute(row, tensors, place, NO_STREAMS, 0));
         }
     }
 }

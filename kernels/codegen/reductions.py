@@ -4,7 +4,6 @@ How the work is shared out depends on the job's own sizes alone, so its result i
 """
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +21,10 @@ from clspool.kernels.codegen.source import Source
 from clspool.kernels.codegen.statements import Statements
 from clspool.kernels.graph.nodes import Node
 
-_SKELETON = Path(__file__).with_name("reduce.cl")
 _LONGS_IN_A_PARTIAL = 2
 _CPU_ITEM = 16384  # elements
-_CPU_ITEMS_FOR_A_CORE, _GPU_ITEMS_FOR_A_UNIT = 8, 2048
-_GPU_ITEM = 16  # elements, at the least
+_CPU_ITEMS_FOR_A_CORE, _GPU_ITEMS_FOR_A_UNIT = 8, 1536
+_GPU_TURNS = 4  # the vectors that a work-item takes, at the least
 
 
 class _Shares(NamedTuple):
@@ -48,13 +46,19 @@ def generate_reduction(target: Target, name: str, root: Node, stored: Collection
     kept, reduced = ([axis for axis in axes if axis.is_reduced == flag] for flag in (False, True))
 
     source = Source(target, statements, axes, [root.dtype, LONG])
-    source.add_fields(outputs=count_of(kept), count=count_of(reduced))
+    x = next((axis for axis in reversed(axes) if target.is_cpu and not axis.is_short), axes[-1])
+    source.add_fields(outputs=count_of(kept), count=count_of(reduced), width=x.size)
     source.add_number("identity", _identity(reduction, dtype))
-    shares = (_on_a_cpu if target.is_cpu else _on_a_gpu)(target, source, axes, kept, reduced)
+    shares = (_on_a_cpu if target.is_cpu else _on_a_gpu)(target, source, x, kept, reduced)
     source.add_fields(chunks=shares.chunks)
+    source.add_locator("with_kept", _without(x, kept))
+    source.add_locator("with_reduced", _without(x, reduced))
+    source.add_offset("output_offset", offset_along(kept))
+    source.add_offset("reduced_offset", offset_along(reduced))
 
     value, definitions = value_type(dtype), statements.definitions
-    defines: Defines = {**shares.defines, "VALUE_T": value, "EXTRA_T": value}
+    defines: Defines = {"X": x.name, "X_IS_REDUCED": int(x.is_reduced), "VALUE_T": value, "EXTRA_T": value}
+    defines |= shares.defines
     if reduction.startswith("arg"):
         defines |= {"ARG": ">" if reduction == "argmax" else "<", "EXTRA_T": "Index"}
     elif reduction == "add" and dtype.kind == "f":
@@ -64,9 +68,9 @@ def generate_reduction(target: Target, name: str, root: Node, stored: Collection
         source.add_function(f"{value} apply(const {value} a, const {value} b)", [f"return {applied};"])
     heading = f"{stored_type(root.dtype)} encode(const {value_type(root.dtype)} result)"
     source.add_function(heading, [f"return {definitions.encode(root.dtype, 'result')};"])
-    heading = f"{value} compute(const Row row, const Tensors tensors, const Place place)"
-    source.add_function(heading, [*source.body(), f"return {element};"])
-    program, fields = source.program(_SKELETON, name, defines, [count_of(axes)])
+    source.add_compute(value, element)
+    skeletons = ["reduce", "reduce_cpu" if target.is_cpu else "reduce_gpu"]
+    program, fields = source.program(skeletons, name, defines, [count_of(axes)])
 
     reads = len(statements.tensors)
     first = TableLaunch(program, "reduce", shares.items, shares.group, tuple(range(reads)), (reads, reads + 1), fields)
@@ -78,43 +82,41 @@ def generate_reduction(target: Target, name: str, root: Node, stored: Collection
     return Routine(launches, (scratch,), f"reduction/{name_of(dtype)}"), statements.tensors
 
 
-def _on_a_cpu(
-    target: Target, source: Source, axes: Sequence[Axis], kept: Sequence[Axis], reduced: Sequence[Axis]
-) -> _Shares:
-    x = next((axis for axis in reversed(axes) if not axis.is_short), axes[-1])
+def _on_a_cpu(target: Target, source: Source, x: Axis, kept: Sequence[Axis], reduced: Sequence[Axis]) -> _Shares:
     outputs, count = count_of(kept), count_of(reduced)
     if x.is_reduced:
         lanes, block_size = 64, ceil_div(_CPU_ITEM, count)
         blocks, least = ceil_div(outputs, block_size), _CPU_ITEM
     else:
         lanes, block_size = 1024, 0
-        blocks, least = count_of([axis for axis in kept if axis is not x]) * ceil_div(x.size, lanes), 64
+        blocks, least = count_of(_without(x, kept)) * ceil_div(x.size, lanes), 64
     chunks = computed(_chunks, ceil_div(target.compute_units * _CPU_ITEMS_FOR_A_CORE, blocks), count // least)
-    source.add_fields(width=x.size, block_size=block_size, chunk_size=ceil_div(count, chunks))
-    source.add_locator("with_kept", [axis for axis in kept if axis is not x])
-    source.add_locator("with_reduced", [axis for axis in reduced if axis is not x])
-    source.add_offset("output_offset", offset_along(kept))
-    source.add_offset("reduced_offset", offset_along(reduced))
-    defines: Defines = {"X": x.name, "X_IS_REDUCED": x.is_reduced, "LANES": lanes}
-    return _Shares(chunks, blocks * chunks, ceil_div(outputs, lanes), 1, defines)
+    source.add_fields(block_size=block_size, chunk_size=ceil_div(count, chunks))
+    return _Shares(chunks, blocks * chunks, ceil_div(outputs, lanes), 1, {"LANES": lanes})
 
 
-def _on_a_gpu(
-    target: Target, source: Source, axes: Sequence[Axis], kept: Sequence[Axis], reduced: Sequence[Axis]
-) -> _Shares:
-    group, outputs, count = _power_of_two(target.max_local_size, 256), count_of(kept), count_of(reduced)
-    team = computed(_power_of_two, count // _GPU_ITEM, group)
-    if not axes[-1].is_reduced:  # leave room in the group for a run of neighbouring outputs
-        team = computed(min, team, group // computed(_power_of_two, 2 * outputs - 1, min(group, 64)))
-    blocks = ceil_div(outputs, group // team)
-    wanted = ceil_div(target.compute_units * _GPU_ITEMS_FOR_A_UNIT // group, blocks)
-    chunks = computed(_chunks, wanted, count // (team * _GPU_ITEM))
-    finishing_team = computed(_power_of_two, chunks // 4, group)
-    source.add_fields(team=team, finishing_team=finishing_team)
-    source.add_locator("with_kept", kept)
-    source.add_locator("with_reduced", reduced)
-    defines: Defines = {"GROUP": group, "UNROLL": 8, "LAST_IS_REDUCED": int(axes[-1].is_reduced)}
-    return _Shares(chunks, blocks * chunks * group, ceil_div(outputs, group // finishing_team) * group, group, defines)
+def _on_a_gpu(target: Target, source: Source, x: Axis, kept: Sequence[Axis], reduced: Sequence[Axis]) -> _Shares:
+    group, lines = _power_of_two(target.max_local_size, 256), count_of(_without(x, reduced))
+    # Each lane of a vector of outputs has a partial result in registers.
+    lanes = source.stream_along(x, 16 if x.is_reduced else 8) or 1
+    vectors = ceil_div(x.size, lanes)
+    teams, turns = (count_of(kept), lines * vectors) if x.is_reduced else (count_of(kept[:-1]) * vectors, lines)
+    team = computed(_power_of_two, turns // _GPU_TURNS, group)
+    if not x.is_reduced:  # leave room in the group for a run of neighbouring vectors
+        team = computed(min, team, group // computed(_power_of_two, 2 * teams - 1, min(group, 32)))
+    blocks = ceil_div(teams, group // team)
+    wanted = (target.compute_units * _GPU_ITEMS_FOR_A_UNIT // group) // blocks
+    chunks = computed(_chunks, wanted, turns // (team * _GPU_TURNS))
+    finishing_team = computed(_power_of_two, chunks // 2, group)
+    source.add_fields(lines=lines, teams=teams, team=team, finishing_team=finishing_team)
+    has_lines = int(bool(_without(x, reduced)))
+    defines: Defines = {"GROUP": group, "LANES": lanes, "UNROLL": source.unrolling(lanes, 4), "HAS_LINES": has_lines}
+    finishing_items = ceil_div(count_of(kept), group // finishing_team) * group
+    return _Shares(chunks, blocks * chunks * group, finishing_items, group, defines)
+
+
+def _without(x: Axis, axes: Sequence[Axis]) -> list[Axis]:
+    return [axis for axis in axes if axis is not x]
 
 
 def _chunks(wanted: int, most: int) -> int:

@@ -2,23 +2,25 @@
 
 import math
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import DType
 from clspool.kernels.authoring.job_table import LONG, Field
-from clspool.kernels.authoring.loading import load_program
+from clspool.kernels.authoring.loading import define_lines, load_program
 from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION, Program
-from clspool.kernels.authoring.sizes import Atom, Size, SizeLike, substitute, terms_of, variable
+from clspool.kernels.authoring.sizes import Atom, Size, SizeLike, substitute, terms_of, variable, variables_of
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.codegen.formulas import options, stored_type, value_type
-from clspool.kernels.codegen.loops import SHORT, Axis
+from clspool.kernels.codegen.loops import SHORT, Axis, step_along
 from clspool.kernels.codegen.statements import Index, Load, Number, Part, Statements, coordinates_of
 from clspool.kernels.graph.nodes import Node
 
-_COMMON = Path(__file__).with_name("common.cl")
+_FOLDER = Path(__file__).parent
+_WIDEST_ACCESS = 16  # bytes
+_UNROLLED_STATEMENTS = 512
 _MACROS = {operator.floordiv: "QUOTIENT", operator.mod: "REMAINDER", min: "MIN", max: "MAX"}
 _LARGEST_NARROW_INDEX = 2**30  # the sum of two such still fits an int
 
@@ -40,7 +42,7 @@ class Source:
         self._numbers: dict[str, np.generic] = {}
         self._scalars: dict[Node, str] = {}
         self._functions: list[str] = []
-        self.streams: dict[int, None] = {}  # the inputs whose elements the skeleton loads
+        self._streams: list[Load] = []
 
     def settled(self, index: SizeLike) -> SizeLike:
         """The index without the coordinates of axes that were merged into others."""
@@ -67,9 +69,40 @@ class Source:
     def add_offset(self, name: str, offset: SizeLike) -> None:
         self.add_function(f"Index {name}(const Row row, const Place place)", [f"return {self.index(offset)};"])
 
-    def body(self, streamed: Collection[Load] = ()) -> list[str]:
-        """The statements. The `streamed` loads are left to the skeleton."""
-        return ["".join(self._part(part, streamed) for part in line) for line in self._statements.lines]
+    def stream_along(self, axis: Axis, most_lanes: int) -> int:
+        """Make streams of the loads that can be. Gives the lanes that fill a GPU's widest access, or 0 with none.
+
+        An input that is read under a condition may not reach as far as the axis.
+        """
+        statements = self._statements
+        loads = [part for line in statements.lines if not line[0] for part in line if isinstance(part, Load)]
+        self._streams = [
+            load
+            for load in loads
+            if step_along(self.settled(load.offset), axis) == 1
+            and all(name[0] in "is" for name in variables_of([load.offset]))
+            and statements.tensors[load.tensor].dtype.kind != "c"
+            and not axis.is_short
+        ]
+        lines = [
+            f"streams.stream{number}.all = load_stream{number}(&{self._part(Load(*load))}, count);"
+            for number, load in enumerate(self._streams)
+        ]
+        heading = "Streams load_streams(const Row row, const Tensors tensors, const Place place, const Index count)"
+        self.add_function(heading, ["Streams streams;", *lines, "return streams;"])
+        widest = max((statements.tensors[load.tensor].dtype.itemsize for load in self._streams), default=0)
+        return widest and max(self.unrolling(1, min(_WIDEST_ACCESS // widest, most_lanes)), 2)
+
+    def unrolling(self, copies: int, most: int) -> int:
+        """How often, up to `most`, a skeleton may repeat that many copies of the statements and still compile fast."""
+        fitting = max(_UNROLLED_STATEMENTS // (copies * len(self._statements.lines)), 1)
+        return min(1 << fitting.bit_length() - 1, most)
+
+    def add_compute(self, result_type: str, result: str) -> None:
+        """The statements, as a function of a place and of the lane at which the streams hold its elements."""
+        parameters = "const Row row, const Tensors tensors, const Place place, const Streams streams, const int lane"
+        lines = ["".join(map(self._part, line)) for line in self._statements.lines]
+        self.add_function(f"{result_type} compute({parameters})", [*lines, f"return {result};"])
 
     def index(self, index: SizeLike) -> str:
         """The terms with the same coordinates are added up on the host, into one field."""
@@ -85,7 +118,7 @@ class Source:
         return " + ".join(terms)
 
     def program(
-        self, skeleton: Path, name: str, defines: Mapping[str, str | int | None], extents: Iterable[SizeLike]
+        self, skeletons: Sequence[str], name: str, defines: Mapping[str, str | int | None], extents: Iterable[SizeLike]
     ) -> tuple[Program, tuple[Field, ...]]:
         """The whole program, and the fields of its row. `extents` are the counts of elements that it indexes."""
         statements, target = self._statements, self._target
@@ -99,10 +132,13 @@ class Source:
         inputs = [(stored_type(node.dtype), f"input{number}") for number, node in enumerate(statements.tensors)]
         outputs = [(stored_type(dtype), f"output{number}") for number, dtype in enumerate(self._outputs)]
         declarations = [
+            *define_lines(defines),
             f"typedef {'int' if is_narrow else 'long'} Index;",
             f"typedef {'uint' if is_narrow else 'ulong'} Unsigned;",
             _list_macro("EACH_INPUT", inputs),
-            _list_macro("EACH_STREAM", [inputs[number] for number in self.streams]),
+            _list_macro(
+                "EACH_STREAM", [(inputs[load.tensor][0], f"stream{n}") for n, load in enumerate(self._streams)]
+            ),
             _list_macro("EACH_OUTPUT", outputs),
             "typedef struct {",
             f"    long {', '.join(['begin', 'end', *(tensor for _, tensor in inputs + outputs)])};",
@@ -110,24 +146,23 @@ class Source:
             "} Row;",
             f"typedef struct {{ Index {', '.join(axis.name for axis in self._axes)}; }} Place;",
         ]
-        # Users' expressions come first, since they follow C's rules on contraction.
+        # Users' expressions come first, since they follow C's rules on contraction and must meet none of our names.
         expressions = [function.source(target, own) for function, own in statements.functions.items()]
         parts = [*expressions, "#pragma OPENCL FP_CONTRACT OFF", statements.definitions.source, "\n".join(declarations)]
         if expressions:
             parts, name = [WRITTEN_AS_EXPRESSION, *parts], " and ".join(each.label for each in statements.functions)
         functions = "\n\n".join(self._functions) + "\n"
-        program = load_program(target, "\n".join(parts), _COMMON, functions, skeleton, name=name, defines=defines)
+        common, *files = (_FOLDER / f"{stem}.cl" for stem in ("common", *skeletons))
+        program = load_program(target, "\n".join(parts), common, functions, *files, name=name)
         return program._replace(options=program.options + options(target)), tuple(fields.values())
 
-    def _part(self, part: Part, streamed: Collection[Load]) -> str:
+    def _part(self, part: Part) -> str:
         match part:
             case Index(value):
                 return self.index(value)
             case Load(tensor, offset):
-                if any(part is each for each in streamed):
-                    self.streams[tensor] = None
-                    return f"streams.input{tensor}"
-                return f"tensors.input{tensor}[{self.index(offset)}]"
+                streamed = [f"streams.stream{n}.each[lane]" for n, load in enumerate(self._streams) if load is part]
+                return streamed[0] if streamed else f"tensors.input{tensor}[{self.index(offset)}]"
             case Number(node):
                 name = self._scalars.setdefault(node, f"number{len(self._scalars)}")
                 self.add_number(name, node.detail)

@@ -158,7 +158,7 @@ def index_map(node: Node, shape: Sequence[SizeLike], index: Sequence[SizeLike]) 
     shape = tuple(map(simplified, shape))
     index = index_at(map(simplified, index), positions(shape))
     if node.kind is Kind.POSITION:
-        return index_value(*index_at(node.index, index), shape)
+        return index_value(index_at(node.index, index)[0], shape)
     if node.kind is Kind.MAP and all(map(_is_linear, node.index)):
         node, index = node.operands[0], index_at(node.index, index)
     if _are_same(shape, map(simplified, node.shape)) and _are_same(index, positions(shape)):

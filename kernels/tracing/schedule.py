@@ -72,8 +72,8 @@ class Schedule:
             record_step(step, queue, tensors, homes, value)
 
     def given_tensors(self, queue: Recorder) -> dict[Hashable, Tensor]:
-        captured = {node: queue.constant(constant) for node, constant in self.captured.items()}
-        return {**dict(enumerate(queue.inputs)), **captured}
+        captured = [(node, queue.constant(constant)) for node, constant in self.captured.items()]
+        return dict([*enumerate(queue.inputs), *captured])
 
     def _step(self, kernel: Kernel) -> Step:
         root = kernel.roots[0]

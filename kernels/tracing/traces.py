@@ -114,7 +114,7 @@ class Traces:
             return trace, trace.fused.outputs_for(sizes)
 
 
-def _kinds(inputs: Sequence[TensorInfo]) -> Hashable:
+def _kinds(inputs: Sequence[TensorInfo]) -> tuple[object, ...]:
     return tuple([(len(info.shape), info.dtype, type(info)) for info in inputs])
 
 

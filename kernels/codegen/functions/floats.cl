@@ -9,6 +9,12 @@ INLINE T reciprocal_T(T a) { return divide_T(1, a); }
 INLINE T absolute_T(T a) { return fabs_T(a); }
 INLINE T float_power_T(T a, T b) { return power_T(a, b); }
 
+// No NumPy function: like C's `a * b + c`, it rounds only once on a device that has the instruction.
+INLINE T multiply_add_T(T a, T b, T c) {
+#pragma OPENCL FP_CONTRACT ON
+    return a * b + c;
+}
+
 INLINE T sign_T(T a) { return a != a ? a : (T)((a > 0) - (a < 0)); }
 INLINE T heaviside_T(T a, T b) { return a != a ? a : a == 0 ? b : (T)(a > 0); }
 INLINE uchar signbit_T(T a) { return as_UNSIGNED(a) >> (BITS - 1); }

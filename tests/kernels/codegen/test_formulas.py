@@ -200,7 +200,8 @@ def mismatches(case, arrays, got):
     if case.result.kind == "f" and case.name != "view":
         if case.name in ULPS:
             is_right |= errors_in_ulps(case, got, wanted) <= (0.51 if case.result == FLOAT16 else ULPS[case.name])
-        if case.name not in EITHER_ZERO:
+        # NumPy's versions disagree on float16's nextafter(0.0, -0.0).
+        if case.name not in EITHER_ZERO and (case.name, case.result) != ("nextafter", FLOAT16):
             is_right &= (wanted != 0) | ((got == 0) & (np.signbit(got) == np.signbit(wanted)))
         is_right |= np.isnan(got) & np.isnan(wanted)
     for array in (*arrays, rounded):
