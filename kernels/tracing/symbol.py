@@ -6,12 +6,12 @@ They speak NumPy's protocols, and pass each call to its implementation in `FUNCT
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -21,14 +21,19 @@ from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo
-from clspool.kernels.graph.nodes import Node
+from clspool.kernels.graph.nodes import Kind, Node
 from clspool.kernels.tracing.numbers import Evaluate
 from clspool.kernels.tracing.tracer import FUNCTIONS, Adapt, described, origin_of, tracer
+from clspool.kernels.tracing.views import Layout, Memory, View
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NO_VALUES = "a pipeline's tensors and numbers have no values yet"
 _UNSUPPORTED = "a pipeline cannot run this; the manual's page on NumPy lists what it can"
+_IN_DOUBT = (
+    "this array may share memory with one that has since been written to, through a reshape, a ravel or an index "
+    "that differs for each job; call copy() on the result of that step"
+)
 
 
 def implements(*functions: object) -> Callable[[F], F]:
@@ -51,11 +56,15 @@ def refuse(name: str, reason: str) -> NoReturn:
 def dispatch(name: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     if function not in FUNCTIONS:
         refuse(name, _UNSUPPORTED)
+    if any(isinstance(each, Selection) for each in (*arguments, *keywords.values())):
+        function, arguments = Selection, (function, *arguments)
     return tracer().call(name, FUNCTIONS[function], arguments, keywords)
 
 
 class Traced(NDArrayOperatorsMixin):
     """What has no value until a job runs."""
+
+    __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:  # type: ignore[override]
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -68,7 +77,7 @@ class Traced(NDArrayOperatorsMixin):
         refuse(
             "",
             f"{_NO_VALUES}, so they cannot become NumPy arrays or be stored in one; use astype in place of asarray, "
-            "and zeros_like in place of zeros",
+            "zeros_like in place of zeros, and np.asarray(table, like=x)[x] to look x up in a captured table",
         )
 
     def __bool__(self) -> NoReturn:
@@ -86,48 +95,64 @@ class Traced(NDArrayOperatorsMixin):
     __hash__ = object.__hash__
 
 
-class View(NamedTuple):
-    """How an array shares another's memory. `write(base, value)` gives the base with the view's elements replaced."""
-
-    read: Callable[[Node], Node]
-    write: Callable[[Node, Node], Node]
-
-
-@dataclass(eq=False, slots=True)
-class Memory:
-    """The present value of an array that owns its elements."""
-
-    node: Node
-
-
 class Symbol(Traced):
     """An array inside a pipeline. It has a shape and a dtype and takes NumPy's functions, but has no values yet."""
 
-    def __init__(self, node: Node, memory: Memory | None = None, views: tuple[View, ...] = ()) -> None:
+    __slots__ = ("_seen", "is_writeable", "layout", "memory", "trace_id", "views")
+
+    def __init__(self, node: Node, layout: Layout = Layout.UNKNOWN) -> None:
         self.trace_id = tracer().id
-        self.dtype: DType = node.dtype
-        self.ndim: int = node.ndim
-        self.memory = memory or Memory(node)
-        self.views = views
-        self._seen = self.memory.node, node
+        self.memory = Memory(node)
+        self.views: tuple[View, ...] = ()
+        self.layout = Layout.CONTIGUOUS if node.ndim < 2 or node.kind is Kind.INPUT else layout
+        self.is_writeable = True
+        self._seen = node, node  # a value of the memory, and this array's in it
 
     @property
     def node(self) -> Node:
         """Its value now, with all that was assigned to it or to an array that shares its memory."""
         if self.trace_id is not tracer().id:
             refuse("", "a tensor belongs to another pipeline; pass it in as an argument")
+        if self.memory.is_in_doubt:
+            refuse("", _IN_DOUBT)
         if self._seen[0] is not self.memory.node:
-            self._seen = self.memory.node, self._chain()[-1]
+            self._seen = self.memory.node, self._chain(self.views)[-1]
         return self._seen[1]
 
-    def viewed(self, view: View) -> Symbol:
-        return type(self)(view.read(self.node), self.memory, (*self.views, view))
+    def viewed(self, view: View, *, is_writeable: bool = True) -> Symbol:
+        base = self.node
+        other = Symbol(view.read(base))
+        other.memory, other.views, other._seen = self.memory, view.after(self.views), (self.memory.node, other.node)
+        other.layout = min(self.layout, view.layout(base.shape))
+        other.is_writeable = self.is_writeable and is_writeable
+        return other
+
+    def perhaps_viewed(self, node: Node) -> Symbol:
+        """An array that may be a view in NumPy. After a write to either of the two, the other cannot be used."""
+        other = Symbol(node)
+        other.memory = Memory(node, self.memory.writers, self.memory.writes_seen)
+        other.layout, other.is_writeable = Layout.UNKNOWN, self.is_writeable
+        return other
 
     def assign(self, value: Node) -> None:
         """Replace all its elements by those of a node of the same shape and dtype."""
-        for view, base in zip(reversed(self.views), reversed(self._chain()[:-1]), strict=True):
-            value = view.write(base, value)
-        self.memory.node = value
+        if not self.is_writeable:
+            raise InvalidJobError("the array is read-only; write to a copy of it")
+        if value is self.node:
+            return
+        whole = value
+        for view, base in zip(reversed(self.views), reversed(self._chain(self.views[:-1])), strict=False):
+            whole = view.write(base, whole)
+        self.memory.write(whole)
+        self._seen = whole, value
+
+    @property
+    def dtype(self) -> DType:
+        return self._seen[1].dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._seen[1].ndim
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -171,11 +196,48 @@ class Symbol(Traced):
     def __repr__(self) -> str:
         return f"<tensor {self._seen[1].info}>"
 
-    def _chain(self) -> list[Node]:
-        chain = [self.memory.node]
-        for view in self.views:
-            chain.append(view.read(chain[-1]))
-        return chain
+    def _chain(self, views: Sequence[View]) -> list[Node]:
+        return list(itertools.accumulate(views, lambda base, view: view.read(base), initial=self.memory.node))
+
+
+class Scalar(Symbol):
+    """A NumPy scalar, such as a sum. It never changes, so `+=` makes another."""
+
+    __slots__ = ()
+
+    def viewed(self, view: View, *, is_writeable: bool = True) -> Symbol:
+        return Symbol(self.node).viewed(view, is_writeable=is_writeable) if view.shape else self
+
+    def assign(self, value: Node) -> NoReturn:
+        raise InvalidJobError("a scalar cannot be written to; use the result of the function, or a 0-d array")
+
+
+class Selection(Symbol):
+    """`array[mask]`, whose length depends on values. It keeps all of the array, for the few functions that take it.
+
+    The mask has the sizes of the `axes` of the `values`, and a 1 for each axis after those.
+    """
+
+    __slots__ = ("axes", "mask", "values")
+
+    def __init__(self, values: Node, mask: Node, axes: range) -> None:
+        super().__init__(values)
+        self.values, self.mask, self.axes = Symbol(values), mask, axes
+
+    @property
+    def node(self) -> NoReturn:
+        refuse(
+            "",
+            "the shape of array[mask] depends on values, so it takes only element-wise functions, sum, mean and "
+            "their like, and assignment through the same mask; use np.where",
+        )
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim - len(self.axes) + 1
+
+    def __repr__(self) -> str:
+        return f"<selection from {self.values}>"
 
 
 class Number(Traced):
@@ -199,8 +261,10 @@ class Number(Traced):
         return f"<{self.kind.__name__} that differs for each job>"
 
 
-def computed_number(function: Callable[..., Any], *operands: Number | float, kind: type | None = None) -> Number:
+def computed_number(function: Callable[..., Any], *operands: Any, kind: type | None = None) -> Any:
     """`function` of numbers, on the host. Its result must have one type: `kind`, or else the one that ones give."""
+    if not any(isinstance(each, Number) for each in operands):
+        return function(*operands)
     getters = [each.evaluate if isinstance(each, Number) else functools.partial(_fixed, each) for each in operands]
     kind = kind or type(function(*(each.kind(1) if isinstance(each, Number) else each for each in operands)))
     latest: list[tuple[object, Any]] = [(None, None)]
@@ -235,6 +299,7 @@ def _python_operator(function: Callable[..., Any], name: str, *, is_reflected: b
 
 
 for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
+    setattr(Scalar, f"__i{_name}__", getattr(Scalar, f"__{_name}__"))
     _function = getattr(operator, f"__{_name}__")
     setattr(Number, f"__{_name}__", _python_operator(_function, f"__{_name}__"))
     setattr(Number, f"__i{_name}__", _python_operator(_function, f"__{_name}__"))
@@ -264,4 +329,4 @@ def _run_operator(adapt: Adapt | None, op: Operator, *operands: Any) -> tuple[Sy
     ]
     if adapt:
         op = adapt(op, [node.info for node in inputs], current.inputs)
-    return tuple(map(Symbol, current.apply(op, inputs)))
+    return tuple(Symbol(node, Layout.CONTIGUOUS) for node in current.apply(op, inputs))

@@ -1,0 +1,105 @@
+"""How the arrays in a pipeline share memory, so that a write to one shows in the others as it does in NumPy."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from clspool.kernels.authoring.sizes import SizeLike, is_same, simplified, terms_of, text_of, variables_of
+from clspool.kernels.codegen.statements import flat_offset
+from clspool.kernels.graph import nodes
+from clspool.kernels.graph.nodes import Node, Shape, index_at, position, positions
+
+
+class Layout(enum.IntEnum):
+    """What is known of the strides that NumPy would have. They decide whether `reshape` gives a view or a copy."""
+
+    UNKNOWN = 0
+    ORDERED = 1  # the axes are in C order, perhaps with gaps or reversed
+    CONTIGUOUS = 2
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    """The present value of an array that owns its elements.
+
+    Arrays that NumPy may or may not keep in one memory each have their own, and share the list of `writers`.
+    """
+
+    node: Node
+    writers: list[Memory] = field(default_factory=list)
+    writes_seen: int = 0
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.writes_seen < len(self.writers)
+
+    def write(self, node: Node) -> None:
+        self.node = node
+        self.writers.append(self)
+        self.writes_seen += 1
+
+
+class View(NamedTuple):
+    """The array of `shape` that has a base's elements at `index`, or in C order if there is no index."""
+
+    shape: Shape
+    index: tuple[SizeLike, ...] | None = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, shape: Sequence[SizeLike], index: Sequence[SizeLike]) -> View:
+        shape = tuple(map(simplified, shape))
+        return cls(shape, index_at(index, positions(shape)))
+
+    @property
+    def text(self) -> str:
+        """For comparisons that note no guard."""
+        return str([sizes and [*map(text_of, sizes)] for sizes in self])
+
+    def after(self, views: tuple[View, ...]) -> tuple[View, ...]:
+        """Two views of a kind become one, so that a write through a long chain of them stays cheap."""
+        if views and self.index is None and views[-1].index is None:
+            return (*views[:-1], self)
+        if views and self.index is not None and views[-1].index is not None:
+            return (*views[:-1], View(self.shape, index_at(views[-1].index, self.index)))
+        return (*views, self)
+
+    def layout(self, base: Shape) -> Layout:
+        """Its layout if the base is contiguous."""
+        if self.index is None:
+            return Layout.CONTIGUOUS
+        own = positions(self.shape)
+        distance = flat_offset(self.index, tuple(map(simplified, base))) - flat_offset(own, self.shape)
+        if not variables_of([distance]) & variables_of(own):
+            return Layout.CONTIGUOUS
+        axes = [axis for each in self.index for axis, _ in self._steps(each)]
+        is_ordered = axes == [axis for axis, size in enumerate(self.shape) if not is_same(size, 1)]
+        return Layout.ORDERED if is_ordered else Layout.UNKNOWN
+
+    def read(self, base: Node) -> Node:
+        return nodes.reshape(base, self.shape) if self.index is None else nodes.index_map(base, self.shape, self.index)
+
+    def write(self, base: Node, value: Node) -> Node:
+        """The base with the view's elements replaced. Each of the base's axes must follow at most one of the view's."""
+        if self.index is None:
+            return nodes.reshape(value, base.shape)
+        if not all(self.shape):
+            return base
+        starts = list(index_at(self.index, [0] * value.ndim))
+        sizes: list[SizeLike] = [1] * base.ndim
+        steps = [1] * base.ndim
+        source: list[SizeLike] = [0] * value.ndim
+        for axis, each in enumerate(self.index):
+            for own, step in self._steps(each):
+                sizes[axis], steps[axis], source[own] = self.shape[own], abs(step), position(axis)
+                if step < 0:
+                    starts[axis] += step * (sizes[axis] - 1)
+                    source[own] = sizes[axis] - 1 - position(axis)
+        return nodes.overlay(base, nodes.index_map(value, sizes, source), starts, steps)
+
+    def _steps(self, index: SizeLike) -> list[tuple[int, int]]:
+        """The view's axes along which an index moves, each with the step."""
+        factors = {"*".join(atoms): factor for atoms, factor in terms_of(index).items()}
+        return [(axis, step) for axis in range(len(self.shape)) if (step := factors.get(position(axis).text))]
