@@ -51,16 +51,19 @@ def load_program(
     >>> "#define VALUE 7" in program.source
     True
     """
-    macros = {"TARGET_CPU": target.is_cpu, **(defines or {})}
-    lines = [
-        f"#define {macro} {1 if value is True else value}"
-        for macro, value in macros.items()
-        if value is not None and value is not False
-    ]
+    lines = define_lines({"TARGET_CPU": target.is_cpu, **(defines or {})})
     texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
     text = _joined(*lines, *texts)
     # -w turns warnings off, since PoCL would print them to the process's stderr.
     return Program(text, ("-w", *find_headers(text, options).options), name)
+
+
+def define_lines(defines: Mapping[str, str | int | None]) -> list[str]:
+    return [
+        f"#define {macro} {1 if value is True else value}"
+        for macro, value in defines.items()
+        if value is not None and value is not False
+    ]
 
 
 @lru_cache(maxsize=256)

@@ -24,7 +24,7 @@ class Axis(NamedTuple):
 
 
 def loop_coordinates(shape: Shape) -> tuple[SizeLike, ...]:
-    return tuple(0 if is_same(size, 1) else variable(f"i{axis}") for axis, size in enumerate(shape))
+    return tuple(0 if is_same(size, 1) else variable(_name(axis, shape)) for axis, size in enumerate(shape))
 
 
 def merged_axes(shape: Shape, indices: Iterable[SizeLike], reduced: Collection[int] = ()) -> list[Axis]:
@@ -35,7 +35,7 @@ def merged_axes(shape: Shape, indices: Iterable[SizeLike], reduced: Collection[i
     axes: list[Axis] = []
     indices = {each for each in indices if type(each) is Size}
     for number in reversed(range(len(shape))):
-        axis = Axis(f"i{number}", shape[number], number in reduced)
+        axis = Axis(_name(number, shape), shape[number], number in reduced)
         if is_same(axis.size, 1):
             continue
         if axes and axes[0].is_reduced == axis.is_reduced and all(_sees_one(each, axis, axes[0]) for each in indices):
@@ -59,6 +59,11 @@ def step_along(index: SizeLike, axis: Axis) -> int | None:
     """By how much the index grows along the axis, if that is a plain integer."""
     terms = {atoms: factor for atoms, factor in terms_of(index).items() if any(axis.name in a.variables for a in atoms)}
     return sum(terms.values()) if set(terms) <= {(axis.name,)} else None
+
+
+def _name(axis: int, shape: Shape) -> str:
+    """Counted from the last axis, so that arrays of any rank share a program once their axes are merged."""
+    return f"i{len(shape) - 1 - axis}"
 
 
 def _sees_one(index: SizeLike, outer: Axis, inner: Axis) -> bool:

@@ -42,7 +42,9 @@ class Composite(Operator):
         fused, sizes = _trace_alone(self, inputs).fused, sizes_in(inputs)
         schedule, own = fused.schedule(target, (), sizes), fused.configure(target, *inputs)
         routine = next((step.work for step in schedule.steps if isinstance(step.work, Routine)), None)
-        return replace(own, config_id=routine.config_id, program=routine.launches[0].program) if routine else own
+        if routine is None:
+            return own
+        return replace(own, config_id=routine.config_id, program=routine.launches[0].program, border=routine.border)
 
     def run(self, window: Window, queue: Recorder) -> None:
         _trace_alone(self, [tensor.info for tensor in queue.inputs]).fused.run(window, queue)

@@ -52,7 +52,7 @@ class Case(NamedTuple):
 
 
 def all_cases():
-    for name in sorted(NAMES - {"cast", "view", *NOT_UFUNCS}):
+    for name in sorted(NAMES - {"cast", "view", "multiply_add", *NOT_UFUNCS}):
         for loop in getattr(np, name).types:
             *operands, result = (np.dtype(np.dtype(code).name) for code in loop.replace("->", ""))
             if all(dtype in DTYPES for dtype in (*operands, result)):
