@@ -1,73 +1,45 @@
-"""`Threshold`, `Convert` and `Activation`: element-wise operators that each apply a formula of formulas.cl."""
+"""`Threshold`, `Convert` and `Activation`, which compute each element from the same element of their one input."""
 
 import math
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass, replace
-from pathlib import Path
-from typing import Literal, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from clspool.kernels.authoring.arguments import normalise_arguments, normalise_dtype
 from clspool.kernels.authoring.checks import check_choice, check_dtype, check_fits, check_inputs, elementwise_cuts
-from clspool.kernels.authoring.dtypes import C_TYPES, REAL_DTYPES, Array, DType
-from clspool.kernels.authoring.loading import Defines
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
+from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType
+from clspool.kernels.authoring.operator import Configuration, Cut, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.window import Window
-from clspool.kernels.operators.imaging.element_types import value_dtype
-from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
+from clspool.kernels.graph.nodes import Node, cast
+from clspool.kernels.operators.arithmetic import apply, compare, rectified, saturated, where
+from clspool.kernels.tracing.composite import Composite
 
-_SOURCE = Path(__file__).with_suffix(".cl")
 _FLOATS = ("float16", "float32", "float64")
 _THRESHOLD_DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 _THRESHOLD_MODES = ("binary", "binary_inv", "trunc", "tozero", "tozero_inv")
 _ACTIVATIONS = ("relu", "bounded_relu", "logistic", "tanh")
 
 
-class _Formula(NamedTuple):
-    """An expression of formulas.cl. Its parameters are kernel arguments, so new values compile nothing."""
-
-    expression: str
-    parameters: tuple[np.generic, ...] = ()
-    rounded: DType | None = None  # the float type that the expression rounds to an integer, if any
-
-
-class Elementwise(Operator):
-    """An operator that computes each output element from the same element of its one input."""
+class Elementwise(Composite):
+    """Its parameters are scalars of the graph, so new values compile nothing."""
 
     def __post_init__(self) -> None:
         normalise_arguments(self)
 
     @abstractmethod
-    def _formula(self, dtype: DType) -> _Formula: ...
-
-    @abstractmethod
     def _for_trial(self, dtype: DType) -> "Elementwise":
-        """An operator with the same expression, whose parameters suit a trial's random input."""
+        """An operator with the same formulas, whose parameters suit a trial's random input."""
 
     @abstractmethod
     def _reference(self, x: Array) -> Array: ...
 
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        (source,), (result,) = inputs, self.validate(*inputs)
-        expression, parameters, rounded = self._formula(source.dtype)
-        parameter_type = C_TYPES[parameters[0].dtype] if parameters else None
-        if parameter_type == "double" and "fp64" not in target.features:
-            raise self.refusal(f"{source.dtype} to {result.dtype} needs float64, which this device lacks")
-        defines: Defines = {
-            "EXPRESSION": expression,
-            "PARAMETER_T": parameter_type,
-            "ROUNDED_T": None if rounded is None else C_TYPES[rounded],
-        }
-        configuration = configure_elementwise(target, source, result.dtype, _SOURCE, defines, name=self.label)
-        tried = self._for_trial(source.dtype)
-        return replace(configuration, trial=Trial(tried, (TensorInfo(259, source.dtype),), type(tried)._reference))
-
-    def run(self, window: Window, queue: Recorder) -> None:
-        launch_elementwise(window, queue, *self._formula(queue.inputs[0].dtype).parameters)
+    def trial(self, *inputs: TensorInfo) -> Trial:
+        tried = self._for_trial(inputs[0].dtype)
+        return Trial(tried, (TensorInfo(259, inputs[0].dtype),), type(tried)._reference)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return elementwise_cuts(inputs[0].ndim, 1, 1)
@@ -114,15 +86,23 @@ class Threshold(Elementwise):
             check_fits(self, "value", self.value, dtype)
         return inputs
 
-    def _formula(self, dtype: DType) -> _Formula:
-        expression = f"THRESHOLD_{self.mode.upper()}"
-        if dtype.kind == "f":
-            value = 1 if self.value is None else self.value
-            return _Formula(expression, (dtype.type(self.threshold), dtype.type(value)))
-        # The threshold may lie below the dtype's lowest value, so it is passed in a wider type.
-        limits, wider = np.iinfo(dtype), np.int32 if dtype.itemsize < 4 else np.int64
-        threshold = math.floor(min(max(float(self.threshold), limits.min - 1), limits.max))
-        return _Formula(expression, (wider(threshold), wider(limits.max if self.value is None else self.value)))
+    def expand(self, *inputs: Node) -> tuple[Node, ...]:
+        (x,) = inputs
+        if x.dtype.kind == "f":
+            threshold, lowest, default, wider = self.threshold, -math.inf, 1, x.dtype
+        else:
+            # The threshold may lie below the dtype's lowest value, so it is compared in a wider one.
+            lowest, default, wider = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max, np.dtype(f"i{2 * x.dtype.itemsize}")
+            threshold = math.floor(min(max(float(self.threshold), lowest - 1), default))
+        value = default if self.value is None else self.value
+        outcomes: dict[str, tuple[Node | float, Node | float]] = {
+            "binary": (value, 0),
+            "binary_inv": (0, value),
+            "trunc": (max(threshold, lowest), x),
+            "tozero": (x, 0),
+            "tozero_inv": (0, x),
+        }
+        return (where(compare("greater", cast(x, wider), threshold), *outcomes[self.mode], x.dtype),)
 
     def _for_trial(self, dtype: DType) -> Elementwise:
         return Threshold(np.iinfo(dtype).max // 2 if dtype.kind == "u" else 1, 5, self.mode)
@@ -175,20 +155,24 @@ class Convert(Elementwise):
         self._check_number("offset", self.offset, self._working_dtype(source.dtype))
         return (TensorInfo(source.shape, self.dtype),)
 
-    def _formula(self, dtype: DType) -> _Formula:
-        if self.scale == 1 and self.offset == 0:
-            formula, working = _Formula("x"), value_dtype(dtype)
-        else:
-            working = self._working_dtype(dtype)
-            formula = _Formula("SCALED", (working.type(self.scale), working.type(self.offset)))
-        result = np.dtype(self.dtype)
-        if working.kind != "f" or result.kind not in "iu":
-            return formula
-        nearest = "nearest_small" if result.itemsize <= 2 else "nearest"
-        return _Formula(f"{nearest}({formula.expression})", formula.parameters, working)
+    def expand(self, *inputs: Node) -> tuple[Node, ...]:
+        (x,) = inputs
+        if self._scales:
+            x = apply("multiply_add", cast(x, self._working_dtype(x.dtype)), self.scale, self.offset)
+        return (saturated(x, np.dtype(self.dtype)),)
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        source, result = inputs[0].dtype, np.dtype(self.dtype)
+        if self._scales and self._working_dtype(source) == np.float64 and "fp64" not in target.features:
+            raise self.refusal(f"{source} to {result} needs float64, which this device lacks")
+        return super().configure(target, *inputs)
+
+    @property
+    def _scales(self) -> bool:
+        return self.scale != 1 or self.offset != 0
 
     def _for_trial(self, dtype: DType) -> Elementwise:
-        if self.scale == 1 and self.offset == 0:
+        if not self._scales:
             return Convert(self.dtype)
         # With a power of two as the scale, a fused multiply-add gives the same result as the two operations.
         return Convert(self.dtype, scale=64 if dtype.kind == "f" else 0.5, offset=3)
@@ -240,11 +224,17 @@ class Activation(Elementwise):
                 raise self.refusal(f"limit is {self.limit!r}; it must be at least 0")
         return inputs
 
-    def _formula(self, dtype: DType) -> _Formula:
-        expression = f"ACTIVATION_{self.function.upper()}"
-        if self.function != "bounded_relu":
-            return _Formula(expression)
-        return _Formula(expression, (value_dtype(dtype).type(self.limit),) * 2)
+    def expand(self, *inputs: Node) -> tuple[Node, ...]:
+        (x,) = inputs
+        match self.function:
+            case "relu":
+                return (rectified(x),)
+            case "bounded_relu":
+                return (apply("clip", x, 0, self.limit),)
+            case "tanh":
+                return (apply("tanh", x),)
+        wide = cast(x, np.result_type(x.dtype, np.float32))  # a float16 is rounded only once
+        return (cast(apply("reciprocal", apply("add", apply("exp", apply("negative", wide)), 1)), x.dtype),)
 
     def _for_trial(self, dtype: DType) -> Elementwise:
         return Activation(self.function, 1 if dtype.kind == "f" else 100)

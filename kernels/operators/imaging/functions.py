@@ -15,7 +15,7 @@ from clspool.kernels.authoring.dtypes import DType
 
 _INTEGERS = ("int", "uint", "long", "ulong")  # C promotes the smaller ones
 _TYPES = (*_INTEGERS, "float", "double")
-_PREFIX = "clspool_"
+_PREFIX = "clspool_"  # of our functions, until `adapt` gives them its own
 
 _ROUNDINGS = ("ceil", "floor", "rint", "round", "trunc")
 _TESTS = ("isfinite", "isinf", "isnan", "signbit")
@@ -63,7 +63,7 @@ _DOUBLE_LITERAL = re.compile(
 )
 
 
-class Expression(NamedTuple):
+class Adapted(NamedTuple):
     """The rewritten `code`, the `functions` that it calls, and its parts that were `narrowed` from double to float."""
 
     code: str
@@ -71,8 +71,8 @@ class Expression(NamedTuple):
     narrowed: tuple[str, ...]
 
 
-def adapt(code: str, source: DType, result: DType, *, has_double: bool) -> Expression:
-    """Rewrite `code` for an input of dtype `source` and an output of dtype `result`."""
+def adapt(code: str, source: DType, result: DType, prefix: str, *, has_double: bool) -> Adapted:
+    """Rewrite `code` for an input of dtype `source` and an output of dtype `result`. Our functions get `prefix`."""
     wants_double = np.result_type(source, source if source.kind == "f" else result, np.float32) == np.float64
     narrowed = []
     if not has_double:
@@ -83,7 +83,7 @@ def adapt(code: str, source: DType, result: DType, *, has_double: bool) -> Expre
     ours = {call.start(): name for call in _CALL.finditer(code) if (name := _our_function(call, result))}
     names = list(dict.fromkeys(ours.values()))
     if not names:
-        return Expression(code, "", tuple(dict.fromkeys(narrowed)))
+        return Adapted(code, "", tuple(dict.fromkeys(narrowed)))
 
     abs_type = "int" if source.itemsize < 4 and "*" not in code else "long"  # int is faster, but a product outgrows it
     overloads = _Overloads("double" if wants_double and has_double else "float", abs_type)
@@ -95,8 +95,8 @@ def adapt(code: str, source: DType, result: DType, *, has_double: bool) -> Expre
             parameters = ", ".join(f"{type_name} {letter}_" for type_name, letter in zip(types, "abc", strict=False))
             returned, body = overloads.define(name, types)
             lines.append(f"INLINE __attribute__((overloadable)) {returned} {_PREFIX}{name}({parameters}) {{ {body} }}")
-    code = _CALL.sub(lambda call: _PREFIX + ours[call.start()] if call.start() in ours else call[0], code)
-    return Expression(code, "\n".join(lines), tuple(dict.fromkeys(narrowed)))
+    code = _CALL.sub(lambda call: prefix + ours[call.start()] if call.start() in ours else call[0], code)
+    return Adapted(code, "\n".join(lines).replace(_PREFIX, prefix), tuple(dict.fromkeys(narrowed)))
 
 
 def _arguments(call: re.Match[str]) -> str:

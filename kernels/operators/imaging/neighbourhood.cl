@@ -1,5 +1,24 @@
 // Applies EXPRESSION, over the element `x` and its neighbours `at(dy, dx)`, to STEP elements for each work-item.
 
+// float16 is stored as ushort, since few devices compute in it.
+INLINE VALUE_T decode(IN_T element) {
+#ifdef IN_HALF
+    return vload_half(0, (const half *)&element);
+#else
+    return element;
+#endif
+}
+
+INLINE OUT_T encode(RESULT_T value) {
+#ifdef OUT_HALF
+    ushort bits;
+    vstore_half_rte(value, 0, (half *)&bits);
+    return bits;
+#else
+    return value;
+#endif
+}
+
 // Maps `index` onto an axis of `size`, by the border mode. Gives -1 where the border's constant is to be used.
 INLINE long source_index(long index, long size, int mode) {
     if (index >= 0 && index < size) return index;
@@ -35,14 +54,14 @@ INLINE IN_T read_element(Image image, long y, long x) {
 #define at(dy, dx) decode(centre_[CHECKED(dy) * width_ + CHECKED(dx) * channels_])
 INLINE OUT_T evaluate_inside(global const IN_T *centre_, const long width_, const long channels_) {
     const VALUE_T x = at(0, 0);
-    return ENCODE((EXPRESSION));
+    return encode(EXPRESSION);
 }
 #undef at
 
 #define at(dy, dx) decode(read_element(image_, row_ + CHECKED(dy), column_ + CHECKED(dx) * image_.channels))
 INLINE OUT_T evaluate_anywhere(const Image image_, const long row_, const long column_) {
     const VALUE_T x = at(0, 0);
-    return ENCODE((EXPRESSION));
+    return encode(EXPRESSION);
 }
 
 kernel void neighbourhood(JOB_TABLE, TENSOR(const IN_T, source), TENSOR(OUT_T, first), ROW) {

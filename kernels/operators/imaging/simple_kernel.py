@@ -1,44 +1,30 @@
 """`SimpleKernel`, which makes an operator of a user's OpenCL C expression."""
 
 import re
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from clspool.kernels.authoring.arguments import normalise_dtype
-from clspool.kernels.authoring.checks import (
-    check_choice,
-    check_dtype,
-    check_inputs,
-    check_integer,
-    elementwise_cuts,
-)
-from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array
-from clspool.kernels.authoring.job_table import Routine
-from clspool.kernels.authoring.loading import Defines, load_program
-from clspool.kernels.authoring.operator import Configuration, Cut, Recorder, Trial
-from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION
-from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.checks import check_choice, check_dtype, check_inputs, check_integer, elementwise_cuts
+from clspool.kernels.authoring.dtypes import REAL_DTYPES
+from clspool.kernels.authoring.operator import Cut
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.vectorisation import vectorise
-from clspool.kernels.authoring.window import Window
+from clspool.kernels.graph import nodes
+from clspool.kernels.graph.nodes import Node
 from clspool.kernels.operators.custom.source import COMMENT
-from clspool.kernels.operators.imaging.element_types import ELEMENT_TYPES_SOURCE, element_defines
-from clspool.kernels.operators.imaging.elementwise import configure_elementwise, launch_elementwise
-from clspool.kernels.operators.imaging.functions import adapt
-from clspool.kernels.operators.imaging.stencil import BORDER_MODES, BORDER_SOURCE, Stencil
+from clspool.kernels.operators.imaging.expression import Expression, Neighbourhood
+from clspool.kernels.operators.imaging.stencil import BORDER_MODES, Stencil
+from clspool.kernels.tracing.composite import Composite
 
-_NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")
 _LITERAL_AT = re.compile(r"\bat\s*\(\s*([-+]?\d+)\s*,\s*([-+]?\d+)\s*\)")
 _MAX_BORDER = 1024
 
 
 @dataclass(frozen=True)
-class SimpleKernel(Stencil):
+class SimpleKernel(Stencil, Composite):
     """Apply an OpenCL C expression to each element of an array.
 
     Takes one array of bool, integers or floats, and gives one of the same shape unless `border` crops it.
@@ -88,45 +74,17 @@ class SimpleKernel(Stencil):
         self._check_expression()
         return (TensorInfo(self._output_shape(source) if self._radius else source.shape, dtype),)
 
-    def _work(self, target: Target, *inputs: TensorInfo) -> Configuration | Routine:
-        (source,), (result,) = inputs, self.validate(*inputs)
-        name = f"SimpleKernel({self.expression!r})"
-        code, functions, narrowed = adapt(
-            self._code(), source.dtype, result.dtype, has_double="fp64" in target.features
-        )
-        if narrowed:
-            warnings.warn(
-                f"{name}: {target.architecture} has no float64 and computes {', '.join(narrowed)} in float32, so its "
-                "results may differ from other devices'; to get float32 on all, write 1.0f for 1.0 and (float)x for x",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-        preamble = f"{WRITTEN_AS_EXPRESSION}\n{functions}"
+    def expand(self, *inputs: Node) -> tuple[Node, ...]:
+        (x,) = inputs
+        dtype = x.dtype if self.dtype is None else np.dtype(self.dtype)
+        code = self._code() if self._radius else _LITERAL_AT.sub("x", self._code())
+        expression = Expression(f"SimpleKernel({self.expression!r})", code, x.dtype, dtype)
         if not self._radius:
-            code = _LITERAL_AT.sub("x", code)
-            return configure_elementwise(target, source, result.dtype, preamble, {"EXPRESSION": code}, name=name)
-        vectorisation = vectorise(target, source.dtype, result.dtype)
-        defines: Defines = {
-            **element_defines(source.dtype, result.dtype),
-            **vectorisation.defines,
-            "ROWS": 1,
-            "EXPRESSION": code,
-            "RADIUS": self._radius,
-            "CHANNELS_LAST": bool(self.channels_last),
-        }
-        sources = preamble, ELEMENT_TYPES_SOURCE, BORDER_SOURCE, _NEIGHBOURHOOD
-        program = load_program(target, *sources, name=name, defines=defines)
-        return self._routine(target, program, "neighbourhood", source, (1, vectorisation.step), _TRIAL)
-
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        work = self._work(target, *inputs)
-        return work.configuration() if isinstance(work, Routine) else work
-
-    def run(self, window: Window, queue: Recorder) -> None:
-        if self._radius and isinstance(work := self._work(queue.target, queue.inputs[0].info), Routine):
-            work.record(window, queue)
-        else:
-            launch_elementwise(window, queue)
+            return (nodes.cast(nodes.formula(expression, expression.gives, nodes.cast(x, expression.takes)), dtype),)
+        stencil = Neighbourhood(
+            expression, self._radius, border=self.border, constant=self.constant, channels_last=self.channels_last
+        )
+        return nodes.call(stencil, inputs, stencil.validate(x.info))
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return super().cuts(*inputs) if self._radius else elementwise_cuts(inputs[0].ndim, 1, 1)
@@ -151,14 +109,3 @@ class SimpleKernel(Stencil):
         if not self._radius and re.search(r"\bat\s*\(", _LITERAL_AT.sub("x", self._code())):
             raise self.refusal("the expression uses at(dy, dx), which needs a border_size of at least 1")
         object.__setattr__(self, "_is_checked", True)  # validate runs for every new shape
-
-
-def _trial_reference(op: SimpleKernel, image: Array) -> Array:
-    padded = np.pad(image, 1, "edge")
-    result: Array = padded[:-2, :-2] ^ padded[2:, 2:]
-    return result
-
-
-# NumPy cannot evaluate the user's expression, so a fixed one tests the code around it. The element-wise form needs no
-# trial, since the driver's self-test covers it.
-_TRIAL = Trial(SimpleKernel("at(-1, -1) ^ at(1, 1)", border_size=1), (TensorInfo((7, 53), "uint8"),), _trial_reference)

@@ -3,26 +3,23 @@
 import contextlib
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clspool.kernels.authoring.checks import check_dtype, check_inputs, elementwise_cuts, size_class
+from clspool.kernels.authoring import constant
+from clspool.kernels.authoring.checks import check_dtype, check_inputs, elementwise_cuts
 from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType, bits_type, native
-from clspool.kernels.authoring.loading import load_program
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
-from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType, native
+from clspool.kernels.authoring.operator import Cut, Trial
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.vectorisation import vectorise
-from clspool.kernels.authoring.window import Window
-
-_SOURCE = Path(__file__).with_suffix(".cl")
+from clspool.kernels.graph import nodes
+from clspool.kernels.graph.nodes import Node
+from clspool.kernels.tracing.composite import Composite
 
 
 @dataclass(frozen=True, init=False)
-class TableLookup(Operator):
+class TableLookup(Composite):
     """Replace each element `x` with `table[x]`.
 
     Takes an array of 8- or 16-bit integers, and gives one of the same shape in the table's dtype. A negative element
@@ -64,25 +61,21 @@ class TableLookup(Operator):
         check_dtype(self, "table", self._info.dtype, REAL_DTYPES)
         return (TensorInfo(source.shape, self._info.dtype),)
 
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        (source,), (result,) = inputs, self.validate(*inputs)
-        vectorisation = vectorise(target, source.dtype, result.dtype)
-        types = {"IN_T": bits_type(source.dtype), "OUT_T": bits_type(result.dtype)}
-        return Configuration(
-            config_id=f"{self.label}/{source.dtype}/{result.dtype}/{size_class(source.size)}",
-            window=Window.over((source.size,), (vectorisation.step,)),
-            local_size=vectorisation.local_size,
-            program=load_program(target, _SOURCE, name=self.label, defines={**types, **vectorisation.defines}),
-            trial=_trial(source.dtype, result.dtype),
-        )
+    def expand(self, *inputs: Node) -> tuple[Node, ...]:
+        (x,) = inputs
+        unsigned = nodes.cast(x, f"u{x.dtype.itemsize}")
+        return (nodes.gather(nodes.constant(constant.table(self._table)), [unsigned]),)
 
-    def run(self, window: Window, queue: Recorder) -> None:
-        (source,), (result,) = queue.inputs, queue.outputs
-        table = queue.constant(np.frombuffer(self._entries, result.dtype))
-        queue.launch("table_lookup", window, reads=[source, table], writes=[result], scalars=[np.int64(source.size)])
+    def trial(self, *inputs: TensorInfo) -> Trial:
+        return _trial(inputs[0].dtype, self._table.dtype)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return elementwise_cuts(inputs[0].ndim, 1, 1)
+
+    @property
+    def _table(self) -> Array:
+        assert self._info
+        return np.frombuffer(self._entries, self._info.dtype)
 
 
 @cache
@@ -92,6 +85,5 @@ def _trial(source: DType, result: DType) -> Trial:
 
 
 def _reference(op: TableLookup, x: Array) -> Array:
-    assert op._info
-    entries: Array = np.frombuffer(op._entries, op._info.dtype)[x]
+    entries: Array = op._table[x]
     return entries

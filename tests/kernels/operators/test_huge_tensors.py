@@ -24,7 +24,12 @@ def test_right_at_the_boundary_and_at_the_end(op, formula, kind):
     start = 2**31 - SPAN
     target = dataclasses.replace(bench().target, kind=kind)
     infos = [k.TensorInfo(SIZE, "uint8")]
-    plan = record_plan(op, target, infos, split=lambda whole: [k.Window((start, *whole[0][1:]))]).plan
+
+    def from_just_before_the_start(whole):
+        items = whole[0]
+        return [k.Window((items.start + max(items.steps * start // SIZE - 1, 0) * items.step, items.end, items.step))]
+
+    plan = record_plan(op, target, infos, split=from_just_before_the_start).plan
 
     x = np.random.default_rng(0).integers(0, 256, SIZE - start, np.uint8)
     buffers = [cl.Buffer(bench().context, cl.mem_flags.READ_WRITE, slot.nbytes) for slot in plan.slots]

@@ -63,8 +63,8 @@ def run_once(op, *inputs, **options):
     ("old", "new"),
     [
         ("return a + b + b + c;", "return a + b + c;"),
-        ("const Image image =", "if (cell.y) return; const Image image ="),
-        ("const Image image =", "DATA(first, 0)[-1] = 0; const Image image ="),
+        ("const Block block =", "if (ITEM) return; const Block block ="),
+        ("const Block block =", "DATA(first, 0)[-1] = 0; const Block block ="),
     ],
     ids=["wrong cells", "unwritten cells", "a write outside"],
 )
@@ -185,7 +185,7 @@ def test_the_doctor_names_the_families_that_fail(pocl, monkeypatch, tmp_path):
     # The next release's source, as it were, which the driver gets wrong.
     monkeypatch.setattr(
         "clspool.kernels.authoring.loading._read",
-        lambda path: path.read_text("utf-8").replace("to[i] = part.each[i]", "to[i] = part.each[0]"),
+        lambda path: path.read_text("utf-8").replace("ITEM >= row.end", "ITEM >= row.end - 1"),
     )
     failures = selftest.check_families(device.opencl, device.position).failures
     assert failures["Add"].endswith("they gave a wrong result in a test")

@@ -1,3 +1,5 @@
+import dataclasses
+
 import cv2
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from clspool import kernels as k
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import constant
-from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, run, run_batch
+from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, record, run, run_batch
 
 SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
 
@@ -180,6 +182,41 @@ def test_new_parameters_compile_nothing():
     programs = set(bench().launched)
     assert all(adjust(level) == [0, 5 * level] for level in range(2, 9))
     assert bench().launched == programs
+
+
+def test_neighbours_in_a_pipeline_share_one_launch():
+    squares = np.arange(256, dtype=np.float32) ** 2
+
+    @k.pipeline
+    def chain(x):
+        doubled = k.Activation("relu")(k.SimpleKernel("x - 50")(k.Add()(x, x)))
+        return k.TableLookup(squares)(k.Threshold(200, mode="trunc")(k.Convert("uint8", scale=0.5)(doubled)))
+
+    x = np.arange(-20, 300, dtype=np.float32)
+    assert_same(run(chain, x), (x - 25).clip(0, 200) ** 2)
+    assert len(record(chain, x).plan.launches) == 1
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize(("op", "dtype"), OPERATORS)
+def test_a_trial_builds_the_jobs_own_program(op, dtype, kind):
+    target = dataclasses.replace(bench().target, kind=kind)
+    own = op.configure(target, k.TensorInfo((40, 50, 3), dtype))
+    assert own.trial.operator.configure(target, *own.trial.inputs).program == own.program
+
+
+def test_a_subclass_keeps_its_own_checks():
+    @dataclasses.dataclass(frozen=True)
+    class OfImages(k.Threshold):
+        def validate(self, x):
+            if len(set(x.shape)) != 1:
+                raise self.refusal("is not square")
+            return super().validate(x)
+
+    for op in (OfImages(100), k.pipeline(lambda x: OfImages(100)(x))):
+        assert run(op, np.uint8([[0, 200], [101, 100]])).tolist() == [[0, 255], [255, 0]]
+        with pytest.raises(InvalidJobError, match="OfImages: is not square"):
+            run(op, np.uint8([[0, 200]]))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from clspool import kernels as k
 from clspool.errors import BuildError, InvalidJobError
-from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, run
+from tests.kernels.harness import assert_gathers_and_splits, assert_same, random_array, record, run
 from tests.kernels.operators.imaging.neighbourhoods import BORDERS, neighbourhoods
 
 SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
@@ -57,6 +57,22 @@ def test_neighbours(channels_last, shape, border):
 def test_gathers_and_splits(op):
     rng = np.random.default_rng(0)
     assert_gathers_and_splits(op, [(random_array(rng, (2, 7, 37), "uint8"),) for _ in range(3)])
+
+
+def test_expressions_in_one_kernel_meet_no_other_names():
+    first = k.SimpleKernel("({ int X = 2, STEP = 3, LANES = 1, Row = 0; max(abs(x) * X, STEP) + LANES + Row; })")
+    second = k.SimpleKernel("max(abs(x - 9), 2) + sqrt(x * x)", dtype="int64")
+    both = k.pipeline(lambda x: second(first(x)))
+    x = np.arange(-9, 9, dtype=np.int16)
+    middle = np.maximum(abs(x) * 2, 3).astype(np.int64) + 1
+    assert_same(run(both, x), np.maximum(abs(middle - 9), 2) + middle)
+    assert len(record(both, x).plan.launches) == 1
+
+
+def test_float16_neighbours():
+    image = random_array(np.random.default_rng(0), (5, 37), "float16")
+    op = k.SimpleKernel("at(1, 0) + x", border_size=1, border="constant", constant=0.5)
+    assert_same(run(op, image), np.vstack([image[1:], np.full_like(image[:1], 0.5)]) + image)
 
 
 def test_equal_arguments_make_equal_operators():
