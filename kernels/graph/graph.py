@@ -1,12 +1,12 @@
 """A graph in the form that the later passes need: in order, without dead or repeated nodes."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.authoring.sizes import simplified, text_of
+from clspool.kernels.authoring.sizes import SizeLike, simplified, substitute, text_of
 from clspool.kernels.authoring.tensor import TensorInfo, unchecked_info
 from clspool.kernels.graph.nodes import Kind, Node, is_alias
 
@@ -46,6 +46,23 @@ def graph_of(inputs: Sequence[TensorInfo], outputs: Sequence[Node]) -> Graph:
         taken.add(holder(node))
         results.append(node)
     return Graph(tuple(map(_simplified_info, inputs)), tuple(in_order(results)), tuple(results))
+
+
+def with_sizes(graph: Graph, values: Mapping[str, int]) -> Graph:
+    """The same graph, with these values in place of its sizes' variables."""
+
+    def known(sizes: Iterable[SizeLike]) -> tuple[SizeLike, ...]:
+        return tuple([substitute(size, values) for size in sizes])
+
+    def known_infos(infos: Iterable[TensorInfo]) -> tuple[TensorInfo, ...]:
+        return tuple([unchecked_info(known(info.shape), info.dtype) for info in infos])
+
+    new: dict[Node, Node] = {}
+    for old in graph.nodes:
+        operands = tuple([new[each] for each in old.operands])
+        detail = (old.detail[0], known_infos(old.detail[1])) if old.kind is Kind.CALL else old.detail
+        new[old] = Node(old.kind, known(old.shape), old.dtype, operands, detail, known(old.index), old.origin)
+    return Graph(known_infos(graph.inputs), tuple(new.values()), tuple([new[each] for each in graph.outputs]))
 
 
 def holder(node: Node) -> Node:

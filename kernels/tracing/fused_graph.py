@@ -10,7 +10,7 @@ from clspool.kernels.authoring.sizes import Guards, variables_of
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo, unchecked_info
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.graph.graph import Graph
+from clspool.kernels.graph.graph import Graph, with_sizes
 from clspool.kernels.tracing.schedule import Schedule
 
 _SCHEDULES_KEPT = 32
@@ -43,6 +43,10 @@ class FusedGraph(Operator):
         """Empty if the graph does not hold for these sizes."""
         values = self._output_sizes(*sizes)
         return () if values is None else tuple([unchecked_info(values[own], dtype) for own, dtype in self._outputs])
+
+    def graph_for(self, inputs: Sequence[TensorInfo]) -> Graph:
+        """The graph with the sizes of these inputs in place of its variables."""
+        return with_sizes(self.graph, dict(zip(self.guards.values, sizes_in(inputs), strict=True)))
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         return self.outputs_for(sizes_in(inputs))
