@@ -10,6 +10,7 @@ from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Rec
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
+from clspool.kernels.graph.halos import cuts_of
 from clspool.kernels.tracing.captures import Captures
 from clspool.kernels.tracing.symbol import Symbol, Traced
 from clspool.kernels.tracing.tracer import tracer
@@ -47,7 +48,11 @@ class Pipeline(Operator):
         trace.fused.run(window, queue)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
-        return ()
+        trace, _ = self.trace(inputs)
+        graph = trace.fused.graph_for(inputs)
+        arrays = trace.numbers.arrays if trace.numbers else range(len(inputs))
+        numbers = [arrays.index(each) if each in arrays else None for each in range(len(inputs))]
+        return cuts_of(graph, graph.outputs[:-1] if trace.faults else graph.outputs, numbers)
 
     def constants(self, *inputs: TensorInfo) -> tuple[Constant, ...]:
         """The arrays that the function captures for these inputs."""

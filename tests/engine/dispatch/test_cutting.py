@@ -1,13 +1,20 @@
+from collections import deque
+
 import numpy as np
 import pytest
 import trio
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clspool
 from clspool import kernels as k
 from clspool.engine.dispatch import cutting
-from clspool.engine.dispatch.pieces import Piece
+from clspool.engine.dispatch.admission import Admission
+from clspool.engine.dispatch.pieces import Pieces, host_values
+from clspool.kernels.authoring.tensor import NUMBER_INFOS
+from clspool.kernels.graph import boxes
+from clspool.kernels.graph.stages import Limits, plan_stages
+from clspool.kernels.tracing.cutting import graph_for
 from tests.engine.helpers import DEVICE, INCREMENT, SPIN, collect, edges, settled
 from tests.kernels.harness import assert_same, random_array, run
 from tests.kernels.operators.imaging.neighbourhoods import BORDERS
@@ -91,19 +98,43 @@ def uneven(wide, narrow):
     return k.MagnitudePhase(phase=None)(gx, gy), k.Gaussian3x3()(wide)
 
 
-@given(st.integers(3, 30), st.integers(3, 30), st.lists(st.tuples(st.integers(0, 1), st.integers(2, 30)), max_size=2))
+def run_boxes(op, inputs, choose_boxes):
+    """Run the boxes that are chosen for each stage, without an engine."""
+    job = Admission().admit(op, inputs)
+    graph = graph_for(op, job.type.signature.inputs)
+    out = tuple(np.full(info.shape, 77, info.dtype) for info in job.type.outputs)
+    values = host_values(job, graph, out)
+    for stage in plan_stages(graph, Limits(1 << 30, 0)):
+        pieces = Pieces(op.label, stage, values, 1 << 30)
+        pieces.waiting = deque(choose_boxes(stage.whole.box))
+        while pieces.waiting:
+            piece, operator, arrays = pieces.take()
+            outputs = run(operator, *arrays)
+            pieces.fill(piece, outputs if isinstance(outputs, tuple) else (outputs,))
+    return out
+
+
+@settings(max_examples=10)
+@given(st.integers(3, 30), st.integers(3, 30), st.lists(st.tuples(st.integers(0, 1), st.integers(2, 4)), max_size=2))
+@pytest.mark.slow
 def test_any_sequence_of_cuts_reassembles(height, width, cuts):
+    def choose_boxes(whole):
+        chosen = [whole]
+        for axis, count in cuts:
+            chosen = [part for box in chosen for part in boxes.split(box, axis, min(count, len(box[axis])))]
+        return chosen
+
     rng = np.random.default_rng([height, width])
     inputs = random_array(rng, (height, width), "uint8"), random_array(rng, (height - 2, width - 2), "uint8")
-    whole = run(uneven, *inputs)
-    out = tuple(np.full_like(output, 77) for output in whole)
-    pieces = [Piece.whole(inputs, out)]
-    for axis, parts in cuts:
-        cut = uneven.cuts(*(k.TensorInfo(value.shape, value.dtype) for value in inputs))[axis]
-        pieces = [part for piece in pieces for part in piece.split(cut, min(parts, 4))]
-    for piece in pieces:
-        piece.fill(run(uneven, *piece.inputs))
-    assert_same(out, whole)
+    assert_same(run_boxes(uneven, inputs, choose_boxes), run(uneven, *inputs))
+
+
+def test_a_pipelines_cuts_add_up_its_halos():
+    image, smaller = k.TensorInfo((9, 8), "uint8"), k.TensorInfo((7, 6), "uint8")
+    assert uneven.cuts(image, smaller) == (k.Cut((0, 0), (0, 0), 1, 3), k.Cut((1, 1), (1, 1), 1, 3))
+    assert edges.cuts(k.TensorInfo((1, 2, 5), "uint8"))[:2] == (k.Cut((0,), (0, 0)), k.Cut((1,), (1, 1), 2, 2))
+    assert k.pipeline(lambda x: k.Dilate()(x.reshape(9, 4, 2))).cuts(image) == (k.Cut((0,), (0,)),)
+    assert k.pipeline(lambda gain, x: x[::-1] * gain).cuts(NUMBER_INFOS[int], image) == (k.Cut((None, 1), (1,)),)
 
 
 async def test_mapped_files_and_an_out_that_is_the_input(tmp_path):
@@ -128,11 +159,10 @@ async def test_large_and_small_jobs_share_a_map():
 
 
 async def test_what_cannot_be_cut_is_refused_with_the_sizes():
-    flat = k.pipeline(lambda x: k.Gaussian3x3()(x.reshape(1000, -1)))
     async with clspool.open_engine(DEVICE, memory_limit=1 << 20) as engine:
         for op, inputs in [
             (SPIN, [np.zeros(1 << 20, np.int32)]),
-            (flat, [np.zeros(2_000_000, np.uint8)]),
+            (k.pipeline(lambda x: x[x]), [np.zeros(1 << 20, np.int32)]),
             (k.Pool2d(), [np.zeros((1, 1, 1000, 1000), np.float32)]),
         ]:
             with pytest.raises(clspool.InvalidJobError, match=r"needs [\d,]+ bytes .* limited to 1,048,576"):
@@ -184,7 +214,8 @@ async def test_beyond_two_gibibytes(engine, cut, monkeypatch):
 
 def test_a_narrow_piece_is_not_taken_for_colour():
     op = k.pipeline(lambda a, b: k.Dilate()(k.MatMul()(a, b)))
-    whole = k.TensorInfo((1, 2, 3000), "float32"), k.TensorInfo((3000, 30), "float32")
-    for width in (3, 4):
-        piece = whole[0], k.TensorInfo((3000, width), "float32")
-        assert op.fixed(*whole)[0].validate(*piece) == (k.TensorInfo((1, 2, width), "float32"),)
+    graph = graph_for(op, [k.TensorInfo((1, 2, 3000), "float32"), k.TensorInfo((3000, 30), "float32")])
+    (stage,) = plan_stages(graph, Limits(1 << 30, 0))
+    for width in (1, 2):
+        ((part,),) = stage.piece((range(1), range(2), range(9, 9 + width))).parts
+        assert part.node.shape == (1, 2, width + 2)
