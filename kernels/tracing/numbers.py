@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -11,10 +12,39 @@ import numpy as np
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import Array, DType
+from clspool.kernels.authoring.tensor import NUMBER_INFOS
 from clspool.kernels.graph.nodes import Origin
 
 # Gives a number from all of the job's inputs.
 Evaluate: TypeAlias = Callable[[Sequence[Any]], Any]
+
+
+class Computation:
+    """Evaluates a `function` of other numbers, whose result must be a `kind`. Safe from several threads."""
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[Evaluate], kind: type) -> None:
+        self.function, self.operands, self.kind = function, operands, kind
+        # A job's numbers and the result for them, since many of a job's uses may depend on one long chain.
+        self._latest: tuple[Sequence[Any], Any] = (), None
+
+    def __call__(self, inputs: Sequence[Any]) -> Any:
+        given = [each for each in inputs if type(each) in NUMBER_INFOS]
+        values: dict[Evaluate, Any] = {}
+        waiting = [self]  # a chain may be too long for recursion
+        while waiting:
+            step = waiting[-1]
+            known, value = step._latest
+            if not (known and all(map(operator.is_, known, given))):
+                if missing := [each for each in step.operands if type(each) is Computation and each not in values]:
+                    waiting += missing
+                    continue
+                value = step.function(*[values[each] if each in values else each(inputs) for each in step.operands])
+                if type(value) is not step.kind:
+                    kinds = type(value).__name__, step.kind.__name__
+                    raise ValueError(f"they give the {kinds[0]} {value}, where others give a {kinds[1]}")
+                step._latest = given, value
+            values[waiting.pop()] = value
+        return values[self]
 
 
 class NumberUse(NamedTuple):

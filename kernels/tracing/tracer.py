@@ -20,11 +20,12 @@ from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, DType, as_array
 from clspool.kernels.authoring.operator import Operator, current_tracer
 from clspool.kernels.authoring.sizes import Size
-from clspool.kernels.authoring.tensor import TensorInfo, unchecked_info
+from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.graph import is_built_in
 from clspool.kernels.graph.nodes import Kind, Node, Origin, current_origin
 from clspool.kernels.tracing.numbers import Evaluate, NumberUse
+from clspool.kernels.tracing.shapes import outputs_of
 
 Capture: TypeAlias = Callable[[Array], Constant]
 # Is given a step's operator and inputs, and the pipeline's inputs, and gives the operator to use.
@@ -127,11 +128,10 @@ class Tracer:
         self.faults.append((anywhere if condition.ndim else condition, described(current_origin.get(), reason)))
 
     def apply(self, operator: Operator, operands: Sequence[Node]) -> tuple[Node, ...]:
-        """An operator's outputs. Unless it is known to take any sizes, the graph then holds for just these."""
+        """An operator's outputs, or its primitives if it is made of them."""
         infos = [operand.info for operand in operands]
-        if not (is_built_in(operator) and operator.takes_any_size):
-            infos = [unchecked_info(tuple(map(int, info.shape)), info.dtype) for info in infos]
-        outputs = operator.validate(*infos)
+        takes_any_size = is_built_in(operator) and operator.takes_any_size
+        outputs = operator.validate(*infos) if takes_any_size else outputs_of(operator, infos)
         if is_built_in(operator) and (expand := getattr(operator, "expand", None)):
             return tuple(expand(*operands))
         return nodes.call(operator, operands, outputs)
@@ -238,8 +238,8 @@ def _match(expected: Any, result: Any, symbols: dict[int, Any]) -> None:
             raise StaleTapeError
         for pair in zip(expected, result, strict=True):
             _match(*pair, symbols)
-    elif isinstance(expected, Tensorlike):
-        if (expected.ndim, expected.dtype) != (result.ndim, result.dtype):  # type: ignore[attr-defined]
+    elif hasattr(expected, "trace_id"):  # `isinstance` would read its node, which may be refused
+        if (expected.ndim, expected.dtype) != (result.ndim, result.dtype):
             raise StaleTapeError
         symbols[id(expected)] = result
     elif not np.array_equal(expected, result) if isinstance(expected, np.ndarray) else expected != result:
