@@ -20,9 +20,9 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo
+from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph.nodes import Kind, Node
-from clspool.kernels.tracing.numbers import Evaluate
+from clspool.kernels.tracing.numbers import Computation, Evaluate
 from clspool.kernels.tracing.tracer import FUNCTIONS, Adapt, described, origin_of, tracer
 from clspool.kernels.tracing.views import Layout, Memory, View
 
@@ -31,7 +31,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _NO_VALUES = "a pipeline's tensors and numbers have no values yet"
 _UNSUPPORTED = "a pipeline cannot run this; the manual's page on NumPy lists what it can"
 _IN_DOUBT = (
-    "this array may share memory with one that has since been written to, through a reshape, a ravel or an index "
+    "this array may share memory with one that has since been written to, through reshape, ravel, view or an index "
     "that differs for each job; call copy() on the result of that step"
 )
 
@@ -182,6 +182,9 @@ class Symbol(Traced):
     def __ipow__(self, other: Any) -> Any:
         return dispatch("power", operator.ipow, self, other)
 
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        refuse("round", f"{_NO_VALUES}, so they cannot become Python numbers; use np.round")
+
     def __copy__(self, memo: object = None) -> Any:
         return self.copy()
 
@@ -246,16 +249,21 @@ class Number(Traced):
     def __init__(self, evaluate: Evaluate, kind: type) -> None:
         self.evaluate = evaluate
         self.kind = kind
+        self.results: dict[object, Number] = {}
 
     def to(self, dtype: DType) -> Node:
         """As a 0-d array. A float may not become an integer."""
         return tracer().use(self.evaluate, dtype)
 
     def __round__(self, digits: int | None = None) -> Number:
-        return computed_number(functools.partial(round, ndigits=digits), self)
+        rounded: Number = computed_number(round, self, digits)
+        return rounded
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
 
     def __repr__(self) -> str:
         return f"<{self.kind.__name__} that differs for each job>"
@@ -263,24 +271,16 @@ class Number(Traced):
 
 def computed_number(function: Callable[..., Any], *operands: Any, kind: type | None = None) -> Any:
     """`function` of numbers, on the host. Its result must have one type: `kind`, or else the one that ones give."""
-    if not any(isinstance(each, Number) for each in operands):
+    traced = [each for each in operands if isinstance(each, Number)]
+    if not traced:
         return function(*operands)
-    getters = [each.evaluate if isinstance(each, Number) else functools.partial(_fixed, each) for each in operands]
-    kind = kind or type(function(*(each.kind(1) if isinstance(each, Number) else each for each in operands)))
-    latest: list[tuple[object, Any]] = [(None, None)]
-
-    def evaluate(inputs: Sequence[Any]) -> Any:
-        # Remembered, or a chain of results that are each used twice would take exponential time.
-        numbers_given = [each for each in inputs if type(each) in NUMBER_INFOS]
-        known, value = latest[0]
-        if known is None or not all(map(operator.is_, known, numbers_given)):  # type: ignore[call-overload]
-            value = function(*[get(inputs) for get in getters])
-            if type(value) is not kind:
-                raise ValueError(f"they give the {type(value).__name__} {value}, where others give a {kind.__name__}")
-            latest[0] = numbers_given, value
-        return value
-
-    return Number(evaluate, kind)
+    # The same steps give the same number, which is then one argument of a kernel, and shows two masks to be equal.
+    key = function, *[each.evaluate if isinstance(each, Number) else repr(each) for each in operands]
+    if key not in traced[0].results:
+        kind = kind or type(function(*(each.kind(1) if isinstance(each, Number) else each for each in operands)))
+        getters = [each.evaluate if isinstance(each, Number) else functools.partial(_fixed, each) for each in operands]
+        traced[0].results[key] = Number(Computation(function, getters, kind), kind)
+    return traced[0].results[key]
 
 
 def _fixed(value: object, inputs: object) -> object:

@@ -74,8 +74,8 @@ class View(NamedTuple):
         distance = flat_offset(self.index, tuple(map(simplified, base))) - flat_offset(own, self.shape)
         if not variables_of([distance]) & variables_of(own):
             return Layout.CONTIGUOUS
-        axes = [axis for each in self.index for axis, _ in self._steps(each)]
-        is_ordered = axes == [axis for axis, size in enumerate(self.shape) if not is_same(size, 1)]
+        followed = [[axis for axis, _ in steps] for steps in map(self._steps, self.index) if steps]
+        is_ordered = followed == [[axis] for axis, size in enumerate(self.shape) if not is_same(size, 1)]
         return Layout.ORDERED if is_ordered else Layout.UNKNOWN
 
     def read(self, base: Node) -> Node:

@@ -1,3 +1,12 @@
 """NumPy's functions on the graph's primitives. Importing this registers them."""
 
-from clspool.kernels.operators.numpy_functions import elementwise, indexing, shapes, ufuncs  # noqa: F401
+from clspool.kernels.operators.numpy_functions import (  # noqa: F401
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    masks,
+    padding,
+    shapes,
+    ufuncs,
+)

@@ -129,8 +129,15 @@ def as_size(value: Any) -> SizeLike:
 
 def as_sizes(value: Any) -> tuple[SizeLike, ...]:
     """One whole number, or a sequence of them."""
-    is_sequence = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim)
-    return tuple(map(as_size, value if is_sequence else [value]))
+    return tuple(map(as_size, as_list(value)))
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if is_sequence(value) else [value]
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray | Symbol) and value.ndim > 0)
 
 
 def as_shape(value: Any) -> Shape:
