@@ -18,13 +18,13 @@ from clspool.kernels.operators.custom.small_jobs import plan_small_jobs
 from clspool.kernels.planning.plan import Plan
 from clspool.kernels.planning.recorder import Recording, record_plan
 from clspool.kernels.tracing.composite import trace_of
-from clspool.kernels.tracing.fused_graph import sizes_in
 from clspool.kernels.tracing.numbers import Numbers
 from clspool.kernels.tracing.unlike_jobs import UnlikeJobs
 from clspool.workers.backend import Backend, TooLargeError
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import JobSignature
 from clspool.workers.memory.staging import Column
+from clspool.workers.sharing import share_launches
 
 _PLANS_FOR_AN_OPERATOR = 2048
 _BYTES_FOR_A_LAUNCH, _BYTES_FOR_A_JOB = 4096, 256  # of Python objects, roughly
@@ -58,6 +58,10 @@ class Prepared(NamedTuple):
         return columns if self.table is None else [*columns, [self.table]]
 
 
+class _TargetChangedError(Exception):
+    """A kernel turned out not to suit the device, so the job table was laid out for others than will run."""
+
+
 class Planner:
     """Safe from several threads."""
 
@@ -84,18 +88,12 @@ class Planner:
             return [(self._for_like_jobs(operator, signatures[0], len(signatures), before_compile), everyone)]
         if prepared := self._for_small_jobs(operator, signatures, before_compile):
             return [(prepared, everyone)]
-        parts: list[tuple[Prepared, Sequence[int]]] = []
+        parts = self._for_unlike_jobs(operator, signatures, before_compile)
+        shared = {job for _, jobs in parts for job in jobs}
         by_shape: dict[int, list[int]] = {}
-        waiting = list(everyone)
-        while waiting and (shared := self._for_unlike_jobs(operator, signatures, waiting, before_compile)):
-            prepared, taken = shared
-            if prepared:
-                parts.append((prepared, taken))
-            else:
-                by_shape[id(signatures[taken[0]])] = taken
-            waiting = sorted(set(waiting).difference(taken))
-        for position in waiting:
-            by_shape.setdefault(id(signatures[position]), []).append(position)
+        for position, signature in enumerate(signatures):
+            if position not in shared:
+                by_shape.setdefault(id(signature), []).append(position)
         return parts + [
             (self._for_like_jobs(operator, signatures[jobs[0]], len(jobs), before_compile), jobs)
             for like in by_shape.values()
@@ -141,50 +139,28 @@ class Planner:
         return prepared
 
     def _for_unlike_jobs(
-        self, operator: Operator, signatures: Sequence[JobSignature], jobs: list[int], before_compile: BeforeCompile
-    ) -> tuple[Prepared | None, list[int]] | None:
-        """Those of the `jobs` that can share launches with the first, and their plan unless they have one shape.
-
-        `None` if the operator's jobs cannot share launches.
-        """
-        first = signatures[jobs[0]]
-        if (trace := trace_of(operator, first.inputs)) is None:
-            return None
-        infos, constants = trace.graph_inputs(*first[:2])
-        ranks = [len(info.shape) for info in first.inputs]
-        alike = [job for job in jobs if [len(info.shape) for info in signatures[job].inputs] == ranks]
-
-        def gathered(target: Target) -> tuple[UnlikeJobs | None, list[int]]:
-            schedule = trace.fused.schedule(target, constants, sizes_in(infos))
-            rows = {
-                job: row for job in alike if (row := schedule.evaluate(*sizes_in(signatures[job].inputs))) is not None
-            }
-            like_first = [job for job in rows if signatures[job] is first]
-            if len(like_first) == len(rows):
-                return None, like_first
-            return UnlikeJobs(schedule, trace.fused.configure(target), infos, list(rows.values())), list(rows)
-
-        planned_for = self._variants.target
-        if not (
-            trace.fused.is_general and trace.fused.schedule(planned_for, constants, sizes_in(infos)).shares_launches
+        self, operator: Operator, signatures: Sequence[JobSignature], before_compile: BeforeCompile
+    ) -> list[tuple[Prepared, Sequence[int]]]:
+        """The plans of the jobs that share launches with others of another shape. They are never used again."""
+        target = self._variants.target
+        parts: list[tuple[Prepared, Sequence[int]]] = []
+        for jobs, together, constants, numbers in share_launches(
+            operator, signatures, target, lambda signature: bool(self.cached(operator, signature, 1))
         ):
-            return None
-        batch, taken = gathered(planned_for)
-        if batch is None:
-            return None, taken
 
-        def record(target: Target) -> Recording:
-            nonlocal batch, taken
-            if target is not planned_for:
-                batch, taken = gathered(target)
-            if batch is None:
-                raise TooLargeError("the jobs no longer share launches")
-            return record_plan(batch, target, batch.inputs, constants=constants)
+            def record(latest: Target, together: UnlikeJobs = together, constants: Any = constants) -> Recording:
+                if latest is not target:
+                    raise _TargetChangedError
+                return record_plan(together, target, together.inputs, constants=constants)
 
-        (plan, captured, _), compiled = self._prepare(record, before_compile)
-        offsets = batch.offsets([plan.slots[slot].offset for slot in (*plan.inputs, *plan.outputs)])
-        inputs, outputs = offsets[: len(plan.inputs)], offsets[len(plan.inputs) :]
-        return Prepared(plan, captured, compiled, inputs, outputs, trace.numbers, batch.table), taken
+            try:
+                (plan, captured, _), compiled = self._prepare(record, before_compile)
+            except _TargetChangedError:
+                return self._for_unlike_jobs(operator, signatures, before_compile)
+            offsets = together.offsets([plan.slots[slot].offset for slot in (*plan.inputs, *plan.outputs)])
+            inputs, outputs = offsets[: len(plan.inputs)], offsets[len(plan.inputs) :]
+            parts.append((Prepared(plan, captured, compiled, inputs, outputs, numbers, together.table), jobs))
+        return parts
 
     def _for_small_jobs(
         self, operator: Operator, signatures: Sequence[JobSignature], before_compile: BeforeCompile

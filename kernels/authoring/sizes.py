@@ -7,6 +7,7 @@ holds for all the values that pass those guards. So never cache a function of a 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -118,12 +119,16 @@ def computed(function: Callable[..., int], *operands: SizeLike) -> SizeLike:
         return function(*operands)
     texts = [f"({text_of(each)})" for each in operands]
     infix = _INFIX.get(function)
-    atom = Atom(f"({infix.join(texts)})" if infix else f"{function.__name__}({', '.join(texts)})")
-    atom.function, atom.operands, atom.variables = function, operands, variables_of(operands)
+    atom = _atom(f"({infix.join(texts)})" if infix else f"{function.__name__}({', '.join(texts)})", function, operands)
     atom.is_never_negative = all(map(_is_never_negative, operands))
     if len(atom) > _LONGEST_ATOM and _current.get().values.keys() >= atom.variables:
         return function(*map(int, operands))
     return Size({(atom,): 1})
+
+
+def reported(function: Callable[..., Sequence[int] | None], operands: Sequence[SizeLike]) -> Sequence[SizeLike]:
+    """The sizes that any function gives for these, with the guard that it gives some. It does for the example."""
+    return _current.get().report(function, operands)
 
 
 def is_same(a: SizeLike, b: SizeLike) -> bool:
@@ -151,7 +156,7 @@ def substitute(size: SizeLike, replacements: Mapping[str, SizeLike]) -> SizeLike
     def replaced(atom: Atom) -> SizeLike:
         if atom in replacements:
             return replacements[atom]
-        if atom.function is None:
+        if atom.function is None or atom.isidentifier():
             return Size({(atom,): 1})
         operands = [substitute(each, replacements) for each in atom.operands]
         return atom.function(*operands) if atom.function in _INFIX else computed(atom.function, *operands)
@@ -178,6 +183,9 @@ class Guards:
         self.equalities: dict[str, SizeLike] = dict(earlier.equalities) if earlier else {}
         self.pinned: set[str] = set()  # the variables in sizes that were made an `int`
         self._conditions: dict[str, tuple[Size, str]] = dict(earlier._conditions) if earlier else {}
+        self._reports: list[Atom] = list(earlier._reports) if earlier else []
+        # In order, since each may build on those before it, to a depth that recursion could not reach.
+        self.reports = {str(atom): self.example(Size({(atom,): 1})) for atom in self._reports}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -215,6 +223,17 @@ class Guards:
         self._note(size, f"== {value}")
         self.pinned |= size.variables
         return value
+
+    def report(self, function: Callable[..., Sequence[int] | None], operands: Sequence[SizeLike]) -> list[SizeLike]:
+        remembered = functools.lru_cache(maxsize=1)(function)
+        count = len(remembered(*map(self.example, operands)) or ())
+        parts: list[Callable[..., int]] = [lambda *values: remembered(*values) is not None]
+        parts += [lambda *values, at=at: remembered(*values)[at] for at in range(count)]  # type: ignore[index,misc]
+        atoms = [_atom(f"v{len(self._reports)}_{at}", part, operands) for at, part in enumerate(parts)]
+        self._reports += atoms
+        gives_some, *sizes = [Size({(atom,): 1}) for atom in atoms]
+        self._note(gives_some, "!= 0")
+        return sizes
 
     def function(self, results: Sequence[SizeLike]) -> Callable[..., tuple[int, ...] | None]:
         """Takes the variables' values in order, and gives those of `results`, or `None` if a guard fails."""
@@ -257,6 +276,12 @@ class Guards:
 
 
 _current: ContextVar[Guards] = ContextVar("guards")
+
+
+def _atom(text: str, function: Callable[..., int], operands: Sequence[SizeLike]) -> Atom:
+    atom = Atom(text)
+    atom.function, atom.operands, atom.variables = function, tuple(operands), variables_of(operands)
+    return atom
 
 
 def _text(terms: Mapping[Any, int]) -> str:

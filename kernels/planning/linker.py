@@ -38,9 +38,13 @@ class Linker:
             storage.offset = self._append(space, nbytes)
         return storage
 
+    def has_seen(self, storage: Storage) -> bool:
+        """Whether a launch has used it."""
+        return storage in self._slots
+
     def start_as_zeros(self, storage: Storage) -> bool:
-        """Have the storage zeroed before the first launch, which spares a launch. False if it is too late or large."""
-        if storage in self._slots or storage.nbytes > _LARGEST_ZEROED or self._ends[storage.space] > _MAX_ZEROED:
+        """Have the storage zeroed before the first launch, which spares a launch. False if it is too large."""
+        if storage.nbytes > _LARGEST_ZEROED or self._ends[storage.space] > _MAX_ZEROED:
             return False
         if storage.space is Space.OUTPUT:
             self._zeroes_outputs = True

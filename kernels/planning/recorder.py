@@ -87,6 +87,7 @@ class _Planning:
     split: Splitter | None
     given_constants: int
     captured: dict[str, tuple[int, Constant]] = field(default_factory=dict)  # by key, with their positions
+    zero_from: dict[Storage, int] = field(default_factory=dict)  # the byte from which a storage holds only zeros
     derivations: dict[str, Plan] = field(default_factory=dict)
     configurations: list[Configuration] = field(default_factory=list)
 
@@ -103,6 +104,7 @@ class _Planning:
         # A `Window` is repeated for each job, but any other grid may have been written with one job in mind.
         if queue.jobs > 1 and queue._may_miss_jobs:
             linker.rewind(start)
+            self.zero_from.clear()
             self._record_job_by_job(op, queue)
 
     def _record(self, op: Operator, queue: PlanRecorder) -> PlanRecorder:
@@ -250,9 +252,17 @@ class PlanRecorder(Recorder):
 
     def clear(self, tensor: Tensor) -> None:
         """Set each job's tensor to zero."""
-        if self._linker.start_as_zeros(tensor.storage):
+        storage, as_bytes, zero_from = tensor.storage, tensor.as_bytes(), self._planning.zero_from
+        if as_bytes.offset >= zero_from.get(storage, math.inf):
             return
-        as_bytes, nbytes = tensor.as_bytes(), tensor.info.nbytes
+        # The first part of a storage to be cleared takes the others with it, as each may be one job's.
+        is_first = not self._linker.has_seen(storage)
+        if is_first and self._linker.start_as_zeros(storage):
+            zero_from[storage] = 0
+            return
+        if is_first:
+            as_bytes = Tensor(TensorInfo(storage.nbytes, np.uint8), storage, 1, 0)
+        nbytes = as_bytes.size
         vectorisation = vectorise(self.target, as_bytes.dtype)
         self.launch(
             "clear",
@@ -263,6 +273,8 @@ class PlanRecorder(Recorder):
             program=load_program(self.target, _CLEAR, name="clear", defines=vectorisation.defines),
             local_size=vectorisation.local_size,
         )
+        if is_first:
+            zero_from[storage] = 0
 
     def _aligned(self, tensor: Tensor) -> Tensor:
         """The tensor if a bare pointer can point to each of its jobs, or else scratch memory where one can."""
@@ -312,6 +324,11 @@ class PlanRecorder(Recorder):
         return PointerArgument(self._linker.slot(tensor.storage), name_of(tensor.dtype), offset, nbytes, written)
 
     def _add(self, launch: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
+        zero_from = self._planning.zero_from
+        for tensor in writes:
+            if tensor.storage in zero_from:
+                end = (tensor.offset + (tensor.jobs - 1) * tensor.job_stride + tensor.size) * tensor.dtype.itemsize
+                zero_from[tensor.storage] = max(zero_from[tensor.storage], end)
         if all(launch.global_size):
             storages = ([tensor.storage for tensor in tensors] for tensors in (reads, writes))
             self._linker.add(launch, *storages, is_private_copy=self._is_copying_privately)

@@ -14,8 +14,8 @@ from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.graph.graph import is_built_in
 from clspool.kernels.graph.nodes import Node
-from clspool.kernels.tracing.fused_graph import sizes_in
 from clspool.kernels.tracing.pipeline import Pipeline
+from clspool.kernels.tracing.shapes import sizes_in
 from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 from clspool.kernels.tracing.traces import Trace, Traces

@@ -12,13 +12,9 @@ from clspool.kernels.authoring.tensor import TensorInfo, unchecked_info
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.graph.graph import Graph, with_sizes
 from clspool.kernels.tracing.schedule import Schedule
+from clspool.kernels.tracing.shapes import sizes_in
 
 _SCHEDULES_KEPT = 32
-
-
-def sizes_in(inputs: Sequence[TensorInfo]) -> list[int]:
-    """The values of a graph's variables: every size of every input, in order."""
-    return [size for info in inputs for size in info.shape]
 
 
 class FusedGraph(Operator):
@@ -46,7 +42,8 @@ class FusedGraph(Operator):
 
     def graph_for(self, inputs: Sequence[TensorInfo]) -> Graph:
         """The graph with the sizes of these inputs in place of its variables."""
-        return with_sizes(self.graph, dict(zip(self.guards.values, sizes_in(inputs), strict=True)))
+        guards = self._guards_at(sizes_in(inputs))
+        return with_sizes(self.graph, guards.values | guards.reports)
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         return self.outputs_for(sizes_in(inputs))
@@ -66,7 +63,9 @@ class FusedGraph(Operator):
             is_same_device = schedule.target is target or schedule.target == target
             if is_same_device and schedule.constants == constants and schedule.evaluate(*sizes) is not None:
                 return schedule
-        guards = Guards(dict(zip(self.guards.values, sizes, strict=True)), self.guards)
-        schedule = Schedule(self._label, self.graph, guards, target, constants)
+        schedule = Schedule(self._label, self.graph, self._guards_at(sizes), target, constants)
         self._schedules = [schedule, *self._schedules[: _SCHEDULES_KEPT - 1]]
         return schedule
+
+    def _guards_at(self, sizes: Sequence[int]) -> Guards:
+        return Guards(dict(zip(self.guards.values, sizes, strict=True)), self.guards)

@@ -54,7 +54,10 @@ class Schedule:
             self.inputs = [Value(number, info, info.size) for number, info in enumerate(graph.inputs)]
             self.outputs = list(map(_value, graph.outputs))
         self.captured = {node: node.detail for node in graph.nodes if node.kind is Kind.CONSTANT}
-        self.shares_launches = not any(isinstance(s.work, Operator) and not s.kernel.is_derived for s in self.steps)
+        works = [step.work for step in self.steps if not step.kernel.is_derived]
+        # Whether jobs of unlike sizes can share some launches, and whether they can share all.
+        self.reads_table = any(isinstance(work, Routine) for work in works)
+        self.shares_launches = not any(isinstance(work, Operator) for work in works)
         sizes = {size.text: size for size in self._sizes() if type(size) is Size}
         self._columns = {text: column for column, text in enumerate(sizes)}
         self.evaluate = guards.function(list(sizes.values()))
@@ -117,7 +120,7 @@ class Schedule:
     def _sizes(self) -> Iterator[SizeLike]:
         yield from (value.size for value in self.inputs)
         for work, inputs, outputs, _ in self.steps:
-            yield from (value.size for value in outputs)
+            yield from (value.size for value in (*inputs, *outputs))
             if isinstance(work, Routine):
                 yield from (info.size for info in work.scratch)
                 for launch in work.launches:

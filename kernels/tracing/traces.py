@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import operator
 import threading
 import weakref
@@ -17,14 +16,14 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.caches import RecentlyUsed, sizes_of
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.operator import Trial
-from clspool.kernels.authoring.sizes import Guards, SizeLike, simplified, variable
-from clspool.kernels.authoring.tensor import NumberInfo, TensorInfo, unchecked_info
-from clspool.kernels.codegen.loops import SHORT
+from clspool.kernels.authoring.sizes import Guards
+from clspool.kernels.authoring.tensor import NumberInfo, TensorInfo
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.graph import graph_of
 from clspool.kernels.graph.nodes import Kind, Node
-from clspool.kernels.tracing.fused_graph import FusedGraph, sizes_in
+from clspool.kernels.tracing.fused_graph import FusedGraph
 from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.shapes import sizes_in, with_variables
 from clspool.kernels.tracing.symbol import Number, Symbol
 from clspool.kernels.tracing.tracer import Call, Capture, StaleTapeError, Tracer, described
 
@@ -128,7 +127,7 @@ def _trace_with(
     """Run the function, or play its recording."""
     guards = Guards({f"s{number}": size for number, size in enumerate(sizes_in(inputs))})
     with guards.active():
-        infos = _with_variables(inputs)
+        infos = with_variables(inputs)
         arrays = [position for position, info in enumerate(inputs) if not isinstance(info, NumberInfo)]
         tracer = Tracer(infos, len(arrays), capture)
         with tracer.active():
@@ -150,22 +149,6 @@ def _trace_with(
     numbers = Numbers(tuple(arrays), uses, described) if len(arrays) < len(inputs) else None
     faults = tuple(message for _, message in tracer.faults)
     return Trace(fused, graph.constants, names, faults, numbers, recording if tracer.is_replayable else None)
-
-
-def _with_variables(inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
-    """A size of zero stays as it is, and so does an image's number of channels, which kernels then unroll."""
-    numbers = itertools.count()
-
-    def size_for(value: int, may_be_channels: bool) -> SizeLike:
-        size = variable(f"s{next(numbers)}")
-        return value if (size == 0 or (may_be_channels and size <= SHORT)) and size == value else simplified(size)
-
-    def shape_for(shape: tuple[int, ...]) -> tuple[SizeLike, ...]:
-        return tuple(size_for(value, axis == len(shape) - 1 >= 2) for axis, value in enumerate(shape))
-
-    return [
-        info if isinstance(info, NumberInfo) else unchecked_info(shape_for(info.shape), info.dtype) for info in inputs
-    ]
 
 
 def _stand_in(inputs: Sequence[TensorInfo], position: int, arrays: Sequence[int]) -> Symbol | Number:

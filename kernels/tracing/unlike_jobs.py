@@ -1,4 +1,7 @@
-"""Jobs of unlike shapes as one job: each tensor holds theirs end to end, and a table tells the kernels where."""
+"""Jobs of unlike shapes as one job: each tensor holds theirs end to end, and a table tells the kernels where.
+
+A step that cannot read the table is recorded for each job by itself.
+"""
 
 import functools
 from collections.abc import Hashable, Sequence
@@ -13,7 +16,7 @@ from clspool.kernels.authoring.sizes import Size, SizeLike
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo, unchecked_info
 from clspool.kernels.authoring.window import Window
-from clspool.kernels.tracing.schedule import RoutineCall, Schedule, Step, record_step
+from clspool.kernels.tracing.schedule import RoutineCall, Schedule, Step, Value, record_step
 
 _ALIGNMENT = 64  # bytes, for the start of each job's tensor and each launch's rows
 _ONE_WINDOW = Window.over((1,))
@@ -34,7 +37,9 @@ class UnlikeJobs(Operator):
     ) -> None:
         self._schedule = schedule
         self._configuration = configuration
-        self._jobs = len(rows)
+        self._rows, self._jobs = rows, len(rows)
+        # An operator that cannot read the table may take bare pointers.
+        self._alignment = _ALIGNMENT if schedule.shares_launches else schedule.target.alignment
         self._first = schedule.reader(rows[0])
         self._column = schedule.reader(np.array(rows, np.int64).reshape(len(rows), -1).T)  # type: ignore[arg-type]
         # In elements, where each job's part of a tensor starts. It has no entry if the jobs share it.
@@ -87,9 +92,18 @@ class UnlikeJobs(Operator):
             tensors.update(zip([each.key for each in step.outputs], outputs, strict=True))
             if call:
                 queue.record(call, *[tensors[each.key] for each in step.inputs], table, outputs=outputs)
+            for job in range(self._jobs) if isinstance(step.work, Operator) else ():
+                own = {each.key: self._part(tensors, each, job) for each in (*step.inputs, *step.outputs)}
+                record_step(step, queue, own, own, schedule.reader(self._rows[job]))
+
+    def _part(self, tensors: dict[Hashable, Tensor], value: Value, job: int) -> Tensor:
+        if value.key not in self._starts:
+            return tensors[value.key]
+        start = int(self._starts[value.key][job])
+        return tensors[value.key].rows(start, start + self._schedule.reader(self._rows[job])(value.size))
 
     def _lay_out(self, key: Hashable, size: SizeLike, info: TensorInfo) -> TensorInfo:
-        unit = _ALIGNMENT // info.dtype.itemsize if info.shape else 1
+        unit = self._alignment // info.dtype.itemsize if info.shape else 1
         padded = (self._column(size) + (unit - 1)) // unit * unit
         ends = np.cumsum(padded) if type(size) is Size else np.arange(1, self._jobs + 1) * padded
         self._starts[key], self._infos[key] = ends - padded, unchecked_info((int(ends[-1]),), info.dtype)
