@@ -69,7 +69,7 @@ class UnlikeJobs(Operator):
         values = [*(each for each in schedule.inputs if each.key not in schedule.constants), None, *schedule.outputs]
         return [
             (start + self._starts[each.key] * each.info.dtype.itemsize).tolist()
-            if each and each.info.shape
+            if each and (each.info.shape or self._infos[each.key].size > self._jobs)  # a reshaped tensor is padded
             else [start]
             for each, start in zip(values, starts, strict=True)
         ]
