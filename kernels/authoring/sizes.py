@@ -195,6 +195,11 @@ class Guards:
         finally:
             _current.reset(token)
 
+    @property
+    def fixed(self) -> set[str]:
+        """What may have only its example's value."""
+        return self.pinned | {atom for atom, value in self.equalities.items() if type(value) is not Size}
+
     def example(self, size: SizeLike) -> int:
         def value(atom: Atom) -> int:
             if atom not in self._examples and atom.function:

@@ -14,6 +14,8 @@ _MAX_TENSORS, _MAX_NODES, _MAX_MAPS = 10, 96, 6
 # In instructions, roughly: the cost of a slow formula, and the most that is computed again rather than stored.
 _SLOW, _RECOMPUTED = 10, 8
 
+IS_AN_OUTPUT = "it is an output"
+
 _IN_MEMORY = (Kind.INPUT, Kind.CONSTANT, Kind.RESULT)
 
 
@@ -59,7 +61,7 @@ def fuse(graph: Graph, constants: Collection[int], is_cheap: Callable[[Node], bo
             read_by_calls |= {holder(each): f"{node.origin.name} reads it from memory" for each in node.operands}
             kernels.append(Kernel([node], "it is a kernel of its own", node in derived))
             continue
-        reason = "it is an output" if node in outputs else read_by_calls.get(node)
+        reason = IS_AN_OUTPUT if node in outputs else read_by_calls.get(node)
         if reason := reason or _reason_to_store(node, own, costs, derived):
             # A kernel that computes the node anyway can store it too, as can any that runs later if nothing reads it.
             later = own[0].kernel if len(own) == 1 and not own[0].maps else None if own else last_output

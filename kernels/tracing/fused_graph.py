@@ -42,7 +42,7 @@ class FusedGraph(Operator):
 
     def graph_for(self, inputs: Sequence[TensorInfo]) -> Graph:
         """The graph with the sizes of these inputs in place of its variables."""
-        guards = self._guards_at(sizes_in(inputs))
+        guards = self.guards_at(sizes_in(inputs))
         return with_sizes(self.graph, guards.values | guards.reports)
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
@@ -63,9 +63,9 @@ class FusedGraph(Operator):
             is_same_device = schedule.target is target or schedule.target == target
             if is_same_device and schedule.constants == constants and schedule.evaluate(*sizes) is not None:
                 return schedule
-        schedule = Schedule(self._label, self.graph, self._guards_at(sizes), target, constants)
+        schedule = Schedule(self._label, self.graph, self.guards_at(sizes), target, constants)
         self._schedules = [schedule, *self._schedules[: _SCHEDULES_KEPT - 1]]
         return schedule
 
-    def _guards_at(self, sizes: Sequence[int]) -> Guards:
+    def guards_at(self, sizes: Sequence[int]) -> Guards:
         return Guards(dict(zip(self.guards.values, sizes, strict=True)), self.guards)

@@ -19,7 +19,7 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, DType, as_array
 from clspool.kernels.authoring.operator import Operator, current_tracer
-from clspool.kernels.authoring.sizes import Size
+from clspool.kernels.authoring.sizes import Guards, Size
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.graph import is_built_in
@@ -68,7 +68,7 @@ class _Snapshot(NamedTuple):
 class Tracer:
     """`inputs` are the pipeline's. Its graph takes those that are arrays, and then one for each of the `uses`."""
 
-    def __init__(self, inputs: Sequence[TensorInfo], arrays: int, capture: Capture) -> None:
+    def __init__(self, inputs: Sequence[TensorInfo], arrays: int, capture: Capture, guards: Guards) -> None:
         self.id = object()
         self.inputs = inputs
         self.capture = capture
@@ -77,6 +77,8 @@ class Tracer:
         self.uses: dict[tuple[Evaluate, DType], tuple[NumberUse, Node]] = {}
         self.faults: list[tuple[Node, str]] = []
         self.snapshots: dict[int, Constant] = {}  # by the identity of their own arrays
+        self.size_fixers: list[Origin] = []  # the steps after which the graph holds for just one value of some size
+        self._guards = guards
         self._arrays = arrays
         self._depth = 0
 
@@ -152,7 +154,7 @@ class Tracer:
 
     @contextmanager
     def _calling(self, origin: Origin) -> Iterator[None]:
-        token = current_origin.set(origin)
+        token, fixed = current_origin.set(origin), self._guards.fixed
         self._depth += 1
         try:
             yield
@@ -164,6 +166,8 @@ class Tracer:
         finally:
             self._depth -= 1
             current_origin.reset(token)
+            if self._guards.fixed != fixed:
+                self.size_fixers.append(origin)
 
     def _run(self, implementation: Callable[..., Any], arguments: Any, keywords: Any, symbols: dict[int, Any]) -> Any:
         def thaw(leaf: object) -> object:
@@ -203,7 +207,7 @@ def origin_of(name: str) -> Origin:
     """With the innermost line that is neither NumPy's nor ours, if that is within the traced function."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_name != "_trace_with":
-        if not frame.f_globals.get("__name__", "").startswith(("clspool.", "numpy.", "contextlib")):
+        if not frame.f_globals.get("__name__", "").startswith(("clspool.", "numpy.", "contextlib", "typing")):
             return Origin(name, frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return Origin(name)

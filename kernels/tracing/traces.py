@@ -20,7 +20,7 @@ from clspool.kernels.authoring.sizes import Guards
 from clspool.kernels.authoring.tensor import NumberInfo, TensorInfo
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.graph import graph_of
-from clspool.kernels.graph.nodes import Kind, Node
+from clspool.kernels.graph.nodes import Kind, Node, Origin
 from clspool.kernels.tracing.fused_graph import FusedGraph
 from clspool.kernels.tracing.numbers import Numbers
 from clspool.kernels.tracing.shapes import sizes_in, with_variables
@@ -53,6 +53,7 @@ class Trace:
     faults: tuple[str, ...]
     numbers: Numbers | None
     recording: _Recording | None
+    size_fixers: tuple[Origin, ...]
 
     def graph_inputs(
         self, inputs: Sequence[TensorInfo], constants: Sequence[int]
@@ -129,7 +130,7 @@ def _trace_with(
     with guards.active():
         infos = with_variables(inputs)
         arrays = [position for position, info in enumerate(inputs) if not isinstance(info, NumberInfo)]
-        tracer = Tracer(infos, len(arrays), capture)
+        tracer = Tracer(infos, len(arrays), capture, guards)
         with tracer.active():
             arguments = [_stand_in(infos, position, arrays) for position in range(len(infos))]
             if isinstance(source, _Recording):
@@ -148,7 +149,8 @@ def _trace_with(
         fused = FusedGraph(label, graph, guards, trial)
     numbers = Numbers(tuple(arrays), uses, described) if len(arrays) < len(inputs) else None
     faults = tuple(message for _, message in tracer.faults)
-    return Trace(fused, graph.constants, names, faults, numbers, recording if tracer.is_replayable else None)
+    replayable = recording if tracer.is_replayable else None
+    return Trace(fused, graph.constants, names, faults, numbers, replayable, tuple(tracer.size_fixers))
 
 
 def _stand_in(inputs: Sequence[TensorInfo], position: int, arrays: Sequence[int]) -> Symbol | Number:
