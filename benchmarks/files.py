@@ -44,6 +44,28 @@ for path in sorted(source.iterdir()):
     (output / f"{path.name}.msgpack").write_bytes(msgpack.packb(result))
 """
 
+# A thread for each core, each with one of OpenCV's own. It too writes no drafts and keeps no record.
+THREAD_POOL = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+import cv2, numpy as np
+
+def convert(name):
+    border = cv2.BORDER_REPLICATE
+    blurred = cv2.GaussianBlur(cv2.imread(f"{source}/{name}", cv2.IMREAD_GRAYSCALE), (3, 3), 0, borderType=border)
+    gx = cv2.Sobel(blurred, cv2.CV_32F, 1, 0, borderType=border)
+    gy = cv2.Sobel(blurred, cv2.CV_32F, 0, 1, borderType=border)
+    magnitude, angle = cv2.cartToPolar(gx, gy)
+    np.save(f"{output}/{name}.0.npy", np.rint(magnitude).astype(np.int16))
+    np.save(f"{output}/{name}.1.npy", np.rint(angle * np.float32(128 / np.pi)).astype(np.int16).astype(np.uint8))
+
+source, output = sys.argv[1:]
+os.mkdir(output)
+cv2.setNumThreads(1)
+with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    list(pool.map(convert, sorted(os.listdir(source))))
+"""
+
 
 class Files(NamedTuple):
     count: int
@@ -76,6 +98,17 @@ def make(files: Files, folder: Path) -> None:
         Image.fromarray((view + random.normal(0, 2, view.shape)).clip(0, 255).astype(np.uint8)).save(path)
 
 
+def make_mixed(count: int, folder: Path) -> None:
+    """Colour JPEGs of 150 to 400 pixels a side, nearly all of different sizes."""
+    from skimage import data
+
+    folder.mkdir()
+    photograph, random = data.astronaut(), np.random.default_rng(0)
+    for index in range(count):
+        (height, width), (top, left) = random.integers(150, 401, 2), random.integers(0, 112, 2)
+        Image.fromarray(photograph[top : top + height, left : left + width]).save(folder / f"{index:05}.jpg")
+
+
 def measure(*arguments: object) -> Cost:
     """The peak is watched from here, since a child's own count starts at its parent's size."""
     os.sync()
@@ -98,8 +131,8 @@ def memory_of(pid: int, field: str) -> int:
     return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{field}:"))
 
 
-def run_edges(device: clspool.Device, source: Path, output: Path) -> Cost:
-    return measure("-m", "clspool", "run", "edges", source, "-o", output, "--device", device.id)
+def run_edges(device: clspool.Device, source: Path, output: Path, *options: str) -> Cost:
+    return measure("-m", "clspool", "run", "edges", source, "-o", output, "--device", device.id, *options)
 
 
 def check_equal(ours: Path, theirs: Path) -> None:
@@ -130,12 +163,40 @@ def compare(device: clspool.Device, files: Files, repeats: int = 3) -> Row:
     return Row(f"clspool run edges, {files}", "a Pillow and OpenCV loop", *medians)
 
 
+def check_close(ours: Path, theirs: Path) -> None:
+    """OpenCV takes a JPEG's own luma and clspool that of its colours, which differ a little in a few pixels."""
+    names = sorted(path.name for path in theirs.glob("*.0.npy"))
+    assert sorted(path.name for path in ours.glob("*.npy")) == sorted(path.name for path in theirs.iterdir())
+    for name in names[:: max(len(names) // 23, 1)]:
+        (magnitude, phase), (their_magnitude, their_phase) = (
+            (np.load(folder / name), np.load(folder / name.replace(".0.", ".1."))) for folder in (ours, theirs)
+        )
+        assert np.mean(np.abs(magnitude - their_magnitude) <= 4) > 0.95
+        assert np.mean(np.abs((phase - their_phase).view(np.int8))[magnitude > 40] <= 2) > 0.95
+
+
+def compare_mixed(device: clspool.Device, count: int = 2000, repeats: int = 3) -> Row:
+    with tempfile.TemporaryDirectory() as top:
+        source, ours, theirs = (Path(top, name) for name in ("in", "ours", "theirs"))
+        make_mixed(count, source)
+        our_times, their_times = [], []
+        for _ in range(1 + repeats):  # the first fills the driver's cache
+            our_times.append(run_edges(device, source, ours, "--format", "npy").seconds)
+            their_times.append(measure("-c", THREAD_POOL, source, theirs).seconds)
+            check_close(ours, theirs)
+            shutil.rmtree(ours)
+            shutil.rmtree(theirs)
+    medians = map(statistics.median, (our_times[1:], their_times[1:]))
+    return Row(f"clspool run edges, {count:,} JPEGs of mixed sizes", "OpenCV, a thread for each core", *medians)
+
+
 def rows(device: clspool.Device) -> Iterator[Row]:
     if peer("cv2") and peer("skimage"):
         yield compare(device, Files(300, 1920, 1080, "RGB", "jpg"))
         yield compare(device, Files(2000, 512, 512, "L", "png"))
         yield compare(device, Files(5000, 256, 256, "L", "png"))
         yield compare(device, Files(10_000, 128, 128, "L", "png"))
+        yield compare_mixed(device)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.submissions import Started
 from clspool.engine.dispatch.worker_set import open_worker_set
-from clspool.engine.jobs import InputLike, Options
+from clspool.engine.jobs import InputLike, Options, Out, example_of
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
@@ -59,7 +59,7 @@ class Engine:
         self,
         op: Operator,
         *inputs: InputLike,
-        out: Array | tuple[Array, ...] | None = None,
+        out: Out = None,
         priority: float = 0,
         timeout: float | None = None,
         copy: bool = False,
@@ -70,9 +70,9 @@ class Engine:
         ----------
         op : Operator
             What to compute.
-        *inputs : array or Constant
-            The operator's inputs.
-        out : array or tuple of arrays, optional
+        *inputs : array, Constant or number
+            The operator's inputs. Only a pipeline takes Python numbers.
+        out : array, or a tuple or dict of arrays, optional
             Filled and returned in place of new arrays. Memory-mapped ones will do.
         priority : float
             Higher goes first.
@@ -83,8 +83,8 @@ class Engine:
 
         Returns
         -------
-        array or tuple of arrays
-            The output, or a tuple if the operator has several. The job's error is raised.
+        array, or a tuple or dict of arrays
+            The output, or a tuple if the operator has several, or a dict if they have names. The job's error is raised.
         """
         return await self._run(op, inputs, out, Options(priority, timeout, copy))
 
@@ -98,13 +98,13 @@ class Engine:
         ----------
         op : Operator
             What to prepare.
-        *inputs : array, Constant or TensorInfo
-            Like the inputs of the jobs to come.
+        *inputs : array, Constant, number or TensorInfo
+            Like the inputs of the jobs to come. A number stands for any of its type.
         """
         dispatcher = self._dispatcher
         dispatcher.check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
-        job = await dispatcher.admit(op, [_zeros(each) if isinstance(each, TensorInfo) else each for each in inputs])
+        job = await dispatcher.admit(op, list(map(example_of, inputs)))
         workers = () if is_huge(job) else range(len(dispatcher.slots))
         errors = [result.error for result in await dispatcher.callers.run_on_each(job, workers) if result.error]
         if errors and not isinstance(errors[0], TooLargeError):
@@ -267,10 +267,6 @@ class Engine:
                 stream.stop_reading()
                 raise
             nursery.cancel_scope.cancel()
-
-
-def _zeros(info: TensorInfo) -> Array:
-    return np.broadcast_to(np.zeros((), info.dtype), info.shape)
 
 
 async def _admit_in_time(

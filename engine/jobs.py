@@ -1,19 +1,28 @@
 """A job for a channel, and the options that every job has."""
 
 import math
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import trio
 
 from clspool.errors import InvalidJobError, JobTimeoutError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import TensorInfo
 
 Input: TypeAlias = Array | Constant
-# What users may pass: also any array in host memory that has `__array__`, DLPack or the buffer protocol.
+# What users may pass: also a Python number, and any array in host memory with `__array__`, DLPack or a buffer.
 InputLike: TypeAlias = Any
+Out: TypeAlias = Array | tuple[Array, ...] | Mapping[str, Array] | None
+
+
+def example_of(value: InputLike | TensorInfo) -> InputLike:
+    """Zeros that take no memory for a `TensorInfo`, and any other input as it is."""
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape) if isinstance(value, TensorInfo) else value
 
 
 class Options(NamedTuple):
@@ -49,8 +58,8 @@ class Job:
     ----------
     op : Operator
         What to compute.
-    *inputs : array or Constant
-        The operator's inputs.
+    *inputs : array, Constant or number
+        The operator's inputs. Only a pipeline takes Python numbers.
     id : any msgpack value, optional
         Comes back with the result. By default it is the job's position in its channel.
     priority : float

@@ -27,6 +27,7 @@ MAX_TENSOR_BYTES = 2**32 - 1  # the longest msgpack bin
 ALIGNMENT = 64
 
 _TYPE = re.compile(r"[<>|=][biufc]\d{1,2}", re.ASCII)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # which UTF-8 cannot hold
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 _MAX_DIMENSIONS = 64
 _DATA_KEY = msgpack.packb(b"data")
@@ -54,10 +55,15 @@ def unpack(data: BytesLike, *, copy: bool = True) -> Array:
     return _read(data, lambda reader: reader.tensor(copy))
 
 
-def pack_result(job_id: object, outputs: Sequence[Array], error: Exception | None, device: str | None) -> bytes:
+def pack_result(
+    job_id: object, outputs: Sequence[Array], error: Exception | None, device: str | None, names: Sequence[str] | None
+) -> bytes:
     packer = msgpack.Packer()
-    fields = {"version": VERSION, "device": device, "error": None if error is None else _describe(error)}
-    head = [packer.pack_map_header(5), *(packer.pack(part) for field in fields.items() for part in field)]
+    described = None if error is None else _describe(error)
+    fields: dict[str, object] = {"version": VERSION, "device": device, "error": described}
+    if names is not None:
+        fields["names"] = _checked_names(names, len(outputs))
+    head = [packer.pack_map_header(len(fields) + 2), *(packer.pack(part) for field in fields.items() for part in field)]
     head += (
         packer.pack("id"),
         packer.pack(copy_id(job_id)),
@@ -78,7 +84,9 @@ def copy_id(job_id: object) -> Any:
         raise FormatError(f"the id {reprlib.repr(job_id)} is not a msgpack value: {error}") from None
 
 
-def unpack_result(data: BytesLike, *, copy: bool) -> tuple[Any, tuple[Array, ...], Exception | None, str | None]:
+def unpack_result(
+    data: BytesLike, *, copy: bool
+) -> tuple[Any, tuple[Array, ...], Exception | None, str | None, tuple[str, ...] | None]:
     def read(reader: _Reader) -> dict[object, Any]:
         return reader.map({"version": lambda: _check_version(reader.value()), "outputs": lambda: reader.tensors(copy)})
 
@@ -89,7 +97,18 @@ def unpack_result(data: BytesLike, *, copy: bool) -> tuple[Any, tuple[Array, ...
     if not isinstance(fields["device"], str | None):
         raise FormatError(f"the result's device is {reprlib.repr(fields['device'])}; it must be text or nil")
     error = None if fields["error"] is None else _revive(fields["error"])
-    return fields["id"], fields["outputs"], error, fields["device"]
+    names = None if fields.get("names") is None else _checked_names(fields["names"], len(fields["outputs"]))
+    return fields["id"], fields["outputs"], error, fields["device"], names
+
+
+def _checked_names(names: object, outputs: int) -> tuple[str, ...]:
+    if isinstance(names, tuple | list):
+        valid = {name for name in names if isinstance(name, str) and not _SURROGATE.search(name)}
+        if len(valid) == len(names) == outputs:
+            return tuple(names)
+    raise FormatError(
+        f"the result's names are {reprlib.repr(names)}; each of its {outputs} outputs needs its own, as valid text"
+    )
 
 
 def _assemble(head: bytes, arrays: Sequence[Array]) -> bytes:

@@ -46,7 +46,7 @@ class Result:
 
     def pack(self) -> bytes:
         """This result as msgpack bytes, for a file or a socket."""
-        return msgpack_format.pack_result(self.id, self.outputs, self.error, self.device)
+        return msgpack_format.pack_result(self.id, self.outputs, self.error, self.device, self.names)
 
     @classmethod
     def unpack(cls, data: msgpack_format.BytesLike, *, copy: bool = True) -> Result:

@@ -42,7 +42,7 @@ _READERS = {
     "msgpack": (rb"[\x83-\x8f].*?(\xc4\x02nd\xc3|\xa7version|\xa7outputs)", "arrays:read_msgpack"),
 }
 _PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, (pattern, _) in _READERS.items()}
-_WRITERS = {"npy": "arrays:write_npy", "tiff": "tiff_metadata:write_tiff", "png": "png:write_png"}
+_WRITERS = {"tiff": "tiff_metadata:write_tiff", "png": "png:write_png"}
 
 
 def is_data(path: str) -> bool:
@@ -82,7 +82,7 @@ def read_contents(path: str, options: ReadOptions) -> Contents:
 
 
 def write(file: BinaryIO, kind: str, labelled: LabelledArray) -> None:
-    """`kind` is "npy", "tiff" or "png"."""
+    """`kind` is "tiff" or "png"."""
     _function(_WRITERS[kind])(file, labelled)
 
 

@@ -1,4 +1,4 @@
-"""Reads .npy, .npz and msgpack files, without ever unpickling, and writes .npy."""
+"""Reads .npy, .npz and msgpack files, without ever unpickling, and gives the header of a .npy."""
 
 import io
 import math
@@ -17,6 +17,7 @@ from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType, native
 from clspool.kernels.authoring.tensor import TensorInfo
 
 _HUGE_BYTES = 256 << 20
+_NPY_START, _NPY_ALIGNMENT = b"\x93NUMPY\x01\x00", 64
 
 
 class _Header(NamedTuple):
@@ -60,17 +61,15 @@ def read_msgpack(file: BinaryIO, options: ReadOptions) -> Contents:
     is_tensor = data[1:2] == b"\xc4"  # a tensor's keys are binary, and a result's are text
     result = Result(None, (msgpack_format.unpack(data, copy=False),)) if is_tensor else Result.unpack(data, copy=False)
     arrays = () if result.error else options.select_series([LabelledArray(array) for array in result.outputs])
-    return Contents(arrays, result.id, result.device, result.error)
+    names = options.select_series(result.names) if result.names and arrays else None
+    return Contents(arrays, result.id, result.device, result.error, names)
 
 
-def write_npy(file: BinaryIO, labelled: LabelledArray) -> None:
-    write_npy_header(file, labelled.array)
-    file.write(np.ascontiguousarray(labelled.array).reshape(-1).view(np.uint8).data)
-
-
-def write_npy_header(file: BinaryIO, info: TensorInfo | Array) -> None:
-    header = {"descr": info.dtype.str, "fortran_order": False, "shape": info.shape}
-    np.lib.format.write_array_header_1_0(file, header)
+def npy_header(info: TensorInfo | Array) -> bytes:
+    """The elements follow it in C order. NumPy's function takes longer than writing a small array."""
+    text = f"{{'descr': '{info.dtype.str}', 'fortran_order': False, 'shape': {info.shape}, }}"
+    text += " " * (-(len(_NPY_START) + 2 + len(text) + 1) % _NPY_ALIGNMENT) + "\n"
+    return _NPY_START + len(text).to_bytes(2, "little") + text.encode()
 
 
 def _read_header(file: IO[bytes]) -> _Header:

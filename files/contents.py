@@ -54,6 +54,7 @@ class Contents(NamedTuple):
     id: object = None
     device: str | None = None
     error: BaseException | None = None
+    names: Sequence[str] | None = None
 
 
 def looks_like_colour(shape: tuple[int, ...]) -> bool:

@@ -100,6 +100,8 @@ def _copy_tags(page: TiffPage, *codes: int) -> list[tuple[Any, ...]]:
 
 def write_tiff(file: BinaryIO, labelled: LabelledArray) -> None:
     array, axes, metadata = labelled.with_colour_guessed()
+    if array.dtype == bool and array.shape in ((), (1,)):  # tifffile fails on those shapes
+        array, axes = array.reshape(1, 1), None
     options: dict[str, Any] = {"metadata": {}, **metadata.plane, **metadata.stack, "extratags": _extra_tags(metadata)}
     if metadata.is_cropped and "description" in options:
         options["description"] = re.sub(rb"(?m)^[xy]origin=.*\n?", b"", options["description"])

@@ -12,6 +12,7 @@ from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.window import ceil_div
 
 _CHUNK_CELLS = 1 << 18
+_MARGIN = 4
 
 
 def picture_of(labelled: LabelledArray) -> Image.Image:
@@ -19,6 +20,8 @@ def picture_of(labelled: LabelledArray) -> Image.Image:
     array, axes, _ = labelled.with_colour_guessed()
     if not array.size:
         raise FormatError(f"a tensor of shape {array.shape} is empty, so it makes no picture")
+    if not array.ndim:
+        return _written(str(array))
     levels = np.atleast_2d(_levels(array))
     rows = row_axis(axes)
     image_axes = [-2, -1] if rows is None else [rows, rows + 1]
@@ -40,6 +43,17 @@ def side_by_side(arrays: Sequence[LabelledArray]) -> Image.Image:
         sheet.paste(picture, (left, 0))
         left += picture.width
     return sheet
+
+
+def _written(text: str) -> Image.Image:
+    """A single value has no range to be stretched over, so it is shown in figures."""
+    from PIL import ImageDraw, ImageFont
+
+    font = ImageFont.load_default_imagefont()
+    _, _, width, height = font.getbbox(text)
+    picture = Image.new("L", (width + 2 * _MARGIN, height + 2 * _MARGIN))
+    ImageDraw.Draw(picture).text((_MARGIN, _MARGIN), text, 255, font)
+    return picture
 
 
 def _contact_sheet(images: Array) -> Array:

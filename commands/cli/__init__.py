@@ -1,5 +1,6 @@
 """The `clspool` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from clspool.commands.cli.show import show
 from clspool.commands.cli.stress import stress
 from clspool.commands.cli.tune import tune
 from clspool.errors import Error
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 app = typer.Typer(
     help="Push streams of arrays through OpenCL devices.",
@@ -45,6 +48,9 @@ app.command()(tune)
 
 
 def main() -> None:
+    # By default the collector would walk all that has been imported, again and again, holding the GIL.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app(prog_name="clspool")
     except Error as error:

@@ -2,9 +2,6 @@
 
 import json
 
-from rich.console import Console
-from rich.table import Table
-
 from clspool.commands.cli.options import AsJson
 from clspool.errors import DeviceError
 
@@ -13,6 +10,9 @@ _FIELDS = ("id", "name", "kind", "driver", "compute_units", "memory")
 
 def devices(as_json: AsJson = False) -> None:
     """List the usable devices."""
+    from rich.console import Console
+    from rich.table import Table
+
     from clspool.workers.devices import discovery
 
     found = discovery.usable_devices()

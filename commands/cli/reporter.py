@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import typer
 
@@ -15,6 +16,9 @@ from clspool.commands.cli.text import escape, escape_lines, print_stderr, print_
 from clspool.commands.folder_run.errors import StopError
 from clspool.commands.folder_run.finding import HIDDEN, ZARR
 from clspool.commands.folder_run.run import Failure, RunSummary, Skipped
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _TO_CONTINUE = "The same command continues from here."
 _SKIPPED_SHOWN = 5
@@ -38,10 +42,7 @@ class Reporter:
 
     @contextlib.contextmanager
     def progress(self, label: str, count: Callable[[], int]) -> Iterator[None]:
-        from rich.console import Console
-
-        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        if not console.is_terminal:
+        if (console := _terminal()) is None:
             yield
             return
         from rich.live import Live
@@ -106,6 +107,16 @@ class Reporter:
         if summary.renamed:
             text += f"\n{summary.renamed} renamed with a ~, so as not to overwrite another file."
         return text
+
+
+def _terminal() -> "Console | None":
+    """rich is slow to import, so it is asked only if stderr is a terminal or may be made to count as one."""
+    if not (os.isatty(2) or os.environ.keys() & {"FORCE_COLOR", "TTY_COMPATIBLE"}):
+        return None
+    from rich.console import Console
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return console if console.is_terminal else None
 
 
 def _skipped_lines(skipped: Sequence[Skipped]) -> Iterator[str]:

@@ -53,9 +53,11 @@ def _facts(contents: files.Contents) -> dict[str, Any]:
     from clspool.files.viewing import finite_range
 
     tensors = []
-    for array, axes, _ in contents.arrays:
+    for index, (array, axes, _) in enumerate(contents.arrays):
         low, high = finite_range(array) or (None, None)
         tensors.append({"dtype": array.dtype.name, "shape": array.shape, "min": low, "max": high})
+        if contents.names:
+            tensors[-1]["name"] = contents.names[index]
         if axes and "Y" in axes:
             tensors[-1]["axes"] = axes
     return {
@@ -72,7 +74,7 @@ def _text(facts: dict[str, Any], contents: files.Contents) -> str:
     for index, (tensor, labelled) in enumerate(zip(facts["tensors"], contents.arrays, strict=True)):
         values = "" if tensor["min"] is None else f", from {tensor['min']} to {tensor['max']}"
         axes = f", axes {escape(tensor['axes'])}" if "axes" in tensor else ""
-        lines.append(f"{index}: {tensor['dtype']} {tensor['shape']}{values}{axes}")
+        lines.append(f"{escape(tensor.get('name', str(index)))}: {tensor['dtype']} {tensor['shape']}{values}{axes}")
         lines.append(np.array2string(labelled.array, threshold=100))
     return "\n".join(lines)
 

@@ -3,13 +3,18 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from operator import sub
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from clspool.engine.jobs import Input
 from clspool.files.contents import LabelledArray, Metadata, looks_like_colour, row_axis
 from clspool.kernels import Operator, Pipeline, Symbol, TensorInfo
 from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.sizes import Size
+from clspool.kernels.graph import nodes
+from clspool.kernels.graph.nodes import Kind, Node
 from clspool.kernels.operators.imaging.stencil import Stencil
 from clspool.kernels.tracing.tracer import adapt_step
 
@@ -26,15 +31,17 @@ class StencilAdapter:
 
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
+        self._stencils: dict[Stencil, Stencil] = {}
         self._pipelines: dict[Axes, Pipeline] = {}
 
-    def __call__(self, inputs: Sequence[TensorInfo], axes: Axes) -> Operator:
+    def __call__(self, inputs: Sequence[Input], axes: Axes) -> Operator:
         """`axes` are those of the first inputs, which come from the file."""
         files = [(names, info.shape) for names, info in zip(axes, inputs, strict=False)]
         if all(len(shape) < 3 for _, shape in files):
             return self._operator
         if isinstance(self._operator, Stencil):
-            return _fit(self._operator, inputs[0].shape, files)
+            fitted = _fit(self._operator, inputs[0].shape, files)
+            return self._stencils.setdefault(fitted, fitted)  # the engine forgets its plans when it is dropped
         if isinstance(self._operator, Pipeline):
             return self._pipelines.get(axes) or self._pipelines.setdefault(axes, _fit_pipeline(self._operator, axes))
         return self._operator
@@ -114,9 +121,37 @@ def label_outputs(
     # Along an axis by which a job can be cut, each output cell follows one input cell, so the spacing is the same.
     cut_axes = {cut.inputs[0] for cut in operator.cuts(*inputs)} if source.metadata.plane else set()
     labelled = [_label(source, output, cut_axes) for output in outputs]
+    if isinstance(operator, Pipeline):
+        pairs = zip(labelled, operator.trace(inputs)[0].fused.graph.outputs, strict=False)
+        labelled = [each._replace(metadata=_unplaced(each.metadata)) if _rearranges(n) else each for each, n in pairs]
     if None in cut_axes:  # as in a product with a square matrix: it keeps the shape, but not the input's columns
         return [each._replace(metadata=Metadata()) if each.array.ndim <= inputs[0].ndim else each for each in labelled]
     return labelled
+
+
+def _rearranges(output: Node) -> bool:
+    """Whether it may flip, turn, thin out or shuffle an image, after which positions and spacings no longer hold."""
+    seen, waiting = {output}, [output]
+    while waiting:
+        node = waiting.pop()
+        own = [each.text for each in nodes.positions(node.shape) if isinstance(each, Size)]
+        if len(own) < 2 and node.kind is not Kind.CALL:  # such as a table or a mean, which has no plane
+            continue
+        if node.kind is Kind.RESHAPE or (node.kind is Kind.GATHER and node.operands[0].ndim > 1):
+            return True
+        if node.kind is Kind.MAP:
+            # In a crop or a broadcast, an index differs from its start by one position or none, and in their order.
+            starts = nodes.index_at(node.index, [0] * node.ndim)
+            moves = [move.text for move in map(sub, node.index, starts) if isinstance(move, Size)]
+            if moves != [each for each in own if each in moves]:
+                return True
+        waiting += (operands := set(node.operands) - seen)
+        seen |= operands
+    return False
+
+
+def _unplaced(metadata: Metadata) -> Metadata:
+    return Metadata(samples=metadata.samples, is_measured=metadata.is_measured)
 
 
 def _label(source: LabelledArray, output: Array, cut_axes: set[int | None]) -> LabelledArray:
@@ -132,7 +167,7 @@ def _label(source: LabelledArray, output: Array, cut_axes: set[int | None]) -> L
         if {rows, rows + 1} <= cut_axes:
             return LabelledArray(output, axes, metadata._replace(nodata=None, is_cropped=True))
         # It may have been scaled.
-        return LabelledArray(output, axes, Metadata(samples=metadata.samples, is_measured=metadata.is_measured))
+        return LabelledArray(output, axes, _unplaced(metadata))
     of_plane = Metadata(metadata.plane, metadata.georeferencing, is_measured=metadata.is_measured)
     if output.ndim == array.ndim and output.shape[plane] == array.shape[plane] and "S" not in axes:
         return LabelledArray(output, axes, of_plane)

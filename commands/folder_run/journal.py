@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from clspool.commands.folder_run.errors import StopError, UsageError
-from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.formats import Format, is_key
 
 VERSION = 1
 
@@ -52,7 +52,8 @@ class JournalRecord(NamedTuple):
     """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place.
 
     `route` is the input's path from the output folder, which lasts when both are copied or moved together.
-    `reads` has the path and digest of each file that the operator read while it ran.
+    `reads` has the path and digest of each file that the operator read while it ran. `keys` stand in the
+    files' names in place of the indices, if the outputs have names.
     """
 
     name: str
@@ -63,12 +64,14 @@ class JournalRecord(NamedTuple):
     fingerprint: str
     sizes: tuple[int, ...] = ()
     reads: tuple[tuple[str, str], ...] = ()
+    keys: tuple[str, ...] = ()
 
     def to_line(self) -> bytes:
         """From a template, since `json.dumps` of the whole record takes as long as processing a small file."""
         name, path, route, fingerprint = map(json.dumps, (self.name, self.input, self.route, self.fingerprint))
-        reads = f',"reads":{json.dumps(dict(self.reads))}' if self.reads else ""
-        return (_LINE % (name, self.format, path, route, *self.stamp, fingerprint, [*self.sizes], reads)).encode()
+        others = f',"reads":{json.dumps(dict(self.reads))}' if self.reads else ""
+        others += f',"keys":{json.dumps(self.keys)}' if self.keys else ""
+        return (_LINE % (name, self.format, path, route, *self.stamp, fingerprint, [*self.sizes], others)).encode()
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
@@ -82,10 +85,13 @@ class JournalRecord(NamedTuple):
                 "recipe": str(fingerprint),
                 "sizes": list(sizes),
                 **others,
-            } if isinstance(reads := others.get("reads", {}), dict):
-                if all(type(number) is int for number in (*stamp.values(), *sizes)):
-                    record = cls(name, Format(file_format), path, route, FileStamp(**stamp), fingerprint, tuple(sizes))
-                    return record._replace(reads=tuple(reads.items())) if reads else record
+            } if isinstance(reads := others.get("reads", {}), dict) and isinstance(
+                keys := others.get("keys", []), list
+            ):
+                has_valid_keys = not keys or (all(map(is_key, keys)) and len(sizes) in (0, len(keys)))
+                if has_valid_keys and all(type(number) is int for number in (*stamp.values(), *sizes)):
+                    outputs = tuple(sizes), tuple(reads.items()), tuple(keys)
+                    return cls(name, Format(file_format), path, route, FileStamp(**stamp), fingerprint, *outputs)
         raise ValueError("not a record")
 
 

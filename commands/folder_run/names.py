@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from clspool.commands.folder_run.finding import FoundFile
-from clspool.commands.folder_run.formats import name_of_output
+from clspool.commands.folder_run.formats import LONGEST_FILE_NAME, name_of_output
 from clspool.commands.folder_run.journal import FileStamp, Journal, JournalRecord
 
-_LONGEST_NAME = 255 - len(".9999.tiff")  # in bytes
+_LONGEST_NAME = LONGEST_FILE_NAME - len(".9999.tiff")
 
 
 def reserved_names(inputs: Sequence[Path], output: Path) -> set[str]:

@@ -8,12 +8,11 @@ import fcntl
 import os
 import secrets
 import shutil
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from clspool.commands.folder_run.errors import StopError, UsageError, cause_of, write_error
-from clspool.commands.folder_run.formats import Format
+from clspool.commands.folder_run.formats import Format, fold
 from clspool.commands.folder_run.journal import Journal, JournalRecord
 from clspool.commands.folder_run.writing import Draft
 
@@ -42,8 +41,20 @@ class OutputFolder:
             self._remove(old or record)
         self.journal.append(record)
 
-    def finish(self, record: JournalRecord, drafts: Sequence[Draft]) -> None:
+    @contextlib.contextmanager
+    def finishing(self) -> Iterator[None]:
+        """Calls of `finish` go in this block, so that they share the journal's writes."""
         self.journal.flush()  # no output appears before the record that gives it its name
+        try:
+            yield
+        finally:
+            self.journal.flush()
+
+    def finish(self, record: JournalRecord, drafts: Sequence[Draft]) -> None:
+        if names := [draft.output for draft in drafts if draft.output is not None]:
+            record = record._replace(keys=record.format.keys_of(record.name, names))
+            self.journal.append(record)
+            self.journal.flush()  # or a stopped run could leave files that no record knows of
         try:
             for index, draft in enumerate(drafts):
                 _move(draft.path, self._file(record, index))
@@ -51,16 +62,15 @@ class OutputFolder:
             self._remove(record)
             raise
         self.journal.append(record._replace(sizes=tuple(draft.size for draft in drafts)))
-        self.journal.flush()
 
     def _file(self, record: JournalRecord, index: int) -> str:
-        return f"{self.path}/{record.format.file_name(record.name, index)}"
+        return f"{self.path}/{record.format.file_name(record.name, record.keys[index] if record.keys else index)}"
 
     def _remove(self, record: JournalRecord) -> None:
-        # An unfinished record does not say how many files it has. They are created in rising order and
+        # Without keys, an unfinished record does not say how many files it has. They are created in rising order and
         # removed in falling order, so their indices have no gap.
-        count = 1 if record.format is Format.MSGPACK else len(record.sizes)
-        while record.format is not Format.MSGPACK and os.path.isfile(self._file(record, count)):
+        count = 1 if record.format is Format.MSGPACK else len(record.keys or record.sizes)
+        while record.format is not Format.MSGPACK and not record.keys and os.path.isfile(self._file(record, count)):
             count += 1
         for index in reversed(range(count)):
             if os.path.isfile(path := self._file(record, index)):
@@ -79,7 +89,7 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
                 lambda: on_wait(f"another run on {path} to end"),
             )
             shutil.rmtree(state / "drafts", ignore_errors=True)
-            journal = Journal(state / "journal.jsonl", _fold if ignores_case(state) else str)
+            journal = Journal(state / "journal.jsonl", fold if ignores_case(state) else str)
             stack.callback(journal.close)
             # A new name for each run, since a killed run's cluster workers may still be writing drafts.
             drafts = state / "drafts" / secrets.token_hex(8)
@@ -98,10 +108,6 @@ def open_folder(path: Path, on_wait: Callable[[str], None]) -> Iterator[OutputFo
 def ignores_case(state: Path) -> bool:
     """Whether the file system finds the file "lock" under another case."""
     return (state / "LOCK").exists()
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _lock(descriptor: int, on_wait: Callable[[], None]) -> None:

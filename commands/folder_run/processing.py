@@ -5,6 +5,7 @@ import mmap
 import shutil
 import tempfile
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
 from clspool import files
@@ -15,18 +16,21 @@ from clspool.commands.folder_run.journal import FileStamp, JournalRecord
 from clspool.commands.folder_run.memory_budget import MemoryBudget, Reservation
 from clspool.commands.folder_run.operator_spec import LoadedOperator
 from clspool.commands.folder_run.tasks import FileResult, FileResults, FileTask, RunSettings
-from clspool.commands.folder_run.writing import DraftWriter
-from clspool.engine.blocking.engine import BlockingEngine, run_as_item
+from clspool.commands.folder_run.writing import DraftWriter, Names
+from clspool.engine.blocking.engine import BlockingEngine, job_type_of, run_as_item
+from clspool.engine.dispatch.admission import JobType
 from clspool.engine.jobs import Input
 from clspool.errors import Error, FormatError, InvalidJobError
 from clspool.files import LabelledArray
 from clspool.kernels import Operator
-from clspool.kernels.authoring.dtypes import Array, DType
+from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.workers.memory.staging import usable_cores
 
-# Small files reach the engine together, up to this many bytes. A larger one reserves memory and runs alone.
-_GROUP_BYTES = 4 << 20
+_SMALL_BYTES = 4 << 20  # a file with larger inputs and outputs reserves memory and runs alone
+_GROUP_BYTES = (
+    24 << 20
+)  # of small files that reach the engine together, since each batch costs as much as several files
 _STREAMED_BYTES = 256 << 20  # larger outputs are computed straight into files
 _BUDGET_FOR_A_CORE = 128 << 20
 _COPIED_BYTES = 4 << 20
@@ -38,6 +42,7 @@ class _FileJob(NamedTuple):
     arrays: Sequence[LabelledArray]
     inputs: tuple[Input, ...]
     outputs: tuple[TensorInfo, ...]
+    names: Names
     nbytes: int  # of its own inputs and its outputs
 
 
@@ -49,27 +54,29 @@ class FileProcessor:
         self._read_options = loaded.read_options._replace(map_file=functools.partial(_map_copy, folder=settings.drafts))
         self._keeps_labels = settings.format in (Format.TIFF, Format.PNG)
         self._operator_for = axes.StencilAdapter(loaded.operator)
-        self._validated = functools.lru_cache(self._validate)
         self._timeout = settings.timeout
         self._budget = MemoryBudget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
 
     def __call__(self, tasks: Sequence[FileTask]) -> FileResults:
         """Each task with its result, as they end."""
         group: list[_FileJob] = []
+        nbytes = 0
         for task in tasks:
             result: FileResult | None = None
-            with self._budget.reservation(free=_GROUP_BYTES) as reservation:
+            with self._budget.reservation(free=_SMALL_BYTES) as reservation:
                 try:
                     group.append(self._read(task, reservation))
-                    if group[-1].nbytes > _GROUP_BYTES:
+                    if group[-1].nbytes > _SMALL_BYTES:
                         result = self._run_alone(group.pop())
+                    else:
+                        nbytes += group[-1].nbytes
                 except (Exception, SystemExit) as error:  # a user's pipeline may call sys.exit
                     result = _portable(error)
             if result is not None:
                 yield task, result
-            if sum(job.nbytes for job in group) > _GROUP_BYTES:
+            if nbytes > _GROUP_BYTES:
                 yield from self._run_together(group)
-                group.clear()
+                group, nbytes = [], 0
         yield from self._run_together(group)
 
     def _read(self, task: FileTask, reservation: Reservation) -> _FileJob:
@@ -79,32 +86,27 @@ class FileProcessor:
             _check_unchanged(task.record)  # if it changed, that is why it could not be read
             raise
         _check_unchanged(task.record)
-        inputs: tuple[Input, ...] = (*(each.array for each in arrays), *self._loaded.constants)
-        signature = tuple((each.shape, each.dtype) for each in inputs)
-        operator, outputs = self._validated(signature, tuple(each.axes for each in arrays))
-        nbytes = sum(each.array.nbytes for each in arrays) + sum(info.nbytes for info in outputs)
-        reservation.grow_to(nbytes)
-        return _FileJob(task, operator, arrays, inputs, outputs, nbytes)
+        inputs: tuple[Input, ...] = (*[each.array for each in arrays], *self._loaded.constants)
+        operator, job_type = self._validate(inputs, tuple([each.axes for each in arrays]))
+        reservation.grow_to(job_type.job_bytes)
+        return _FileJob(task, operator, arrays, inputs, job_type.outputs, job_type.names, job_type.job_bytes)
 
-    def _validate(
-        self, signature: tuple[tuple[tuple[int, ...], DType], ...], file_axes: tuple[str | None, ...]
-    ) -> tuple[Operator, tuple[TensorInfo, ...]]:
-        inputs = [TensorInfo(*each) for each in signature]
+    def _validate(self, inputs: tuple[Input, ...], file_axes: axes.Axes) -> tuple[Operator, JobType]:
         try:
             operator = self._operator_for(inputs, file_axes)
-            outputs = operator.validate(*inputs)
+            job_type = job_type_of(self._engine, operator, inputs)
         except InvalidJobError as error:
             if len(file_axes) < 2:
                 raise
             raise InvalidJobError(
                 f"{error} (each of the file's {len(file_axes)} arrays is an input; --series N picks one)"
             ) from None
-        self._writer.check(outputs)
-        return operator, outputs
+        self._writer.check(job_type.outputs)
+        return operator, job_type
 
     def _run_together(self, jobs: Sequence[_FileJob]) -> FileResults:
         by_operator: dict[Operator, list[_FileJob]] = {}
-        for job in jobs:
+        for job in sorted(jobs, key=attrgetter("nbytes")):  # only jobs of similar sizes share a batch
             by_operator.setdefault(job.operator, []).append(job)
         for operator, alike in by_operator.items():
             for job_result in self._engine.map(operator, [job.inputs for job in alike], timeout=self._timeout):
@@ -112,7 +114,7 @@ class FileProcessor:
                 result: FileResult
                 try:
                     job_result.unwrap()
-                    result = self._writer.write(job.task.record.name, self._label(job, job_result.outputs))
+                    result = self._writer.write(job.task.record.name, self._label(job, job_result.outputs), job.names)
                 except Exception as error:
                     result = _portable(error)
                 yield job.task, result
@@ -120,11 +122,12 @@ class FileProcessor:
     def _run_alone(self, job: _FileJob) -> FileResult:
         def compute(out: tuple[Array, ...] | None = None) -> list[LabelledArray]:
             outputs = run_as_item(self._engine, job.operator, job.inputs, out, self._timeout)
+            outputs = tuple(outputs.values()) if job.names else outputs
             return self._label(job, outputs if isinstance(outputs, tuple) else (outputs,))
 
         if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
-            return self._writer.stream(job.task.record.name, job.outputs, compute)
-        return self._writer.write(job.task.record.name, compute())
+            return self._writer.stream(job.task.record.name, job.outputs, job.names, compute)
+        return self._writer.write(job.task.record.name, compute(), job.names)
 
     def _label(self, job: _FileJob, outputs: Sequence[Array]) -> list[LabelledArray]:
         if not (self._keeps_labels and job.arrays):

@@ -36,4 +36,5 @@ class FileTask(NamedTuple):
 
 FileResult: TypeAlias = list[Draft] | Exception
 FileResults: TypeAlias = Generator[tuple[FileTask, FileResult], None, None]
-MapFiles: TypeAlias = Callable[[RunSettings, Iterable[FileTask]], FileResults]
+ResultGroups: TypeAlias = Generator[Sequence[tuple[FileTask, FileResult]], None, None]  # that are ready together
+MapFiles: TypeAlias = Callable[[RunSettings, Iterable[FileTask]], ResultGroups]

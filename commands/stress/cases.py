@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _CASES_FOR_A_SIZE = 16
 
 
 class Case(NamedTuple):
-    inputs: tuple[Input, ...]
+    inputs: tuple[Input | int, ...]
     expected: tuple[Array, ...]
 
 
@@ -33,6 +33,12 @@ class Workload(NamedTuple):
 @k.pipeline
 def _edge_strength(image: k.Symbol) -> object:
     return k.MagnitudePhase(phase=None)(*k.Sobel3x3()(k.Gaussian3x3()(image)))
+
+
+def _below_peak(image: Any, gain: Any) -> Any:
+    """Runs as it is on NumPy's arrays too. All its arithmetic is exact."""
+    scaled = image[::-1].astype(np.int32) * gain
+    return scaled.max(axis=1, keepdims=True) - scaled + scaled.sum()
 
 
 _REVERSE = k.CustomKernel(
@@ -112,7 +118,12 @@ def _new_shapes(rng: np.random.Generator) -> list[Workload]:
 
         return draw
 
+    def with_gain(chooser: random.Random) -> Case:
+        inputs = image[tuple(_random_slice(chooser, size) for size in image.shape)], chooser.randint(-99, 99)
+        return Case(inputs, (_below_peak(*inputs),))
+
     return [
+        Workload(k.pipeline(_below_peak), with_gain, 100),
         Workload(_AFFINE, crops(row, 1, lambda x: 3 * x - 7), 300),
         Workload(_ADD_LENGTH, crops(row, 1, lambda x: x + x.size), 1000),
         Workload(_REVERSE, crops(row, 1, lambda x: x[::-1]), 100),

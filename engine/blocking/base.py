@@ -6,18 +6,15 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from clspool.engine.blocking.thread import EngineThread
-from clspool.engine.jobs import InputLike, Options
+from clspool.engine.jobs import InputLike, Options, Out
 from clspool.engine.streams.items import copy_of
-from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 
 E = TypeVar("E")
 T = TypeVar("T")
-
-Out: TypeAlias = Array | tuple[Array, ...] | None
 
 
 class BlockingBase(ABC, Generic[E]):
@@ -40,9 +37,9 @@ class BlockingBase(ABC, Generic[E]):
         ----------
         op : Operator
             What to compute.
-        *inputs : array or Constant
-            The operator's inputs.
-        out : array or tuple of arrays, optional
+        *inputs : array, Constant or number
+            The operator's inputs. Only a pipeline takes Python numbers.
+        out : array, or a tuple or dict of arrays, optional
             Filled and returned in place of new arrays. Memory-mapped ones will do.
         priority : float
             Higher goes first.
@@ -53,8 +50,8 @@ class BlockingBase(ABC, Generic[E]):
 
         Returns
         -------
-        array or tuple of arrays
-            The output, or a tuple if the operator has several. The job's error is raised.
+        array, or a tuple or dict of arrays
+            The output, or a tuple if the operator has several, or a dict if they have names. The job's error is raised.
         """
         self._thread.check_may_wait()
         return self._run_and_wait(op, copy_of(inputs) if copy else inputs, out, Options(priority, timeout))

@@ -11,11 +11,11 @@ from typing import Any
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.blocking.base import BlockingBase, Out, iterate, wait_for
+from clspool.engine.blocking.base import BlockingBase, iterate, wait_for
 from clspool.engine.blocking.thread import EngineThread
-from clspool.engine.dispatch.admission import check_operator
+from clspool.engine.dispatch.admission import JobType, check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
-from clspool.engine.jobs import InputLike, Options
+from clspool.engine.jobs import InputLike, Options, Out
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
 from clspool.engine.streams.feeder import Feeder
@@ -177,6 +177,11 @@ def open_blocking(
         max_pending_bytes=max_pending_bytes,
     )
     return BlockingEngine(EngineThread(opener))
+
+
+def job_type_of(engine: BlockingEngine, op: Operator, inputs: tuple[InputLike, ...]) -> JobType:
+    """Validates a job on this thread, and raises as it would. The engine then need not do so again."""
+    return engine._thread.engine._dispatcher.admission.admit(op, inputs).type
 
 
 def run_as_item(

@@ -14,12 +14,11 @@ from clspool.engine.cluster.chunks import CHUNK_BYTES, ChunkSizer
 from clspool.engine.cluster.worker_plugin import EnginePlugin, RunJobs
 from clspool.engine.dispatch.admission import Admission, ValidJob
 from clspool.engine.dispatch.destinations import check_out, fill
-from clspool.engine.jobs import Input, Options
+from clspool.engine.jobs import Input, Options, Out
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
 from clspool.engine.streams.items import Item
 from clspool.kernels.authoring.caches import PerOperator
-from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 
 
@@ -51,9 +50,7 @@ class ClientEngine:
         self._changed = trio.Event()
         nursery.start_soon(self._gather)
 
-    async def run(
-        self, op: Operator, inputs: Sequence[Input], out: Array | tuple[Array, ...] | None, options: Options
-    ) -> Any:
+    async def run(self, op: Operator, inputs: Sequence[Input], out: Out, options: Options) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             options.check()

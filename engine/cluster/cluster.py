@@ -12,12 +12,12 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
-from clspool.engine.blocking.base import BlockingBase, Out, iterate, wait_for
+from clspool.engine.blocking.base import BlockingBase, iterate, wait_for
 from clspool.engine.blocking.engine import BlockingEngine
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.cluster.chunks import ChunkSizer, admitted_chunks, counted_chunks, unloaded_chunks
 from clspool.engine.dispatch.admission import ValidJob, check_operator
-from clspool.engine.jobs import Input, InputLike, Options
+from clspool.engine.jobs import Input, InputLike, Options, Out
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
 from clspool.engine.streams.items import Item, Load, check_load
@@ -25,7 +25,7 @@ from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, as_array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -122,7 +122,9 @@ class Cluster(BlockingBase["ClientEngine"]):
         self._thread.check_may_wait()
         check_operator(op)
         converted = [
-            each if isinstance(each, Constant | TensorInfo) else as_array(each, f"{op.label}: input {index}")
+            each
+            if isinstance(each, Constant | TensorInfo) or type(each) in NUMBER_INFOS
+            else as_array(each, f"{op.label}: input {index}")
             for index, each in enumerate(inputs)
         ]
         call = self._thread.call(lambda: self._sender.send_to_each(Prepare(op), converted), finish=True)

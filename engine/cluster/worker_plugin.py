@@ -149,6 +149,7 @@ class RunJobs:
                 each.outputs,
                 each.error and _portable(each.error),
                 each.device and f"{worker_engine.address}/{each.device}",
+                each.names,
             )
             for each in results
         ]

@@ -1,6 +1,6 @@
 """The `out` argument: arrays of the caller's to fill."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import trio
@@ -12,6 +12,12 @@ _FILLED_ON_TRIO = 256 << 10  # a larger array is filled on a thread
 
 
 def check_out(job: ValidJob, out: object) -> tuple[Array, ...]:
+    if isinstance(out, Mapping):
+        names = job.type.names
+        if names is None or set(out) != set(names):
+            wanted = f"the outputs are named {list(names)}" if names else "the outputs have no names; pass a tuple"
+            raise job.operator.refusal(f"out has the keys {list(out)}, and {wanted}")
+        out = [out[name] for name in names]
     arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
     infos = job.type.outputs
     if len(arrays) != len(infos):

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import groupby, repeat
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -99,11 +99,13 @@ class Dispatcher:
         outcome = worker.run_inline(job.operator, job.type.signature, job.constants, job.arrays, may_block)
         if not isinstance(outcome, BatchOutcome):
             return Started(index, worker, outcome) if outcome else None
+        result = Result(None, tuple([column[0] for column in outcome.outputs or ()]), None, slot.id, job.type.names)
+        if job.type.faults:
+            result = _judged(result, job.type.faults)
         with self._counting:
             self._totals.add(outcome.report)
-            slot.jobs_done += 1
-        result = Result(None, tuple([column[0] for column in outcome.outputs or ()]), None, slot.id, job.type.names)
-        return _judged(result, job.type.faults) if job.type.faults else result
+            slot.jobs_done += result.error is None
+        return result
 
     @enable_ki_protection
     def submit(self, submission: Submission, *, worker: int | None = None, started: Started | None = None) -> None:
@@ -265,13 +267,16 @@ class Dispatcher:
         rows = zip(*[column[position : position + jobs] for column in outputs], strict=True)
         ids, job_type = submission.ids[span.start : span.stop], submission.first.type
         results = list(map(Result, ids, rows, repeat(None), repeat(slot.id), repeat(job_type.names)))
-        with self._counting:
-            slot.jobs_done += 0 if submission.is_dry else jobs
-        if not job_type.faults or submission.is_dry:
-            submission.receiver(submission, span.start, results)
-            return
-        for index, result in enumerate(results, span.start):  # a receiver takes the results of one call to end alike
-            submission.receiver(submission, index, [_judged(result, job_type.faults)])
+        runs, start = [results], span.start
+        if job_type.faults and not submission.is_dry:  # a receiver takes the results of one call to have ended alike
+            judged = (_judged(result, job_type.faults) for result in results)
+            runs = [list(run) for _, run in groupby(judged, lambda result: result.error is None)]
+        for run in runs:
+            count = len(run)  # the receiver may keep the list, and empty it
+            with self._counting:
+                slot.jobs_done += 0 if submission.is_dry or run[0].error else count
+            submission.receiver(submission, start, run)
+            start += count
 
     def _fail(self, span: Span, error: Exception, device: str | None) -> None:
         submission: Submission = span.request.payload

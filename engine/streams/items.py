@@ -11,6 +11,7 @@ import trio
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import as_array
+from clspool.kernels.authoring.tensor import NUMBER_INFOS
 
 # An input, a tuple of inputs, or whatever the map's `load` takes.
 Item: TypeAlias = Any
@@ -38,7 +39,7 @@ def copy_of(item: Item, *, convert: bool = True) -> Item:
         return item if all(map(is_, copies, item)) else getattr(type(item), "_make", tuple)(copies)
     if isinstance(item, np.ndarray):
         return item.copy()
-    if convert and not isinstance(item, Constant):
+    if convert and not isinstance(item, Constant) and type(item) not in NUMBER_INFOS:
         with contextlib.suppress(InvalidJobError):
             return as_array(item, "").copy()
     return item

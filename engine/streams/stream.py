@@ -233,5 +233,5 @@ def _pack_all(results: list[Result]) -> list[bytes]:
 def _pack(result: Result) -> bytes:
     try:
         return result.pack()
-    except FormatError as error:  # an output beyond msgpack's limit
+    except FormatError as error:  # an output beyond msgpack's limit, or a name that it cannot hold
         return Result(result.id, error=error, device=result.device).pack()

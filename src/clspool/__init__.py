@@ -4,6 +4,7 @@ from clspool import kernels
 from clspool.engine.blocking.engine import BlockingEngine, open_blocking
 from clspool.engine.cluster import Cluster, open_cluster
 from clspool.engine.engine import Engine, devices, open_engine
+from clspool.engine.explain import explain
 from clspool.engine.jobs import Job
 from clspool.engine.msgpack_format import pack, unpack
 from clspool.engine.results import Result
@@ -36,6 +37,7 @@ __all__ = [
     "WorkerStatistics",
     "constant",
     "devices",
+    "explain",
     "kernels",
     "open_blocking",
     "open_cluster",

@@ -51,7 +51,7 @@ def test_exit_statuses(result, tmp_path):
     "array, expected",
     [
         (np.array([True, True]), [[255, 255]]),
-        (np.array(5), [[0]]),
+        (np.array([5]), [[0]]),
         (np.array([-np.inf, -1e308, 0, 1e308, np.inf]), [[0, 0, 128, 255, 255]]),
         (np.array([np.nan]), [[0]]),
         (np.array([0, 3 + 4j, 10j]), [[0, 128, 255]]),

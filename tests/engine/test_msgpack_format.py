@@ -148,3 +148,19 @@ def test_damaged_bytes_give_only_format_errors(damages):
             frame[position : position + length] = replacement
         with contextlib.suppress(FormatError):
             assert isinstance(read(frame), Result | np.ndarray)
+
+
+def test_names_are_a_key_only_where_there_are_any():
+    frame = Result(0, (np.arange(2), np.arange(3)), names=("b", "ä")).pack()
+    assert (msgpack.unpackb(frame)["names"], msgpack.unpackb(frame)["version"]) == (["b", "ä"], 1)
+    assert list(Result.unpack(frame).unwrap()) == ["b", "ä"]
+    assert "names" not in msgpack.unpackb(RESULT)
+    assert Result.unpack(msgpack.packb(msgpack.unpackb(RESULT) | {"names": None})).names is None
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "a"], ["a", "b", "c"], ["a", 1], ["a", b"b"], ["a", []], "ab", 2])
+def test_each_output_needs_a_name_of_its_own(names):
+    with pytest.raises(FormatError, match="names"):
+        Result.unpack(msgpack.packb(msgpack.unpackb(RESULT) | {"names": names}))
+    with pytest.raises(FormatError, match="names"):
+        Result(0, (np.arange(2), np.arange(3)), names=names).pack()

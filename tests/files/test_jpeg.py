@@ -1,4 +1,4 @@
-"""JPEG of more than 8 bits, JPEG-LS, JPEG 2000 and JPEG XL."""
+"""JPEG of 8 bits and more, JPEG-LS, JPEG 2000 and JPEG XL."""
 
 import imagecodecs
 import numpy as np
@@ -58,3 +58,24 @@ def test_the_size_of_jpeg_xl_is_checked_before_it_is_decoded(path, shape):
     with pytest.raises(clspool.FormatError):
         files.read(str(path), files.ReadOptions(1 << 30, reserve=reserved.append))
     assert reserved == [shape[0] * shape[1]]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"comment": b"\xff\xd9\xff\xc0", "subsampling": 0}])
+@pytest.mark.parametrize("stray", [b"", b"\0junk\xff\0\xff\xff"])
+def test_eight_bits_are_read_as_pillow_reads_them(path, mode, options, stray):
+    Image.fromarray(noise(37, 53, 3)).convert(mode).save(path, "JPEG", dpi=(300, 150), **options)
+    path.write_bytes(path.read_bytes().replace(b"\xff\xdb", stray + b"\xff\xdb", 1))
+    with Image.open(path) as image:
+        expected = np.asarray(image.convert("L" if mode == "L" else "RGB"))
+    (labelled,) = files.read(str(path), files.ReadOptions(1 << 30))
+    np.testing.assert_array_equal(labelled.array, expected, strict=True)
+    assert labelled.metadata.plane["resolution"] == (300, 150)
+
+
+def test_a_jpeg_that_ends_anywhere_is_refused(path):
+    Image.fromarray(noise(8, 8)).save(path, "JPEG")
+    data = path.read_bytes()
+    for end in range(3, len(data)):
+        path.write_bytes(data[:end])
+        assert "cut short" in refusal(path)

@@ -108,3 +108,14 @@ def test_a_file_that_a_pipeline_reads_on_a_worker_redoes_the_run(command, source
     for formula, state in [("x", "done"), ("x", "up_to_date"), ("x + 1", "done")]:
         (source.parent / "formula").write_text(formula)
         assert counts(run(*command)) == {state: 1}
+
+
+@pytest.mark.slow
+def test_a_numpy_pipeline_from_a_factory_keeps_its_names(command, source, out):
+    (source.parent / "op.py").write_text(
+        "from clspool import kernels as k\n"
+        "def op(level):\n"
+        "    return k.pipeline(lambda image: {'mask': image > level, 'peak': image.max()})\n"
+    )
+    assert counts(run(*command, "--set", "level=7", "--format", "npy")) == {"done": 1}
+    assert outputs(out) == ["a.png.mask.npy", "a.png.peak.npy"]

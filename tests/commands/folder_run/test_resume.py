@@ -18,7 +18,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clspool
-from clspool.commands.folder_run import on_threads, processing, writing
+from clspool.commands.folder_run import on_threads, processing
 from tests.commands.support import blurred, call, contents, counts, load, outputs, picture, run, start
 
 FILES = 500
@@ -140,7 +140,7 @@ def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monk
     old, new = (["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate"))
     run(*old, "-o", tmp_path / "old")
     run(*new, "-o", tmp_path / "new")
-    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (os, "write"), (writing.DraftWriter, "_create")]
+    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (os, "write"), (os, "writev")]
 
     for last in itertools.count():
         taken = itertools.count()
@@ -220,7 +220,7 @@ def test_a_slow_file_is_in_place_before_the_next_ones_end(source, out, monkeypat
     picture(source / "a.png")
     picture(source / "b.png")
     monkeypatch.setattr(on_threads, "_GROUP_SECONDS", 0)
-    monkeypatch.setattr(processing, "_GROUP_BYTES", 0)
+    monkeypatch.setattr(processing, "_SMALL_BYTES", 0)
     monkeypatch.setattr(processing.FileProcessor, "_read", read_after_the_first_is_in_place)
     assert counts(run("Gaussian3x3", source, "-o", out)) == {"done": 2}
 

@@ -253,7 +253,7 @@ def test_a_wrong_call_has_status_2_and_does_nothing(source, out, monkeypatch, ar
 @pytest.mark.parametrize("streamed", [False, True])
 def test_the_formats_hold_the_same_outputs(source, out, monkeypatch, streamed):
     if streamed:
-        monkeypatch.setattr(processing, "_GROUP_BYTES", 0)
+        monkeypatch.setattr(processing, "_SMALL_BYTES", 0)
         monkeypatch.setattr(processing, "_STREAMED_BYTES", 0)
     picture(source / "a.png")
     for file_format in ("msgpack", "npy", "tiff", "png"):
@@ -345,7 +345,7 @@ def test_help_loads_no_driver_and_no_image_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
-def test_a_single_bool_is_refused_as_tiff(source, out):
+def test_a_single_bool_is_one_pixel_of_a_tiff(source, out):
     np.save(source / "a.npy", np.array([True]))
-    summary = run("Concatenate", source, "-o", out, "--format", "tiff", status=1)
-    assert "use --format npy" in summary["failures"][0]["error"]
+    run("Concatenate", source, "-o", out, "--format", "tiff")
+    assert tifffile.imread(out / "a.npy.0.tiff").tolist() == [[True]]

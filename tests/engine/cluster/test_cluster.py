@@ -16,6 +16,7 @@ import clspool
 from clspool import kernels as k
 from tests.engine.blocking_kernels import Drain, add, ints, poke, scale, spin
 from tests.engine.cluster.local_cluster import local_cluster
+from tests.engine.numpy_jobs import check_blocking_front
 
 distributed = pytest.importorskip("distributed")
 
@@ -458,3 +459,8 @@ def test_an_operator_made_after_a_header_is_edited_uses_the_new_header(cluster, 
         (tmp_path / "gain.h").write_text(f"#define GAIN {gain}")
         op = k.CustomKernel(source, "f", outputs=k.TensorInfo(1, "int32"), options=["-I", str(tmp_path)])
         assert [result.unwrap().item() for result in cluster.map(op, [ints(1)] * 4)] == [gain] * 4
+
+
+@pytest.mark.slow
+def test_named_outputs_numbers_and_faults_in_the_data(cluster):
+    check_blocking_front(cluster)
