@@ -94,6 +94,8 @@ def _identity(node: Node) -> Hashable:
     # user's operator, which need not be hashable.
     if node.kind is Kind.SCALAR or (node.kind is Kind.CALL and not is_built_in(node.detail[0])):
         return node
+    if node.kind is Kind.RESULT:  # equal calls have equal results, though each has its own variables for their sizes
+        return node.operands, node.detail
     detail = node.detail[0] if node.kind is Kind.CALL else node.detail
     sizes = tuple(map(text_of, node.shape)), tuple(map(text_of, node.index))
     return node.kind, np.dtype(node.dtype).num, node.operands, detail, sizes
