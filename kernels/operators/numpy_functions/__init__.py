@@ -3,10 +3,15 @@
 from clspool.kernels.operators.numpy_functions import (  # noqa: F401
     creation,
     elementwise,
+    histograms,
     indexing,
     joining,
     masks,
     padding,
+    products,
+    quantiles,
+    reductions,
+    scans,
     shapes,
     ufuncs,
 )
