@@ -45,5 +45,10 @@ EACH_STREAM(DEFINE_LOAD)
 #define STORE_RESULT(type, name) tensors.name[offset] = results.name;
 INLINE void store(const Tensors tensors, const Index offset, const Results results) { EACH_OUTPUT(STORE_RESULT) }
 
-// No iteration of such a loop reads what another writes. A compiler that is not Clang ignores this.
+// No iteration of such a loop reads what another writes. A compiler that is not Clang ignores this. LLVM 14 reads the
+// wrong elements if it vectorises a load whose index is divided by a variable under a condition.
+#ifdef DIVIDES_UNDER_A_CONDITION
+#define VECTORISED _Pragma("clang loop vectorize(disable)")
+#else
 #define VECTORISED _Pragma("clang loop vectorize(assume_safety) interleave_count(2)")
+#endif

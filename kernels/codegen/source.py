@@ -133,6 +133,7 @@ class Source:
         outputs = [(stored_type(dtype), f"output{number}") for number, dtype in enumerate(self._outputs)]
         declarations = [
             *define_lines(defines),
+            *["#define DIVIDES_UNDER_A_CONDITION"] * any(map(_divides_by_a_field, statements.conditional_indices)),
             f"typedef {'int' if is_narrow else 'long'} Index;",
             f"typedef {'uint' if is_narrow else 'ulong'} Unsigned;",
             _list_macro("EACH_INPUT", inputs),
@@ -198,6 +199,14 @@ class Source:
 def _is_size(atom: Atom) -> bool:
     """Whether the host knows its value: it depends on the inputs' sizes alone, whose variables begin with an s."""
     return all(name[0] == "s" for name in atom.variables)
+
+
+def _divides_by_a_field(index: SizeLike) -> bool:
+    """Whether a kernel must divide by something other than a literal to compute it."""
+    atoms = [atom for atoms in terms_of(index) for atom in atoms if atom.function and not _is_size(atom)]
+    divisors = [atom.operands[1] for atom in atoms if atom.function in (operator.floordiv, operator.mod)]
+    inner = (operand for atom in atoms for operand in atom.operands)
+    return any(type(each) is Size or each > SHORT for each in divisors) or any(map(_divides_by_a_field, inner))
 
 
 def _list_macro(name: str, tensors: Sequence[tuple[str, str]]) -> str:

@@ -72,6 +72,10 @@ class Statements:
     def indices(self) -> list[SizeLike]:
         return [part[-1] for line in self.lines for part in line if isinstance(part, Index | Load)]
 
+    @property
+    def conditional_indices(self) -> list[SizeLike]:
+        return [part[-1] for line in self.lines if line[0] for part in line if isinstance(part, Index | Load)]
+
     def value(self, node: Node, place: _Place) -> str:
         """The variable that holds the node's element there. Fusion keeps the recursion shallow."""
         if node in self._stored:
