@@ -66,7 +66,7 @@ class Traced(NDArrayOperatorsMixin):
 
     __slots__ = ()
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return dispatch(name, np.ufunc, ufunc, method, *inputs, **keywords)
 
@@ -122,7 +122,8 @@ class Symbol(Traced):
     def viewed(self, view: View, *, is_writeable: bool = True) -> Symbol:
         base = self.node
         other = Symbol(view.read(base))
-        other.memory, other.views, other._seen = self.memory, view.after(self.views), (self.memory.node, other.node)
+        other.memory, other._seen = self.memory, (self.memory.node, other.node)
+        other.views = view.after(self.views, self.memory.node.shape)
         other.layout = min(self.layout, view.layout(base.shape))
         other.is_writeable = self.is_writeable and is_writeable
         return other
@@ -254,6 +255,9 @@ class Number(Traced):
     def to(self, dtype: DType) -> Node:
         """As a 0-d array. A float may not become an integer."""
         return tracer().use(self.evaluate, dtype)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        refuse("", f"{_NO_VALUES}; use a number as it is, or give it a dtype with np.asarray(number, dtype, like=x)")
 
     def __round__(self, digits: int | None = None) -> Number:
         rounded: Number = computed_number(round, self, digits)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -54,16 +55,25 @@ class View(NamedTuple):
         return cls(shape, index_at(index, positions(shape)))
 
     @property
+    def start(self) -> tuple[SizeLike, ...]:
+        """The index of its first element."""
+        return index_at(self.index or (), [0] * len(self.shape))
+
+    @property
     def text(self) -> str:
         """For comparisons that note no guard."""
         return str([sizes and [*map(text_of, sizes)] for sizes in self])
 
-    def after(self, views: tuple[View, ...]) -> tuple[View, ...]:
-        """Two views of a kind become one, so that a write through a long chain of them stays cheap."""
+    def after(self, views: tuple[View, ...], whole: Shape) -> tuple[View, ...]:
+        """The chain from a memory of the shape `whole` to this view. It is kept short, so that writes stay cheap."""
         if views and self.index is None and views[-1].index is None:
             return (*views[:-1], self)
         if views and self.index is not None and views[-1].index is not None:
             return (*views[:-1], View(self.shape, index_at(views[-1].index, self.index)))
+        if self.index is None and len(views) > 3:  # only contiguous views are reshaped, so this is one run of elements
+            pairs = zip(views, [whole, *(view.shape for view in views)], strict=False)
+            start = sum(flat_offset(view.start, base) for view, base in pairs if view.index)
+            return View((math.prod(whole),)), View.of([math.prod(self.shape)], [start + position(0)]), self
         return (*views, self)
 
     def layout(self, base: Shape) -> Layout:
@@ -87,7 +97,7 @@ class View(NamedTuple):
             return nodes.reshape(value, base.shape)
         if not all(self.shape):
             return base
-        starts = list(index_at(self.index, [0] * value.ndim))
+        starts = list(self.start)
         sizes: list[SizeLike] = [1] * base.ndim
         steps = [1] * base.ndim
         source: list[SizeLike] = [0] * value.ndim

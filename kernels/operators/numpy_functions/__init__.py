@@ -2,6 +2,7 @@
 
 from clspool.kernels.operators.numpy_functions import (  # noqa: F401
     creation,
+    cumulative,
     elementwise,
     histograms,
     indexing,
@@ -11,7 +12,6 @@ from clspool.kernels.operators.numpy_functions import (  # noqa: F401
     products,
     quantiles,
     reductions,
-    scans,
     shapes,
     ufuncs,
 )

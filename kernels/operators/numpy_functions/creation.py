@@ -29,8 +29,9 @@ from clspool.kernels.tracing.views import Layout
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Symbol:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Symbol:
     require("order", order, "C")
+    require("device", device, None, "cpu")
     value = as_node(fill_value) if dtype is None else _copied(fill_value, as_dtype(dtype), "unsafe")
     return Symbol(fitted(value, as_shape(shape)), Layout.CONTIGUOUS)
 
@@ -45,8 +46,8 @@ def full_like(
     return result if order == "C" or array.layout >= Layout.ORDERED else Symbol(result.node)
 
 
-def _filled(value: int, shape: Any, dtype: Any = None, order: str = "C") -> Symbol:
-    return full(shape, value, np.dtype(dtype), order)
+def _filled(value: int, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Symbol:
+    return full(shape, value, np.dtype(dtype), order, device=device)
 
 
 def _filled_like(value: int, a: Any, *arguments: Any, **keywords: Any) -> Symbol:

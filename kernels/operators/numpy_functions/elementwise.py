@@ -50,8 +50,8 @@ implements(np.astype)(lambda x, dtype, *, copy=True: astype(x, dtype, copy=copy)
 def view(a: Symbol, dtype: Any = None) -> Symbol:
     if dtype is None or np.dtype(dtype) == a.dtype:
         return a
-    if np.dtype(dtype) != as_dtype(dtype) or np.dtype(dtype).itemsize != a.dtype.itemsize:
-        raise InvalidJobError(f"{a.dtype} can be viewed only as a dtype of its size and byte order; use shifts")
+    if as_dtype(dtype).itemsize != a.dtype.itemsize:
+        raise InvalidJobError(f"{a.dtype} can be viewed only as a dtype of its size; use shifts")
     node = formula("view", dtype, a.node)
     return Scalar(node) if isinstance(a, Scalar) else a.perhaps_viewed(node)
 

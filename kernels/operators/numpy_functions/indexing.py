@@ -46,7 +46,6 @@ class Indexed(NamedTuple):
 
     def selection(self) -> Selection:
         node, mask = self.view.node, self.arrays[0].node
-        _check_mask(mask.shape, node.shape[self.axes.start : self.axes.stop])
         return Selection(node, nodes.reshape(mask, [*mask.shape, *[1] * (node.ndim - self.axes.stop)]), self.axes)
 
 
@@ -120,8 +119,7 @@ def indexed(array: Symbol, key: Any) -> Indexed:
             index += map(position, added)
             shape += whole
             if item is not ...:
-                is_known_mask = isinstance(item, np.ndarray) and item.dtype.kind == "b"
-                arrays += _check_mask(item.shape, whole) or item.nonzero() if is_known_mask else [item]
+                arrays += _index_arrays(item, whole)
                 axes += added
     view = (Symbol(array.node) if isinstance(array, Scalar) else array).viewed(View.of(shape, index))
 
@@ -129,8 +127,6 @@ def indexed(array: Symbol, key: Any) -> Indexed:
     places = [place for place, item in enumerate(items) if not isinstance(item, slice | None | type(...))]
     if arrays and places[-1] - places[0] >= len(places):
         return Indexed(moveaxis(view, axes, range(len(axes))), arrays, range(len(axes)))
-    if arrays and not axes:
-        raise InvalidJobError("a mask needs at least one dimension; use np.where")
     return Indexed(view, arrays, range(axes[0], axes[-1] + 1) if axes else range(0))
 
 
@@ -158,9 +154,11 @@ def _axes_taken(item: Any) -> int:
     return 0 if item is None or item is ... else 1
 
 
-def _check_mask(shape: Sequence[SizeLike], sizes: Sequence[SizeLike]) -> None:
-    if shape != sizes:
-        raise InvalidJobError(f"a mask of the shape {shape} does not match the sizes {sizes} that it indexes")
+def _index_arrays(item: Array | Symbol, sizes: Sequence[SizeLike]) -> Sequence[Any]:
+    """A mask whose values are known stands for the indices of its true elements."""
+    if item.dtype.kind == "b" and item.shape != sizes:
+        raise InvalidJobError(f"a mask of the shape {item.shape} does not match the sizes {sizes} that it indexes")
+    return item.nonzero() if item.dtype.kind == "b" and isinstance(item, np.ndarray) else [item]
 
 
 def _within(index: SizeLike, size: SizeLike) -> SizeLike:
@@ -182,9 +180,7 @@ def _slice(item: slice, size: SizeLike) -> tuple[SizeLike, int, SizeLike]:
         value = as_size(given)
         return max(value + size, low) if value < 0 else min(value, high)
 
-    start, stop = (bound(item.start, low), bound(item.stop, high))
-    if step < 0:
-        start, stop = bound(item.start, high), bound(item.stop, low)
+    start, stop = bound(item.start, low if step > 0 else high), bound(item.stop, high if step > 0 else low)
     span = stop - start if step > 0 else start - stop
     if span <= 0:
         return 0, 1, 0

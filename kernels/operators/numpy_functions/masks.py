@@ -20,12 +20,14 @@ _ELEMENT_WISE = {
     *(*_POWERS, np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.sinc, np.astype),
     *(np.copy, np.zeros_like, np.ones_like, "astype", "clip", "round", "copy"),
 }
+_QUANTILES = (np.percentile, np.quantile, np.nanpercentile, np.nanquantile)
 _METHODS = ("sum", "prod", "mean", "var", "std", "min", "max", "any", "all")
-_REDUCTIONS = {
+_REDUCTIONS: dict[object, Any] = {
     **{key: getattr(np, name) for name in _METHODS for key in (name, getattr(np, name))},
     **{each: each for each in (np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd)},
     np.amin: np.min,
     np.amax: np.max,
+    np.count_nonzero: lambda values, **keywords: np.sum(values != 0, **keywords),
 }
 
 
@@ -37,6 +39,11 @@ def with_selections(function: Any, *arguments: Any, **keywords: Any) -> Any:
         return _element_wise(function, list(arguments), keywords)
     if function in _REDUCTIONS and isinstance(arguments[0], Selection):
         return _reduce(_REDUCTIONS[function], *arguments, **keywords)
+    if function in (np.median, np.nanmedian) and isinstance(arguments[0], Selection):
+        return _reduce(FUNCTIONS[function], *arguments, **keywords)
+    if function in _QUANTILES and isinstance(arguments[0], Selection):
+        keywords |= {"q": arguments[1]} if arguments[1:] else {}
+        return _reduce(FUNCTIONS[function], arguments[0], *arguments[2:], **keywords)
     if function in ("size", np.size) and len(arguments) + len(keywords) == 1:
         return np.sum(_whole_mask(*arguments, *keywords.values()))
     if function is operator.setitem and isinstance(arguments[2], Selection):

@@ -13,7 +13,7 @@ from clspool.kernels.authoring.dtypes import C_TYPES, DType, native
 from clspool.kernels.authoring.sizes import Size, SizeLike, is_same, simplified
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import Node, Shape
-from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, Traced, computed_number
+from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, Traced, computed_number, dispatch
 from clspool.kernels.tracing.tracer import tracer
 from clspool.kernels.tracing.views import Layout
 
@@ -24,18 +24,18 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     if isinstance(value, Number):
         if wanted is not None and wanted.kind in "iu" and value.kind is float:
             value = computed_number(int, value)
-        return value.to(np.dtype(value.kind) if wanted is None else wanted)
-    if isinstance(value, Size):
+        node: Node = value.to(np.dtype(value.kind) if wanted is None else wanted)
+    elif isinstance(value, Size):
         node = nodes.index_value(value)
     elif isinstance(value, Symbol | Constant) or (isinstance(value, np.ndarray) and value.ndim):
         node = tracer().node_of(value)
     elif is_traced(value):
-        node = np.stack([Symbol(as_node(each, wanted)) for each in value]).node  # type: ignore[call-overload]
+        node = as_node(dispatch("stack", np.stack, [Symbol(as_node(each, wanted)) for each in value]))
     else:
         with np.errstate(all="ignore"):
             array = np.asarray(value, wanted)
-        as_dtype(array.dtype)
-        node = tracer().node_of(array) if array.ndim else nodes.scalar(array[()])
+        as_dtype(native(array.dtype))
+        node = tracer().node_of(array) if array.ndim else nodes.scalar(array.flat[0])
     return node if wanted is None else cast(node, wanted)
 
 
@@ -113,8 +113,8 @@ def common_dtype(*operands: Any) -> DType:
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    if (result := native(np.dtype(dtype))) not in C_TYPES:
-        raise InvalidJobError(f"devices have no dtype {result}; they take booleans and numbers of 8 to 64 bits")
+    if (result := np.dtype(dtype)) not in C_TYPES:
+        raise InvalidJobError(f"devices have no dtype {result}; they take booleans, and native numbers of 8 to 64 bits")
     return result
 
 

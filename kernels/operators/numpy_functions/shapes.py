@@ -12,7 +12,6 @@ from clspool.kernels.authoring.sizes import SizeLike, computed, is_same, simplif
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import position, positions
 from clspool.kernels.operators.numpy_functions.operands import (
-    are_same_sizes,
     as_axes,
     as_axis,
     as_node,
@@ -72,15 +71,15 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
     if array.layout is Layout.CONTIGUOUS:
         return array.viewed(View(sizes))
     old, new = ([axis for axis, size in enumerate(each) if not is_same(size, 1)] for each in (node.shape, sizes))
-    if are_same_sizes([node.shape[axis] for axis in old], [sizes[axis] for axis in new]):
+    if [node.shape[axis] for axis in old] == [sizes[axis] for axis in new]:
         index = [position(new[old.index(axis)]) if axis in old else 0 for axis in range(node.ndim)]
         return array.viewed(View.of(sizes, index))
     return array.perhaps_viewed(result)
 
 
 @implements("reshape")
-def reshape_method(a: Symbol, *shape: Any, **keywords: Any) -> Symbol:
-    return reshape(a, shape[0] if len(shape) == 1 else shape, **keywords)
+def reshape_method(a: Symbol, shape: Any, *more: Any, **keywords: Any) -> Symbol:
+    return reshape(a, (*as_sizes(shape), *more), **keywords)
 
 
 @implements(np.ravel, "ravel")

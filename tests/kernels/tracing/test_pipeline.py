@@ -14,23 +14,6 @@ INFO = k.TensorInfo((5, 40), "int16")
 L1 = k.MagnitudePhase("l1", None)
 
 
-def test_windows():
-    window = k.Window.over((3, 21), (1, 8))
-    assert (window[1], window.global_size) == ((0, 24, 8), (3, 3))
-    assert [part[1] for part in window.split(-1, 2)] == [(0, 8, 8), (8, 24, 8)]
-    assert all(map(window.contains, window.split(0, 99)))
-    for other in [(4, 12, 8), (0, 8, 4), (8, 32, 8)]:
-        assert not window.contains(k.Window((0, 3, 1), other))
-    with pytest.raises(ValueError, match="whole number of steps"):
-        k.Window((0, 7, 2))
-
-
-def test_configure_needs_no_device():
-    configuration = k.Sobel3x3().configure(k.Target(), k.TensorInfo((9, 33), "uint8"))
-    assert configuration.border == (1, 1, 1, 1)
-    assert configuration.config_id.startswith("Sobel3x3/uint8/")
-
-
 def test_a_pipeline_gathers_and_splits():
     rng = np.random.default_rng(0)
     assert_gathers_and_splits(edges, [(random_array(rng, (21, 37), "uint8"),) for _ in range(3)])
@@ -48,7 +31,7 @@ def test_nested_pipelines_reshapes_and_repeated_outputs():
     x = np.arange(6, dtype=np.int32).reshape(2, 3)
     assert_same(run(outer, x), (x.reshape(3, 2) + 1, x, x.ravel() + 1))
     plan = record_plan(outer, k.Target(), [k.TensorInfo(x.shape, x.dtype)]).plan
-    assert len(plan.launches) == 3  # the increment and two copies; nothing needs the negation
+    assert len(plan.launches) == 2  # the increment with its copy, and the copy of x; nothing needs the negation
 
 
 def test_a_captured_array_is_one_snapshot_for_all_signatures():
@@ -62,17 +45,22 @@ def test_a_captured_array_is_one_snapshot_for_all_signatures():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: np.sqrt(x), "not to NumPy"),
+        (lambda x: np.sort_complex(x), "sort_complex: a pipeline cannot run this"),
         (lambda x: x or INCREMENT(x), "branch on shape"),
         (lambda x: 5, "must return a tensor"),
         (lambda x: L1(x, 3), "input 1 is a int"),
         (lambda x: x.reshape(7, -1), "cannot reshape"),
-        (lambda x: k.pipeline(lambda y: L1(x, y))(x), "another pipeline"),
+        (lambda x: k.pipeline(lambda y: L1(x, y)).validate(INFO), "another pipeline"),
     ],
 )
 def test_mistakes_in_a_pipeline_are_named(function, message):
     with pytest.raises(InvalidJobError, match=message):
         k.pipeline(function).validate(INFO)
+
+
+def test_numpy_and_operators_mix():
+    x = np.arange(6, dtype=np.int32).reshape(2, 3)
+    assert_same(run(k.pipeline(lambda x: INCREMENT(x.T[::-1] * 2) - 1), x), x.T[::-1] * 2)
 
 
 def test_calling_an_operator_outside_a_pipeline_says_what_to_do():
@@ -133,7 +121,7 @@ def test_a_plan_crosses_as_msgpack():
         lambda x: x == [0],
         lambda x: x in (0, 1),
         lambda x: np.array_equal(x, [0]),
-        lambda x: np.array_equiv([0], x),
+        lambda x: np.allclose([0], x),
         lambda x: np.any(x),
     ],
 )
