@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from clspool.kernels.operators.numpy_functions.bin_counts import BinCounts
-from clspool.kernels.operators.numpy_functions.scan import Scan
 from clspool.kernels.operators.numpy_functions.order_statistics import OrderStatistics
+from clspool.kernels.operators.numpy_functions.scan import Scan
 from tests.kernels.harness import assert_same, random_array, run_batch
 
 pytestmark = pytest.mark.parametrize("kind", ["cpu", "gpu"])

@@ -36,7 +36,7 @@ class Lines:
         shape = self.node.shape
         self.axes = tuple(range(len(shape))) if axis is None else tuple(sorted(as_axes(axis, len(shape))))
         self.length: SizeLike = math.prod(shape[axis] for axis in self.axes)
-        self.mask = None if where is True else nodes.broadcast_to(as_mask(where), shape)
+        self.mask = self.where = None if where is True else nodes.broadcast_to(as_mask(where), shape)
         self.reduced_shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
         self.result_shape = [size for axis, size in enumerate(self.reduced_shape) if keepdims or axis not in self.axes]
         self.skips_nan = skips_nan and self.node.dtype.kind == "f"
@@ -46,7 +46,7 @@ class Lines:
 
     def reduce(self, name: str, values: Node, identity: Any) -> Node:
         """`values` has the array's shape, and `identity` takes the place of each that is left out."""
-        if self.mask and values is not self.mask:
+        if self.mask and (identity or values is not self.mask):
             values = formula("where", values.dtype, self.mask, values, _literal(identity, values.dtype))
         return nodes.reduce(name, values, self.axes) if self.axes else values
 

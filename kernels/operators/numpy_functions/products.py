@@ -1,5 +1,6 @@
 """Products of vectors and matrices, norms, and weighted averages."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,13 +9,12 @@ import numpy as np
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import DType
 from clspool.kernels.graph import nodes
-from clspool.kernels.graph.nodes import Node, formula
+from clspool.kernels.graph.nodes import Node
 from clspool.kernels.operators.gemm.product import MatMulInteger
 from clspool.kernels.operators.network.matmul import MatMul
 from clspool.kernels.operators.numpy_functions.lines import working_dtype
 from clspool.kernels.operators.numpy_functions.operands import (
     as_axes,
-    as_axis,
     as_dtype,
     as_node,
     as_sizes,
@@ -161,12 +161,11 @@ def _promoted(a: Any, b: Any, dtype: Any = None) -> tuple[Node, Node]:
 
 
 def _sum_of_products(a: Node, b: Node, axis: int) -> Node:
-    """The operands have one dtype, and are broadcast."""
-    dtype = working_dtype(a.dtype)
-    products: Any = Symbol(formula("multiply", dtype, cast(a, dtype), cast(b, dtype)))
-    axis = as_axis(axis, products.ndim)
-    depth = products.node.shape[axis]
-    if not 0 < depth <= _UNROLLED:
-        return as_node(products.sum(axis, dtype), a.dtype)
-    terms = [products[(*[slice(None)] * axis, step)] for step in range(depth)]
-    return as_node(sum(terms[1:], terms[0]), a.dtype)
+    """The operands have one dtype, and are broadcast. `axis` counts from the end."""
+    dtype, shape = working_dtype(a.dtype), nodes.broadcast_shapes(a.shape, b.shape)
+    first: Any = Symbol(nodes.broadcast_to(cast(a, dtype), shape))
+    second: Any = Symbol(nodes.broadcast_to(cast(b, dtype), shape))
+    if not 0 < shape[axis] <= _UNROLLED:
+        return as_node((first * second).sum(axis, dtype), a.dtype)
+    keys = [(..., step, *[slice(None)] * (-1 - axis)) for step in range(shape[axis])]
+    return as_node(functools.reduce(np.add, [first[key] * second[key] for key in keys]), a.dtype)

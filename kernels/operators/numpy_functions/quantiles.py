@@ -44,7 +44,10 @@ class _Sorted:
         """The values at each of these arrays of ranks, of one shape. Where NaN counts, a line with one gives NaN."""
         lines, count = self._lines, ranks[0].node.shape[0]
         node, axes = lines.node, lines.axes
-        shows_nan = node.dtype.kind == "f" and not lines.mask
+        shows_nan = node.dtype.kind == "f" and not lines.skips_nan
+        if lines.where:  # those that are left out go to the end
+            highest = np.nan if node.dtype.kind == "f" else node.dtype.kind == "b" or np.iinfo(node.dtype).max
+            node = nodes.formula("where", node.dtype, lines.where, node, as_node(highest, node.dtype))
         joined = as_node(np.concatenate([*ranks, self.last] if shows_nan else ranks))
         kept, start = [axis for axis in range(node.ndim) if axis not in axes], min(axes, default=0)
         if axes != tuple(range(start, start + len(axes))):
@@ -58,16 +61,27 @@ class _Sorted:
 
 
 def _median(
-    skips_nan: bool, a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+    skips_nan: bool,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Any:
-    lines = Lines(a, axis, keepdims, skips_nan=skips_nan)
+    """`where` is for `array[mask]`."""
+    lines = Lines(a, axis, keepdims, where, skips_nan=skips_nan)
     dtype = mean_dtype(lines.node.dtype)
     if lines.length == 0:
         return lines.result(as_node(np.nan, dtype), out)
     line = _Sorted(lines)
     last = line.last
     low, high = (each.astype(working_dtype(dtype)) for each in line.at(last >> 1, (last + 1) >> 1))
-    return lines.result(as_node(np.where(last & 1, (low + high) / 2, low)[0], dtype), out)
+    median: Any = np.where(last & 1, (low + high) / 2, low)
+    if lines.where:
+        median = np.where(Symbol(lines.count()), median, np.nan)
+    return lines.result(as_node(median[0], dtype), out)
 
 
 def _quantile(
@@ -82,14 +96,18 @@ def _quantile(
     keepdims: Any = False,
     *,
     weights: Any = None,
+    where: Any = True,
 ) -> Any:
+    """`where` is for `array[mask]`."""
     require("method", method, "linear", "lower", "higher", "nearest", "midpoint")
     require("weights", weights, None)
-    lines, q = Lines(a, axis, keepdims, skips_nan=skips_nan), _as_fractions(q, whole_range)
+    lines, q = Lines(a, axis, keepdims, where, skips_nan=skips_nan), _as_fractions(q, whole_range)
     if skips_nan and lines.node.size == 0:
         return np.nanmean(a, axis, out=out, keepdims=keepdims)
     if lines.length == 0:
         raise InvalidJobError("an empty axis has no quantiles")
+    if lines.where:
+        tracer().fail_if(as_node(~Symbol(lines.where).any(lines.axes)), "the mask selects nothing")
     line, given = _Sorted(lines), lines.node.dtype
     q_dtype, q_shape = (np.dtype(kind), ()) if (kind := weak_type(q)) else (q.dtype, q.node.shape)
     interpolates = method == "midpoint" or (method == "linear" and q_dtype.kind == "f")

@@ -209,6 +209,12 @@ def test_quantiles(engine):
 
 
 @slow
+def test_quantiles_of_a_selection(engine):
+    expressions = ["np.median(x[x > 50])", "np.percentile(x[x != 0], [0, 100], method='lower')"]
+    assert_as_numpy(engine, expressions, [np.int8([[0, 127, 60, 0]]), np.int8([[0, -3], [0, 9]])])
+
+
+@slow
 def test_a_quantiles_place_is_rounded_as_in_numpy(engine):
     fractions = [0.0, 1e-300, 0.1, 0.3, 0.35, 0.7, 1 / 3, 1 - 2**-53, 1.0]
     jobs = [(np.arange(size, dtype=np.int32), q) for size in (1, 11, 31, 5001) for q in fractions]
