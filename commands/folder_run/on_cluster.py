@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clspool.commands.folder_run.errors import StopError, UsageError, cause_of
 from clspool.commands.folder_run.processing import FileProcessor
-from clspool.commands.folder_run.tasks import EngineOptions, FileResult, FileTask, MapFiles, ResultGroups, RunSettings
+from clspool.commands.folder_run.tasks import EngineOptions, FileResult, FileResults, FileTask, MapFiles, RunSettings
 from clspool.commands.folder_run.user_code import add_reads, watch_reads
 from clspool.engine.blocking.engine import BlockingEngine
 from clspool.errors import Error
@@ -36,13 +36,13 @@ def open_on_cluster(address: str, options: EngineOptions, on_wait: Callable[[str
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot reach a Dask scheduler at {address}: {cause_of(error)}") from None
 
-    def process(settings: RunSettings, tasks: Iterable[FileTask]) -> ResultGroups:
+    def process(settings: RunSettings, tasks: Iterable[FileTask]) -> FileResults:
         replies = cluster.map_chunks(_ChunkFunction(settings), tasks, chunk_size=_CHUNK_FILES, ordered=False)
         with contextlib.closing(replies):
             for task, reply in replies:
                 result, reads = (reply, {}) if isinstance(reply, Exception) else reply
                 add_reads(reads)
-                yield [(task, result)]
+                yield task, result
 
     with client, open_cluster(client, options.devices, memory_limit=options.memory_limit) as cluster:
         if not client.nthreads():  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from clspool.commands.folder_run.errors import StopError, UsageError, cause_of
 from clspool.commands.folder_run.operator_spec import LoadedOperator
 from clspool.commands.folder_run.processing import FileProcessor
-from clspool.commands.folder_run.tasks import EngineOptions, FileResult, FileResults, FileTask, MapFiles, ResultGroups
+from clspool.commands.folder_run.tasks import EngineOptions, FileResult, FileResults, FileTask, MapFiles
 from clspool.engine.blocking.engine import open_blocking
 from clspool.errors import DeviceError
 from clspool.workers.memory.staging import usable_cores
@@ -48,7 +48,7 @@ def open_on_threads(loaded: LoadedOperator, options: EngineOptions) -> Iterator[
             raise StopError(f"cannot write the trace {options.trace}: {cause_of(error)}") from None
 
 
-def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> ResultGroups:
+def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> FileResults:
     """Results as they come. `tasks` is read on the caller's thread, and only a little ahead."""
     waiting: queue.SimpleQueue[list[FileTask] | None] = queue.SimpleQueue()
     ended: queue.SimpleQueue[_ResultGroup | BaseException] = queue.SimpleQueue()
@@ -61,9 +61,9 @@ def _on_threads(process: FileProcessor, tasks: Iterable[FileTask]) -> ResultGrou
             except BaseException as error:
                 ended.put(error)
 
-    def until_a_chunk_ends() -> ResultGroups:
+    def until_a_chunk_ends() -> FileResults:
         while not isinstance(group := ended.get(), BaseException):
-            yield group.results
+            yield from group.results
             if group.is_last:
                 return
         raise group

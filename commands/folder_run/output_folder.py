@@ -41,20 +41,11 @@ class OutputFolder:
             self._remove(old or record)
         self.journal.append(record)
 
-    @contextlib.contextmanager
-    def finishing(self) -> Iterator[None]:
-        """Calls of `finish` go in this block, so that they share the journal's writes."""
-        self.journal.flush()  # no output appears before the record that gives it its name
-        try:
-            yield
-        finally:
-            self.journal.flush()
-
     def finish(self, record: JournalRecord, drafts: Sequence[Draft]) -> None:
         if names := [draft.output for draft in drafts if draft.output is not None]:
             record = record._replace(keys=record.format.keys_of(record.name, names))
             self.journal.append(record)
-            self.journal.flush()  # or a stopped run could leave files that no record knows of
+        self.journal.flush()  # no output appears before the record that gives it its name
         try:
             for index, draft in enumerate(drafts):
                 _move(draft.path, self._file(record, index))
@@ -62,6 +53,7 @@ class OutputFolder:
             self._remove(record)
             raise
         self.journal.append(record._replace(sizes=tuple(draft.size for draft in drafts)))
+        self.journal.flush()
 
     def _file(self, record: JournalRecord, index: int) -> str:
         return f"{self.path}/{record.format.file_name(record.name, record.keys[index] if record.keys else index)}"

@@ -74,25 +74,20 @@ class FolderRun:
             elif task := self._plan(found, reserved):
                 yield task
 
-    def record_results(self, groups: Iterable[Sequence[tuple[FileTask, FileResult]]]) -> None:
+    def record_results(self, results: Iterable[tuple[FileTask, FileResult]]) -> None:
         """Raises `StopError` if there is no point in going on."""
         with watch_reads({}) as reads:
-            for group in groups:
-                with self.folder.finishing():
-                    for task, result in group:
-                        self._record(task, result, reads)
-
-    def _record(self, task: FileTask, result: FileResult, reads: dict[str, str]) -> None:
-        if isinstance(result, Exception):
-            self._fail_or_stop(task.shown, result)
-            return
-        # A copy, since other threads may add to it.
-        record = task.record._replace(reads=tuple(sorted(reads.copy().items()))) if reads else task.record
-        try:
-            self.folder.finish(record, result)
-            self.summary.done += 1
-        except OSError as error:
-            self._fail_or_stop(task.shown, write_error(error))
+            for task, result in results:
+                if isinstance(result, Exception):
+                    self._fail_or_stop(task.shown, result)
+                    continue
+                # A copy, since other threads may add to it.
+                record = task.record._replace(reads=tuple(sorted(reads.copy().items()))) if reads else task.record
+                try:
+                    self.folder.finish(record, result)
+                    self.summary.done += 1
+                except OSError as error:
+                    self._fail_or_stop(task.shown, write_error(error))
 
     def _plan(self, found: FoundFile, reserved: set[str]) -> FileTask | None:
         try:

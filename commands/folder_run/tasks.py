@@ -36,5 +36,4 @@ class FileTask(NamedTuple):
 
 FileResult: TypeAlias = list[Draft] | Exception
 FileResults: TypeAlias = Generator[tuple[FileTask, FileResult], None, None]
-ResultGroups: TypeAlias = Generator[Sequence[tuple[FileTask, FileResult]], None, None]  # that are ready together
-MapFiles: TypeAlias = Callable[[RunSettings, Iterable[FileTask]], ResultGroups]
+MapFiles: TypeAlias = Callable[[RunSettings, Iterable[FileTask]], FileResults]
