@@ -70,7 +70,7 @@ def wide_inside(x):
     """It has many launches, and more scratch than the inline queue owns."""
     wide = k.Concatenate(0)(x, x, x, x)
     for _ in range(10):
-        wide = INCREMENT(wide)
+        wide = k.Pool2d("max", (1, 1), (1, 1))(INCREMENT(wide))  # the pooling keeps the steps from being fused
     return k.Pool2d("max", (1, 4), (1, 4))(wide)
 
 
