@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from clspool.kernels.authoring.sizes import Atom, SizeLike, terms_of
@@ -46,6 +46,25 @@ def split(box: Box, axis: int, count: int) -> list[Box]:
     """Into parts whose lengths differ by one at most."""
     ends = [box[axis].start + len(box[axis]) * number // count for number in range(count + 1)]
     return [(*box[:axis], range(*pair), *box[axis + 1 :]) for pair in itertools.pairwise(ends)]
+
+
+def split_at_seam(box: Box, reached: Callable[[Box], int]) -> tuple[Box, Box] | None:
+    """Two parts for which far fewer elements are `reached`, as on either side of where an index wraps around."""
+    total = reached(box)
+    for axis, span in enumerate(box if total > 2 * volume(box) else ()):
+        before, after = box[:axis], box[axis + 1 :]
+        (low, least), (high, most) = (1, reached((*before, span[:1], *after))), (len(span), total)
+        while high - low > 1:  # narrow down the greatest leap
+            middle = (low + high) // 2
+            count = reached((*before, span[:middle], *after))
+            if count - least > most - count:
+                high, most = middle, count
+            else:
+                low, least = middle, count
+        parts = (*before, span[:low], *after), (*before, span[low:], *after)
+        if len(span) > 1 and 2 * sum(map(reached, parts)) <= total:
+            return parts
+    return None
 
 
 def merged(boxes: Iterable[Box]) -> list[Box]:

@@ -104,6 +104,8 @@ class Cutter:
             return _call(node, box, self.calls[node])
         if node.kind is Kind.RESULT:
             return _result(node, box, self.calls[node.operands[0]])
+        if node.kind in (Kind.MAP, Kind.RESHAPE):
+            return _across_seams(node, box)
         return _RULES[node.kind](node, box)
 
 
@@ -167,6 +169,25 @@ def _reshape(node: Node, box: Box) -> _Rule:
     return _exact(box, [(source, reached)], make)
 
 
+def _across_seams(node: Node, box: Box) -> _Rule:
+    """A box that needs both ends of its operand is joined from two, so as not to need all that lies between."""
+    rule = _RULES[node.kind]
+    sides = boxes.split_at_seam(box, lambda side: boxes.volume(rule(node, side).needs[0][1]))
+    if sides is None:
+        return rule(node, box)
+    first, second = (_across_seams(node, side) for side in sides)
+
+    def make(*parts: Part) -> Part:
+        joined = nodes.zeros(shape_of(box), node.dtype)
+        for side in first.make(*parts[: len(first.needs)]), second.make(*parts[len(first.needs) :]):
+            joined = nodes.overlay(
+                joined, side.node, [at - span.start for at, span in zip(side.start, box, strict=True)]
+            )
+        return Part(joined, start_of(box))
+
+    return _Rule([*first.needs, *second.needs], make)
+
+
 def _overlay(node: Node, box: Box) -> _Rule:
     (base, patch), steps = node.operands, node.detail
     axes = list(zip(box, node.index, steps, patch.shape, strict=True))
@@ -227,11 +248,22 @@ def _call(node: Node, box: Box, call: _Call) -> _Rule:
     needs = [(operand, tuple(own)) for operand, own in zip(node.operands, reached, strict=True)]
 
     def make(*parts: Part) -> Part:
-        operands = tuple([part.cropped(needed) for part, (_, needed) in zip(parts, needs, strict=True)])
+        if call.cuts and _are_results_alike(node, parts, call.cuts):  # cropping would copy them, to save a little halo
+            operands, own = tuple([part.node for part in parts]), [parts[0].start[c.inputs[0] or 0] for c in call.cuts]
+        else:
+            operands, own = tuple([part.cropped(need[1]) for part, need in zip(parts, needs, strict=True)]), starts
         outputs = call.operator.validate(*(operand.info for operand in operands))
-        return Part(Node(Kind.CALL, (), node.dtype, operands, (call.operator, outputs)), tuple(starts))
+        return Part(Node(Kind.CALL, (), node.dtype, operands, (call.operator, outputs)), tuple(own))
 
     return _Rule(needs, make)
+
+
+def _are_results_alike(call: Node, parts: Sequence[Part], cuts: Sequence[Cut]) -> bool:
+    """Whether the operands are the same box of results of one shape, and each cut takes the same axis of them all."""
+    places = {
+        (part.node.kind, part.start, part.node.shape, of.shape) for part, of in zip(parts, call.operands, strict=True)
+    }
+    return len(places) == 1 and parts[0].node.kind is Kind.RESULT and all(len(set(c.inputs)) == 1 for c in cuts)
 
 
 def _result(node: Node, box: Box, call: _Call) -> _Rule:

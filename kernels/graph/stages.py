@@ -112,7 +112,7 @@ class Stage:
         return self.piece(tuple(span[len(span) // 2 :][:1] for span in self.whole.box))
 
     def _typical(self, parts: Sequence[Box]) -> Piece:
-        """The better of the two in the middle, since one may lie across a seam, as where an array is rolled."""
+        """The better of the two in the middle, since one may lie where unlike parts of an array meet."""
         middle = parts[(len(parts) - 1) // 2 : len(parts) // 2 + 1]
         return min(map(self.piece, middle), key=lambda piece: piece.work)
 
@@ -156,16 +156,24 @@ def plan_stages(graph: Graph, limits: Limits) -> list[Stage]:
 
 
 def _to_stage(cutter: Cutter, outputs: Sequence[Node], limits: Limits) -> set[Node]:
-    """For each goal that does not come apart well, the nearest of the small results that it depends on."""
-    summaries = _summaries(cutter.graph)
+    """For each goal that does not come apart well, the nearest small results that it depends on.
+
+    A large reduction takes much of the host's memory, and so is the last resort.
+    """
+    reductions = {node for node in cutter.graph.nodes if node.kind is Kind.REDUCE}
+    summaries = _summaries(cutter.graph) | set(filter(summed_call, reductions))
     staged: set[Node] = set()
     waiting = list(outputs)
     while waiting:
         goal = waiting.pop()
-        found = _nearest(_elements(goal, staged), summaries - ({goal} & staged), staged - {goal})
-        if found and not _is_handy(Stage(cutter, [goal], staged, limits).usual_piece(), limits):
-            staged.update(found)
-            waiting += found
+        stage, roots, done = Stage(cutter, [goal], staged, limits), _elements(goal, staged), {goal} & staged
+        if _is_handy(stage.usual_piece(), limits):
+            continue
+        found = _nearest(roots, summaries - done, stage.given)
+        if not found and stage.smallest_piece().nbytes > limits.piece:
+            found = _nearest(roots, reductions - done, stage.given)
+        staged.update(found)
+        waiting += found if goal in found or not found else [goal, *found]
     return staged
 
 
@@ -175,9 +183,7 @@ def _summaries(graph: Graph) -> set[Node]:
     for node in graph.nodes:
         largest[node] = max([node.size, *(largest[operand] for operand in node.operands)])
     small = {node for node in graph.nodes if node.size * _SHRINKAGE <= largest[node]}
-    return {node for node in small if node.kind in (Kind.REDUCE, Kind.RESULT)} | {
-        node for node in graph.nodes if node.kind is Kind.REDUCE and summed_call(node)
-    }
+    return {node for node in small if node.kind in (Kind.REDUCE, Kind.RESULT)}
 
 
 def _nearest(roots: Iterable[Node], wanted: Collection[Node], given: Collection[Node]) -> list[Node]:
