@@ -66,7 +66,8 @@ class Part(NamedTuple):
 class DeviceBatch(NamedTuple):
     """One batch for a backend, with a part for each shape. `staging` is the host block that mirrors its input.
 
-    With `uploads_output`, the bytes of `output` that no kernel writes stay as they are.
+    With `uploads_output`, the bytes of `output` that no kernel writes stay as they are. Each array `in_place` is a
+    whole input, with its offset, that the kernels read where it lies.
     """
 
     parts: Sequence[Part]
@@ -75,6 +76,7 @@ class DeviceBatch(NamedTuple):
     output: Block
     uploads_output: bool = False
     is_dry: bool = False
+    in_place: Sequence[tuple[int, Array]] = ()
 
 
 class Interval(NamedTuple):
@@ -132,6 +134,7 @@ class Backend(Protocol):
     target: Target
     capacity: Capacity
     pid: int
+    reads_in_place: bool  # whether a batch may have arrays `in_place`
 
     def compile(self, plan: Plan) -> Any:
         """Build the plan's programs. The result goes in a `Part`."""

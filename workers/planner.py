@@ -19,6 +19,7 @@ from clspool.kernels.planning.plan import Plan
 from clspool.kernels.planning.recorder import Recording, record_plan
 from clspool.kernels.tracing.composite import trace_of
 from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.shapes import sizes_in
 from clspool.kernels.tracing.unlike_jobs import UnlikeJobs
 from clspool.workers.backend import Backend, TooLargeError
 from clspool.workers.compiling.variants import Variants
@@ -51,6 +52,7 @@ class Prepared(NamedTuple):
     output_offsets: Sequence[Sequence[int]]
     numbers: Numbers | None = None
     table: Array | None = None  # a job table, which is the last input
+    takes_any_address: bool = False  # its kernels need an input aligned only as its elements are, and never write one
 
     def input_columns(self, given: Sequence[Column], constants: Sequence[int]) -> Sequence[Column]:
         """The plan's inputs, from those of its jobs. `constants` are the positions of the ones that both leave out."""
@@ -126,7 +128,10 @@ class Planner:
                 lambda target: record_plan(recorded, target, infos, constants=constants, jobs=jobs), before_compile
             )
             inputs, outputs = ([[plan.slots[slot].offset] for slot in slots] for slots in (plan.inputs, plan.outputs))
-            prepared = Prepared(plan, captured, compiled, inputs, outputs, trace.numbers if trace else None)
+            prepared = Prepared(plan, captured, compiled, inputs, outputs)
+            if trace:
+                schedule = trace.fused.schedule(self._variants.target, constants, sizes_in(infos))
+                prepared = prepared._replace(numbers=trace.numbers, takes_any_address=schedule.shares_launches)
         elif not any(info.nbytes % self._backend.target.alignment for info in (*signature.inputs, *signature.outputs)):
             inputs, outputs = ([[each[0]] for each in offsets] for offsets in prepared[3:5])
             prepared = prepared._replace(input_offsets=inputs, output_offsets=outputs)

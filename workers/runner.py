@@ -17,7 +17,7 @@ from clspool.workers.backend import Backend, BatchReport, DeviceBatch, InlineJob
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.memory.pool import Block, HostPool
-from clspool.workers.memory.staging import Column, Stack, Stager
+from clspool.workers.memory.staging import Column, Stack, Stager, is_worth_reading_in_place
 from clspool.workers.planner import KernelKey, Planner, Prepared
 from clspool.workers.timeline import WorkerTimeline
 
@@ -71,7 +71,7 @@ class Runner:
         prepared = self._planner.cached(operator, signature, 1)
         if prepared is None or not prepared.plan.output_bytes:
             return None
-        _, captured, compiled, input_offsets, output_offsets, numbers, _ = prepared
+        _, captured, compiled, input_offsets, output_offsets, numbers, *_ = prepared
         if numbers:
             arrays = [column[0] for column in numbers.columns([[each] for each in arrays], signature.constants)]
         inputs = [(offsets[0], array) for offsets, array in zip(input_offsets, arrays, strict=True)]
@@ -143,13 +143,20 @@ class Runner:
                 outputs += [(starts[1] + offset, signatures[job].outputs[index], count) for offset, job in pairs]
             input_bytes, output_bytes = starts[0] + plan.input_bytes, starts[1] + plan.output_bytes
 
+        in_place = []
+        if self._backend.reads_in_place and len(signatures) == 1 and planned[0][0].takes_any_address:
+            in_place = [(offset, column[0]) for offset, column in inputs if is_worth_reading_in_place(column[0])]
+            inputs = [(offset, column) for offset, column in inputs if not is_worth_reading_in_place(column[0])]
+
         staging, output = self._take_blocks(input_bytes, output_bytes)
         try:
             if output_bytes:
                 uploads = self._stager.stage(inputs, input_bytes, staging)
                 if batch.withdrawn:
                     raise WithdrawnError
-                done = self._backend.execute(DeviceBatch(parts, staging, uploads, output, is_dry=batch.is_dry))
+                done = self._backend.execute(
+                    DeviceBatch(parts, staging, uploads, output, is_dry=batch.is_dry, in_place=in_place)
+                )
                 report.add(done)
                 if self._timeline:
                     self._timeline.write(done.intervals, batch.operator.label, len(signatures))

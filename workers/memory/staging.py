@@ -37,6 +37,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_worth_reading_in_place(array: Array) -> bool:
+    flags = array.flags
+    return array.nbytes >= SMALLEST_DIRECT_UPLOAD and flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
 class Stager:
     """One thread copies at a tenth of a GPU link's rate, so large copies are shared among several."""
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -33,6 +33,7 @@ from clspool.workers.quirks.pocl_launch_order import LAUNCH_ORDER, widths_of
 _BYTES_FOR_A_COMMAND = 128 << 10
 # The inline queue keeps device memory of its own. With less than this in all, batches need it more.
 _AMPLE_MEMORY = 256 << 20
+_BORROWED = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
 
 
 class _Commands(NamedTuple):
@@ -58,6 +59,7 @@ class Executor:
         total = min(memory_limit or device.global_mem_size, device.global_mem_size)
         self.capacity = Capacity(total, min(total, device.max_mem_alloc_size))
         self.pid = os.getpid()
+        self.reads_in_place = quirks.reads_any_host_array
         self._in_host_memory = "shared_memory" in self.target.features
         self.memory = DeviceMemory(self._context, self.capacity, in_host_memory=self._in_host_memory)
         self._programs = ProgramCache(self._context, quirks)
@@ -185,7 +187,7 @@ class Executor:
                 outputs = self.memory.take(reservation, output_bytes)
             scratch = self.memory.take(reservation, scratch_bytes) if scratch_bytes else None
 
-        uploads, in_place, own_buffers = [], [], []
+        uploads, in_place, own_buffers = [], list[Any](), []
         for upload in batch.uploads:
             source = upload.block.array[upload.start : upload.start + upload.nbytes]
             if (slot := self._read_in_place(upload, batch)) is None:
@@ -194,6 +196,9 @@ class Executor:
                 uploads.append((self._pinned[upload.block], upload.start, source))
                 in_place.append((slot, upload.start))
                 own_buffers.append(self._pinned[upload.block])
+        for offset, array in batch.in_place:
+            in_place.append((_input_slot(batch, offset, array.nbytes), 0))
+            own_buffers.append(cl.Buffer(self._context, _BORROWED, hostbuf=array))
         parts = [
             (
                 part.compiled.bound(Layout(start, tuple(in_place), batch.is_dry)),
@@ -209,8 +214,7 @@ class Executor:
             return None
         if upload.start % self.target.alignment or upload.start + upload.nbytes > self._pinned[upload.block].size:
             return None
-        plan: Plan = batch.parts[0].compiled.plan
-        return next((slot for slot in plan.inputs if plan.slots[slot][1:3] == (upload.offset, upload.nbytes)), None)
+        return _input_slot(batch, upload.offset, upload.nbytes)
 
     def _run_serially(self, commands: _Commands) -> float:
         """On one in-order queue, where commands cost the host half as much. Returns the kernels' seconds."""
@@ -302,3 +306,9 @@ class Executor:
         widths = [compiled.widths for compiled in plans if compiled.widths]
         with self._order.admit(*widths) if self._order else nullcontext(False) as one_by_one:
             yield one_by_one
+
+
+def _input_slot(batch: DeviceBatch, offset: int, nbytes: int) -> int | None:
+    """The slot of the first part's input that is just these bytes."""
+    plan: Plan = batch.parts[0].compiled.plan
+    return next((slot for slot in plan.inputs if plan.slots[slot][1:3] == (offset, nbytes)), None)

@@ -50,6 +50,8 @@ class ProcessExecutor:
     which would mislead in a self-test.
     """
 
+    reads_in_place = False
+
     target: Target
     capacity: Capacity
 
@@ -103,7 +105,8 @@ class ProcessExecutor:
             for constant in (constant for part in batch.parts for constant in part.constants):
                 if constant.key not in self._sent:
                     self._share("add_constant", constant.key, _shared_copy(constant), constant.array.nbytes)
-            call = self._call("execute", parts, batch.staging.key, uploads, batch.output.key, *batch[-2:])
+            flags = batch.uploads_output, batch.is_dry
+            call = self._call("execute", parts, batch.staging.key, uploads, batch.output.key, *flags)
         report: BatchReport = call.result()
         return report
 

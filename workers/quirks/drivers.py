@@ -49,6 +49,10 @@ class Quirks:
     # devices/discovery.py lists the device last, so that any other driver for the same hardware wins.
     is_last_resort: bool = False
 
+    # Kernels read a USE_HOST_PTR buffer where it lies, whatever its alignment and however many others share its bytes.
+    # opencl/executor.py then has them read a caller's large array, and not a copy of it.
+    reads_any_host_array: bool = False
+
     # Two extensions of the language that no OpenCL query reveals: inline PTX, and Clang's built-ins for x86.
     # opencl/targets.py offers them to operators as features of the `Target`.
     compiles_ptx: bool = False
@@ -69,6 +73,7 @@ def quirks_of(device: cl.Device) -> Quirks:
         miscounts_launches=is_pocl and re.match(r"[0-5]\.", device.driver_version) is not None,
         needs_linker_and_disk=is_pocl,
         is_last_resort="PoCL 3.0-rc2" in platform.version,  # the one that is installed with pyopencl
+        reads_any_host_array=is_pocl and bool(device.type & cl.device_type.CPU),
         compiles_ptx=is_nvidia and "cl_nv_device_attribute_query" in device.extensions.split(),
         compiles_x86_builtins=is_pocl and bool(device.type & cl.device_type.CPU),
     )

@@ -8,7 +8,11 @@ from clspool.workers.devices import discovery
 from clspool.workers.quirks.drivers import Quirks, quirks_of
 
 POCL = Quirks(
-    compiling_blocks_launches=True, races_in_build_cache=True, needs_linker_and_disk=True, compiles_x86_builtins=True
+    compiling_blocks_launches=True,
+    races_in_build_cache=True,
+    needs_linker_and_disk=True,
+    reads_any_host_array=True,
+    compiles_x86_builtins=True,
 )
 OLD_POCL = replace(POCL, miscounts_launches=True)
 NVIDIA = Quirks(
@@ -43,7 +47,10 @@ def pocl(driver, kind="CPU", spelling="PoCL", extensions=""):
         (pocl("5.0+debian"), OLD_POCL),
         (pocl("6.0"), POCL),
         (pocl("10.1"), POCL),
-        (pocl("7.1", "GPU", extensions="cl_nv_device_attribute_query"), replace(POCL, compiles_x86_builtins=False)),
+        (
+            pocl("7.1", "GPU", extensions="cl_nv_device_attribute_query"),
+            replace(POCL, compiles_x86_builtins=False, reads_any_host_array=False),
+        ),
         (device("NVIDIA CUDA", "OpenCL 3.0 CUDA", "550.54.15", extensions="cl_nv_device_attribute_query"), NVIDIA),
         (device("AMD Accelerated Parallel Processing", "OpenCL 2.0", "3614.0"), Quirks(lacks_build_cache=True)),
         (device("rusticl", "OpenCL 3.0", "26.1.0"), Quirks()),
