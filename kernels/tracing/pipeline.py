@@ -3,8 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
+from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, tracer_for
 from clspool.kernels.authoring.target import Target
@@ -12,9 +14,12 @@ from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.graph.halos import cuts_of
 from clspool.kernels.tracing.captures import Captures
-from clspool.kernels.tracing.symbol import Symbol, Traced
+from clspool.kernels.tracing.lookups import with_tables
+from clspool.kernels.tracing.symbol import NotAnArrayError, Symbol, Traced
 from clspool.kernels.tracing.tracer import tracer
 from clspool.kernels.tracing.traces import Trace, Traces
+
+_has_tables = ContextVar("has_tables", default=False)  # so that the pipelines that it calls have them too
 
 
 class Pipeline(Operator):
@@ -65,6 +70,14 @@ class Pipeline(Operator):
         self._check_count(inputs)
         try:
             return self.traces.get(self._function, self.label, inputs, self._captures.for_one_run)
+        except NotAnArrayError:
+            token = _has_tables.set(True)
+            try:
+                return self.traces.get(with_tables(self._function), self.label, inputs, self._captures.for_one_run)
+            except NotAnArrayError as error:
+                raise InvalidJobError(str(error)) from None
+            finally:
+                _has_tables.reset(token)
         finally:
             self._captures.forget_dropped()
 
@@ -81,7 +94,7 @@ class Pipeline(Operator):
         ]
         outer, current.capture = current.capture, self._captures.for_one_run()
         try:
-            returned = self._function(*given)
+            returned = (with_tables(self._function) if _has_tables.get() else self._function)(*given)
         finally:
             current.capture = outer
             self._captures.forget_dropped()

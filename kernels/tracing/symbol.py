@@ -61,6 +61,10 @@ def dispatch(name: str, function: object, /, *arguments: Any, **keywords: Any) -
     return tracer().call(name, FUNCTIONS[function], arguments, keywords)
 
 
+class NotAnArrayError(InvalidJobError):
+    """NumPy was made to convert a stand-in."""
+
+
 class Traced(NDArrayOperatorsMixin):
     """What has no value until a job runs."""
 
@@ -74,11 +78,11 @@ class Traced(NDArrayOperatorsMixin):
         return dispatch(function.__name__, function, *arguments, **keywords)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        refuse(
-            "",
+        reason = (
             f"{_NO_VALUES}, so they cannot become NumPy arrays or be stored in one; use astype in place of asarray, "
-            "zeros_like in place of zeros, and np.asarray(table, like=x)[x] to look x up in a captured table",
+            "zeros_like in place of zeros, and np.asarray(table, like=x)[x] to look x up in a table"
         )
+        raise NotAnArrayError(reason if tracer().is_inside_a_call else described(origin_of(""), reason))
 
     def __bool__(self) -> NoReturn:
         refuse("", f"{_NO_VALUES}; use np.where, branch on shape or dtype only, and tell two apart with `is`")
