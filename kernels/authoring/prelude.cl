@@ -70,12 +70,47 @@ INLINE Cell locate(WINDOW) {
 #define IS_ALIGNED(type, lanes, pointer) ((size_t)(pointer) % sizeof(VECTOR(type, lanes)) == 0)
 #define LOAD(type, lanes, from) \
     (IS_ALIGNED(type, lanes, from) ? *(global const VECTOR(type, lanes) *)(from) : JOIN(vload, lanes)(0, from))
-#define STORE(type, lanes, to, value)                                                     \
-    do {                                                                                  \
-        const VECTOR(type, lanes) stored = (value);                                       \
-        if (IS_ALIGNED(type, lanes, to)) *(global VECTOR(type, lanes) *)(to) = stored;    \
-        else JOIN(vstore, lanes)(stored, 0, to);                                          \
+#define STORE(type, lanes, to, value)                                            \
+    do {                                                                         \
+        const VECTOR(type, lanes) stored = (value);                              \
+        if (IS_ALIGNED(type, lanes, to)) STORE_ALIGNED(type, lanes, to, stored); \
+        else JOIN(vstore, lanes)(stored, 0, to);                                 \
     } while (0)
+
+// NVIDIA moves at most four elements in one access, so small ones are packed into words. That is done with shifts,
+// since the compiler would undo a cast.
+#define WORD_OF(type, lane) ((lane) * sizeof(type) / 4)
+#define SHIFT_OF(type, lane) ((lane) * sizeof(type) % 4 * 8)
+#define STORE_ALIGNED(type, lanes, to, value)                                                             \
+    do {                                                                                                  \
+        const LANES_OF(type, lanes) vector_ = {value};                                                    \
+        if (sizeof(type) < 4 && sizeof(vector_) == 16) {                                                  \
+            const uint mask_ = sizeof(type) == 1 ? 0xff : 0xffff;                                         \
+            LANES_OF(uint, 4) words_ = {(uint4)0};                                                        \
+            _Pragma("unroll") for (int i_ = 0; i_ < lanes; i_++)                                          \
+                words_.each[WORD_OF(type, i_)] |= ((uint)vector_.each[i_] & mask_) << SHIFT_OF(type, i_); \
+            *(global uint4 *)(to) = words_.all;                                                           \
+        } else *(global VECTOR(type, lanes) *)(to) = vector_.all;                                         \
+    } while (0)
+
+// Defines `name(from, element_size)`, which loads `count` words from any address, by way of the two aligned vectors
+// that hold them. So the tensor must go on for another `count` words. The first vector may start before the tensor, but
+// not before its buffer, which is aligned.
+#define DEFINE_LOAD_SHIFTED(name, count)                                                                           \
+    INLINE VECTOR(uint, count) name(global const void *from, int element_size) {                                   \
+        const uint skipped = (size_t)from % (4 * count) & -element_size;                                           \
+        global const VECTOR(uint, count) *both = (global const void *)((global const uchar *)from - skipped);      \
+        const LANES_OF(uint, count) low = {both[0]}, high = {both[1]};                                             \
+        uint words[2 * count];                                                                                     \
+        _Pragma("unroll") for (int i = 0; i < count; i++) words[i] = low.each[i], words[count + i] = high.each[i]; \
+        _Pragma("unroll") for (int step = count / 2; step > 0; step /= 2)                                          \
+            _Pragma("unroll") for (int i = 0; i < count + step; i++)                                               \
+                words[i] = skipped & 4 * step ? words[i + step] : words[i];                                        \
+        LANES_OF(uint, count) result;                                                                              \
+        _Pragma("unroll") for (int i = 0; i < count; i++)                                                          \
+            result.each[i] = ((ulong)words[i + 1] << 32 | words[i]) >> skipped % 4 * 8;                            \
+        return result.all;                                                                                         \
+    }
 #endif
 
 // The two macros below test `count - lanes >= 0`, since Rusticl 22.3 miscompiles `count >= lanes` for a count that

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from clspool.kernels.authoring.dtypes import DType
 from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.tensor import TensorInfo
 
 _CPU_STEP = 4096
 
@@ -30,3 +33,8 @@ def vectorise(target: Target, *dtypes: DType) -> Vectorisation:
     if target.is_cpu:
         return Vectorisation(min(32 // widest, 16), _CPU_STEP, (1,))
     return Vectorisation(16 // widest, 16 // widest, None)
+
+
+def index_dtype(target: Target, largest: TensorInfo) -> DType:
+    """With 64-bit indices a GPU spends longer finding a vector than moving it. The sum of two must still fit."""
+    return np.dtype(np.int32 if not target.is_cpu and largest.size < 2**30 else np.int64)

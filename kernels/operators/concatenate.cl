@@ -5,10 +5,19 @@
 typedef INDEX_T Index;
 
 typedef struct {
+    long begin, end, a, b, c, d;
+#ifdef REQUANTISED
+    long tables;
+#endif
+    long result;
+    Index ends[4], rows, first, result_width, first_part;
+} Row;
+
+typedef struct {
     global const T *a, *b, *c, *d, *tables;
     global T *result;
     VECTOR(INDEX_T, 4) ends;  // the column at which each part ends
-    Index width, result_width;
+    Index rows, width, result_width;
 } Parts;
 
 typedef struct {
@@ -52,16 +61,16 @@ INLINE T requantise(Parts parts, Run run, T element) {
 #endif
 }
 
+#ifdef TARGET_CPU
+
+#define SHORT_ROW 32
+
 INLINE void move_vector(Parts parts, Run run, int at, global T *to) {
     LANES_OF(T, LANES) elements = {LOAD(T, LANES, run.elements + at)};
 #pragma unroll
     for (int i = 0; i < LANES; i++) elements.each[i] = requantise(parts, run, elements.each[i]);
     STORE(T, LANES, to + at, elements.all);
 }
-
-#ifdef TARGET_CPU
-
-#define SHORT_ROW 32
 
 // For short rows, such as a pixel's channels, where finding a run costs more than moving it.
 INLINE void move_by_columns(Parts parts, Place place, int count) {
@@ -94,48 +103,90 @@ INLINE void move(Parts parts, Place place, int count) {
 
 #else
 
-INLINE T read_element(Parts parts, Place place) {
-    const Run run = find_run(parts, place);
-    return requantise(parts, run, *run.elements);
+// A vector is handled as four words.
+DEFINE_LOAD_SHIFTED(load_shifted, 4)
+
+// The vector that starts this many elements `before` the run. It may read another vector's length beyond that.
+INLINE uint4 load_words(Parts parts, Run run, int before) {
+    global const T *from = run.elements - before;
+    uint4 words = IS_ALIGNED(uint, 4, from) ? *(global const uint4 *)from : load_shifted(from, sizeof(T));
+#ifdef REQUANTISED
+    LANES_OF(T, LANES) bytes = {as_uchar16(words)};
+#pragma unroll
+    for (int i = 0; i < LANES; i++) bytes.each[i] = requantise(parts, run, bytes.each[i]);
+    words = as_uint4(bytes.all);
+#endif
+    return words;
+}
+
+// `count` elements of `first`, and the rest from `second`.
+INLINE uint4 blend(uint4 first, uint4 second, int count) {
+    const int4 bits = count * 8 * (int)sizeof(T) - (int4)(0, 32, 64, 96);
+    const uint4 mask = bits >= 32 ? (uint4)0 : (uint4)~0u << as_uint4(MAX(bits, (int4)0));
+    return (first & ~mask) | (second & mask);
+}
+
+INLINE uint4 load_across_runs(Parts parts, Place place, Run run) {
+    ulong2 halves = 0;
+#pragma unroll
+    for (int each = 0; each < 2; each++) {
+        halves = (ulong2)(halves.y, 0);
+#pragma unroll
+        for (int i = 0; i < LANES / 2; i++, run.elements++, run.length--, place = advance(parts, place, 1)) {
+            if (run.length == 0) run = find_run(parts, place);
+            halves.y |= (ulong)requantise(parts, run, *run.elements) << i * 8 * sizeof(T);
+        }
+    }
+    return as_uint4(halves);
+}
+
+// Work-items that run side by side wait for each other, so one that meets the end of a run must not take much longer.
+INLINE uint4 load_vector(Parts parts, Place place, Run run) {
+    const bool crosses = run.length < LANES, has_rows_around = place.row >= 1 && place.row + 1 < parts.rows;
+    const Run next = crosses ? find_run(parts, advance(parts, place, run.length)) : run;
+    if (run.length < 2 * LANES && !(has_rows_around && MIN(run.width, next.width) >= 2 * LANES))
+        return load_across_runs(parts, place, run);
+    const uint4 words = load_words(parts, run, 0);
+    return crosses ? blend(words, load_words(parts, next, run.length), run.length) : words;
 }
 
 INLINE void move(Parts parts, Place place, int count) {
     const Run run = find_run(parts, place);
-    global T *to = destination(parts, place);
-    if (run.length >= LANES) {
-        move_vector(parts, run, 0, to);
-    } else if (count == LANES && parts.width == parts.result_width) {
-        // The result has no gaps between rows, so elements from several runs still make one wide store.
-        LANES_OF(T, LANES) elements;
-#pragma unroll
-        for (int i = 0; i < LANES; i++, place = advance(parts, place, 1)) elements.each[i] = read_element(parts, place);
-        STORE(T, LANES, to, elements.all);
-    } else {
+    // If the result has no gaps between rows, elements from several runs still make one wide store.
+    if (count == LANES && (run.length >= LANES || parts.width == parts.result_width)) {
+        global T *to = destination(parts, place);
+        const uint4 words = load_vector(parts, place, run);
+        if (IS_ALIGNED(uint, 4, to)) *(global uint4 *)to = words;
+        else JOIN(vstore, LANES)(JOIN(as_, VECTOR(T, LANES))(words), 0, to);
+        return;
+    }
 #pragma unroll 1
-        for (int i = 0; i < count; i++, place = advance(parts, place, 1))
-            *destination(parts, place) = read_element(parts, place);
+    for (int i = 0; i < count; i++, place = advance(parts, place, 1)) {
+        const Run run = find_run(parts, place);
+        *destination(parts, place) = requantise(parts, run, *run.elements);
     }
 }
 
 #endif
 
-kernel void concatenate(WINDOW, TENSOR(const T, a), TENSOR(const T, b), TENSOR(const T, c), TENSOR(const T, d),
+kernel void concatenate(JOB_TABLE, TENSOR(const T, a), TENSOR(const T, b), TENSOR(const T, c), TENSOR(const T, d),
 #ifdef REQUANTISED
                         TENSOR(const T, tables),
 #endif
-                        TENSOR(T, result), const long4 ends, const long rows, const long first,
-                        const long result_width) {
-    const Cell cell = locate(window);
-    if (cell.outside) return;
-    Parts parts = {DATA(a, cell.job), DATA(b, cell.job), DATA(c, cell.job), DATA(d, cell.job)};
+                        TENSOR(T, result), ROW) {
+    const Row row = JOB_ROW;
+    if (ITEM >= row.end) return;
+    Parts parts = {JOB_DATA(a), JOB_DATA(b), JOB_DATA(c), JOB_DATA(d)};
 #ifdef REQUANTISED
-    parts.tables = DATA(tables, 0);
+    parts.tables = JOB_DATA(tables) + row.first_part * 256;
 #endif
-    parts.result = DATA(result, cell.job) + first;
-    parts.ends = CONVERT(VECTOR(INDEX_T, 4), ends);
-    parts.width = ends.s3;
-    parts.result_width = result_width;
-    const Index start = cell.x;
-    const Place place = {start / parts.width, start % parts.width};
-    move(parts, place, MIN((Index)rows * parts.width - start, STEP));
+    parts.result = JOB_DATA(result) + row.first;
+    parts.ends = (VECTOR(INDEX_T, 4))(row.ends[0], row.ends[1], row.ends[2], row.ends[3]);
+    parts.rows = row.rows;
+    parts.width = row.ends[3];
+    parts.result_width = row.result_width;
+    // Each step but the first starts on an aligned vector of the result.
+    const Index early = (size_t)parts.result / sizeof(T) % LANES, step = ITEM * STEP;
+    const Index start = ITEM ? step - early : 0, end = MIN(step + STEP - early, row.rows * parts.width);
+    if (start < end) move(parts, (Place){start / parts.width, start % parts.width}, end - start);
 }

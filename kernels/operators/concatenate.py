@@ -10,22 +10,28 @@ from typing import Any
 import numpy as np
 
 from clspool.kernels.authoring.arguments import normalise_arguments
-from clspool.kernels.authoring.checks import check_dtype, check_integer, size_class
-from clspool.kernels.authoring.dtypes import REAL_DTYPES, Array, DType, bits_type
+from clspool.kernels.authoring.checks import check_dtype, check_integer
+from clspool.kernels.authoring.constant import table
+from clspool.kernels.authoring.dtypes import C_TYPES, REAL_DTYPES, Array, DType, bits_type
+from clspool.kernels.authoring.job_table import Routine, TableLaunch, TableOperator, tuned_group
 from clspool.kernels.authoring.loading import Defines, load_program
-from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder, Trial
+from clspool.kernels.authoring.operator import Cut, Trial
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.vectorisation import vectorise
-from clspool.kernels.authoring.window import Window, round_up
+from clspool.kernels.authoring.tensor import TensorInfo, unchecked_info
+from clspool.kernels.authoring.vectorisation import index_dtype, vectorise
+from clspool.kernels.authoring.window import ceil_div
+from clspool.kernels.graph import nodes
+from clspool.kernels.graph.nodes import Node
 from clspool.kernels.operators.quantization import Quantization, check_quantization
+from clspool.kernels.tracing.composite import Composite
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _PARTS_PER_LAUNCH = 4
+_MANY_PARTS = 16
 
 
 @dataclass(frozen=True)
-class Concatenate(Operator):
+class Concatenate(Composite):
     """Join arrays along an axis, as `numpy.concatenate` does.
 
     Takes any number of arrays of one dtype, which differ only in the size of that axis, and gives one.
@@ -58,6 +64,7 @@ class Concatenate(Operator):
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         if not inputs:
             raise self.refusal("takes at least 1 input but got 0")
+        inputs = _known_if_many(inputs)
         first = inputs[0]
         check_dtype(self, "input 0", first.dtype, REAL_DTYPES)
         if not first.ndim:
@@ -76,42 +83,13 @@ class Concatenate(Operator):
             self._check_quantization(len(inputs), first.dtype)
         return (TensorInfo((*before, sum(info.shape[axis] for info in inputs), *after), first.dtype),)
 
-    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
-        (result,) = self.validate(*inputs)
-        vectorisation = vectorise(target, result.dtype)
-        defines: Defines = {
-            "T": bits_type(result.dtype),
-            # With 64-bit indices a GPU spends longer finding a vector than moving it.
-            "INDEX_T": "long" if target.is_cpu or result.size >= 2**32 else "uint",
-            "REQUANTISED": self._requantises,
-            **vectorisation.defines,
-        }
-        largest = max((sum(inputs[position].size for position in group) for group in _groups(inputs)), default=0)
-        return Configuration(
-            config_id=f"{self.label}/{result.dtype}/{size_class(result.size)}",
-            window=Window.over((largest,), (vectorisation.step,)),
-            local_size=vectorisation.local_size,
-            program=load_program(target, _SOURCE, name=self.label, defines=defines),
-            trial=self._trial(result.dtype),
-        )
-
-    def run(self, window: Window, queue: Recorder) -> None:
-        (result,) = queue.outputs
-        rows = math.prod(result.shape[: self.axis])
-        start, end, step = window[0]
-        first = 0
-        for group in _groups([tensor.info for tensor in queue.inputs]):
-            # The kernel always takes four inputs, so a short group repeats its last one, with a width of zero.
-            padded = (group + group[-1:] * _PARTS_PER_LAUNCH)[:_PARTS_PER_LAUNCH]
-            widths = [queue.inputs[position].size // rows for position in group]
-            ends = list(accumulate(widths + [0] * (_PARTS_PER_LAUNCH - len(group))))
-            reads = [queue.inputs[position] for position in padded]
-            if self._requantises:
-                reads.append(queue.constant(self._tables(padded, result.dtype)))
-            stop = max(start, min(end, round_up(rows * ends[-1], step)))
-            scalars = [np.array(ends, np.int64), *np.array([rows, first, result.size // rows], np.int64)]
-            queue.launch("concatenate", Window((start, stop, step)), reads=reads, writes=[result], scalars=scalars)
-            first += ends[-1]
+    def expand(self, *inputs: Node) -> tuple[Node, ...]:
+        filled = [position for position, each in enumerate(inputs) if all(each.shape)]
+        operands = [inputs[position] for position in filled or range(len(inputs))]
+        if filled and self._requantises:
+            operands.append(nodes.constant(table(self._tables(filled, inputs[0].dtype))))
+        join = _Join(self.axis, bool(filled) and self._requantises)
+        return nodes.call(join, operands, join.validate(*(each.info for each in operands)))
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         ndim = inputs[0].ndim
@@ -120,13 +98,6 @@ class Concatenate(Operator):
     @property
     def _requantises(self) -> bool:
         return self.quantization is not None
-
-    def _trial(self, dtype: DType) -> Trial:
-        parts = tuple(TensorInfo((5, width), dtype) for width in (67, 3, 32))
-        if not self._requantises:
-            return Trial(Concatenate(), parts, Concatenate._reference)
-        scales = [Quantization(scale) for scale in (0.5, 0.75, 1)]
-        return Trial(Concatenate(quantization=scales, output_quantization=scales[-1]), parts, Concatenate._reference)
 
     def _reference(self, *parts: Array) -> Array:
         if self._requantises:
@@ -158,10 +129,61 @@ class Concatenate(Operator):
         return tables
 
 
-def _groups(inputs: Sequence[TensorInfo]) -> list[list[int]]:
-    """The positions of the inputs that each launch copies. Empty inputs are skipped."""
-    filled = [position for position, info in enumerate(inputs) if info.size]
-    return [filled[at : at + _PARTS_PER_LAUNCH] for at in range(0, len(filled), _PARTS_PER_LAUNCH)]
+@dataclass(frozen=True)
+class _Join(TableOperator):
+    """Takes the parts and then, if it `requantises`, their tables."""
+
+    axis: int
+    requantises: bool
+
+    @property
+    def label(self) -> str:
+        return "Concatenate"
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        inputs = _known_if_many(inputs)
+        shape = list(inputs[0].shape)
+        shape[self.axis] = sum(part.shape[self.axis] for part in inputs[: len(inputs) - self.requantises])
+        return (TensorInfo(shape, inputs[0].dtype),)
+
+    def routine(self, target: Target, *inputs: TensorInfo) -> Routine:
+        inputs = _known_if_many(inputs)
+        (result,), parts = self.validate(*inputs), len(inputs) - self.requantises
+        vectorisation, index = vectorise(target, result.dtype), index_dtype(target, result)
+        defines: Defines = {
+            "T": bits_type(result.dtype),
+            "INDEX_T": f"u{C_TYPES[index]}",
+            "REQUANTISED": self.requantises,
+            **vectorisation.defines,
+        }
+        program = load_program(target, _SOURCE, name=self.label, defines=defines)
+        config_id, group = tuned_group(target, program, f"{self.label}/{result.dtype}", result.size)
+        rows, result_width = math.prod(result.shape[: self.axis]), math.prod(result.shape[self.axis :])
+        launches, first = [], 0
+        for start in range(0, parts, _PARTS_PER_LAUNCH):
+            # The kernel always takes four parts, so the last is repeated, with a width of zero.
+            own = range(start, start + _PARTS_PER_LAUNCH)
+            ends = list(accumulate(math.prod(inputs[each].shape[self.axis :]) if each < parts else 0 for each in own))
+            reads = *(min(each, parts - 1) for each in own), *range(parts, len(inputs))
+            fields = tuple((index, each) for each in (*ends, rows, first, result_width, start))
+            items = ceil_div(rows * ends[-1] + vectorisation.lanes - 1, vectorisation.step)
+            launches.append(TableLaunch(program, "concatenate", items, group, reads, (len(inputs),), fields))
+            first += ends[-1]
+        return Routine(tuple(launches), config_id=config_id, trial=self._trial(result.dtype))
+
+    def _trial(self, dtype: DType) -> Trial:
+        parts = tuple(TensorInfo((5, width), dtype) for width in (67, 3, 32))
+        if not self.requantises:
+            return Trial(Concatenate(), parts, Concatenate._reference)
+        scales = [Quantization(scale) for scale in (0.5, 0.75, 1)]
+        return Trial(Concatenate(quantization=scales, output_quantization=scales[-1]), parts, Concatenate._reference)
+
+
+def _known_if_many(parts: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
+    """Adding up variable sizes takes time in the square of their number, so many parts get a trace for each shape."""
+    if len(parts) <= _MANY_PARTS:
+        return parts
+    return tuple(unchecked_info(tuple(map(int, part.shape)), part.dtype) for part in parts)
 
 
 def _as_float32(quantization: Any) -> np.float32:

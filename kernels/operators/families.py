@@ -1,6 +1,8 @@
 """Small jobs that between them use every family of built-in kernels. `clspool doctor` runs them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +15,36 @@ class SampleJob(NamedTuple):
     inputs: tuple[k.TensorInfo, ...]
 
 
+@dataclass(frozen=True)
+class _AgainstNumPy(k.Operator):
+    """A function as a pipeline, whose trial is to give what the function gives on NumPy's arrays."""
+
+    function: Callable[..., Any]
+
+    def validate(self, *inputs: k.TensorInfo) -> tuple[k.TensorInfo, ...]:
+        return k.pipeline(self.function).validate(*inputs)
+
+    def configure(self, target: k.Target, *inputs: k.TensorInfo) -> k.Configuration:
+        trial = k.Trial(k.pipeline(self.function), inputs, lambda _, *arrays: self.function(*arrays))
+        return k.Configuration(config_id="generated", trial=trial)
+
+    def run(self, window: k.Window, queue: k.Recorder) -> None:
+        queue.record(k.pipeline(self.function), *queue.inputs, outputs=queue.outputs)
+
+
 def _job(family: str, operator: k.Operator, dtype: str, *shapes: tuple[int, ...]) -> SampleJob:
     return SampleJob(family, operator, tuple(k.TensorInfo(shape, dtype) for shape in shapes))
 
 
 _IMAGE = (8, 8)
 _IMAGES, _FILTERS = (1, 8, 8, 8), (8, 8, 3, 3)
+_ODD = (67, 131)
 _UNIT = k.Quantization(1)
 
 SAMPLE_JOBS = (
+    _job("NumPy's slices", _AgainstNumPy(lambda x: x[1:, ::-1] // 3 - x[:-1]), "int16", _ODD),
+    _job("NumPy's transposes", _AgainstNumPy(lambda x: x.T), "uint8", _ODD),
+    _job("NumPy's reductions", _AgainstNumPy(lambda x: (x.sum(axis=0), x.argmax(axis=1))), "float32", _ODD),
     _job("element-wise operators", k.Threshold(100), "uint8", _IMAGE),
     _job("element-wise operators", k.Convert("uint8", scale=255), "float32", _IMAGE),
     _job("element-wise operators", k.Activation("logistic"), "float32", _IMAGE),

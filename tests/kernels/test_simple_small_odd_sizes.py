@@ -26,13 +26,13 @@ def test_stencils(stencil, kind):
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_stencil_borders(dtype, border, kind):
-    for shape in [(1, 1), (3, 5), (9, 35), (17, 16)]:
+    for shape in [(1, 1), (3, 5), (9, 35), (17, 16), (1, 61), (6, 61), (10, 64)]:
         assert_matches_reference(k.Sobel3x3(border=border, constant=3), elements(shape, dtype), kind=kind)
 
 
 @pytest.mark.parametrize("border", BORDERS)
 def test_stencil_channels(border, kind):
-    for shape in [(1, 1, 3), (3, 13, 3), (3, 3, 19)]:
+    for shape in [(1, 1, 3), (3, 13, 3), (3, 3, 19), (6, 23, 3)]:
         assert_matches_reference(k.Gaussian3x3(border=border, channels_last=True), elements(shape, "uint8"), kind=kind)
 
 
@@ -70,7 +70,7 @@ def test_magnitude_phase(dtype, kind):
         assert_phase(phase, gx, gy, "signed")
 
 
-@pytest.mark.parametrize("widths", [[1], [1, 2, 1, 1], [37, 0, 3, 19], [1, 17, 3, 33, 5, 1]])
+@pytest.mark.parametrize("widths", [[1], [1, 2, 1, 1], [37, 0, 3, 19], [1, 17, 3, 33, 5, 1], [33, 32, 47], [35] * 5])
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_concatenate(dtype, widths, kind):
     parts = [elements((7, width), dtype) for width in widths]

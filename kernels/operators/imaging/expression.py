@@ -13,7 +13,7 @@ from clspool.kernels.authoring.operator import Trial
 from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.vectorisation import vectorise
+from clspool.kernels.authoring.vectorisation import index_dtype, vectorise
 from clspool.kernels.codegen.formulas import stored_type
 from clspool.kernels.operators.imaging.functions import adapt
 from clspool.kernels.operators.imaging.stencil import BORDER_SOURCE, Stencil
@@ -23,7 +23,7 @@ _NEIGHBOURHOOD = Path(__file__).with_name("neighbourhood.cl")
 
 @dataclass(frozen=True)
 class Expression:
-    """`code` is on one line. It reads an array of the dtype `reads`, and its results go to one of the dtype `writes`."""
+    """`code` is on one line. `reads` and `writes` are the dtypes of the input and the output."""
 
     label: str
     code: str
@@ -96,6 +96,7 @@ class Neighbourhood(Stencil, TableOperator):
             "OUT_T": stored_type(expression.writes),
             "RADIUS": self.radius,
             "CHANNELS_LAST": bool(self.channels_last),
+            "INDEX_T": C_TYPES[index_dtype(target, inputs[0])],
             "ROWS": 1,
             **vectorisation.defines,
         }

@@ -8,11 +8,12 @@ from typing import Literal, TypeAlias
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_fits
-from clspool.kernels.authoring.job_table import LONG, Routine, TableLaunch, tuned_group
+from clspool.kernels.authoring.job_table import Routine, TableLaunch, tuned_group
 from clspool.kernels.authoring.operator import Border, Cut, Operator, Trial
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.vectorisation import index_dtype
 from clspool.kernels.authoring.window import ceil_div
 
 BorderMode: TypeAlias = Literal["replicate", "reflect", "constant", "undefined"]
@@ -90,7 +91,10 @@ class Stencil(Operator):
         items = planes * ceil_div(out_height, block[0]) * ceil_div(out_width * channels, block[1])
         crop = self._radius if self.border == "undefined" else 0
         geometry = height, width * channels, channels, crop, BORDER_MODES.index(self.border)
-        fields = (*[(LONG, each) for each in geometry], (image.dtype, image.dtype.type(self.constant)))
+        fields = (
+            *[(index_dtype(target, image), each) for each in geometry],
+            (image.dtype, image.dtype.type(self.constant)),
+        )
         config_id, group = tuned_group(target, program, f"{self.label}/{image.dtype}", image.size)
         launch = TableLaunch(program, kernel, items, group, (0,), tuple(range(1, 1 + len(outputs))), fields)
         return Routine((launch,), config_id=config_id, trial=trial, border=Border(*[self._radius] * 4))

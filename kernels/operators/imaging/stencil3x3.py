@@ -10,14 +10,15 @@ from clspool.kernels.authoring.checks import check_dtype, check_inputs
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType
 from clspool.kernels.authoring.job_table import Routine, TableOperator
 from clspool.kernels.authoring.loading import Defines, load_program
-from clspool.kernels.authoring.operator import Trial
-from clspool.kernels.authoring.sizes import example_of
+from clspool.kernels.authoring.operator import Configuration, Operator, Recorder, Trial
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.authoring.vectorisation import vectorise
+from clspool.kernels.authoring.vectorisation import index_dtype, vectorise
+from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.imaging.stencil import BORDER_SOURCE, Stencil
 
 _SOURCE = Path(__file__).with_suffix(".cl")
+_CPU_SOURCE, _GPU_SOURCE = (_SOURCE.with_stem(f"stencil3x3_{kind}") for kind in ("cpu", "gpu"))
 _ROWS = 4
 _WIDER = {"uint8": "uint16", "uint16": "uint32", "float32": "float32"}
 _SIGNED = {"uint8": "int16", "uint16": "int32", "float32": "float32"}
@@ -54,20 +55,23 @@ class Stencil3x3(Stencil, TableOperator):
             "OUT_T": C_TYPES[output],
             "FLOATING": image.dtype.kind == "f",
             "CHANNELS_LAST": bool(self.channels_last),
+            "INDEX_T": C_TYPES[index_dtype(target, image)],
+            "WORDS": vectorisation.lanes * image.dtype.itemsize // 4,  # in a vector of the input
             "ROWS": _ROWS,
             **vectorisation.defines,
             **dict(zip(("FIRST", "SECOND"), self._functions, strict=False)),
         }
-        program = load_program(target, BORDER_SOURCE, _SOURCE, name=self.label, defines=defines)
+        sources = BORDER_SOURCE, _SOURCE, _CPU_SOURCE if target.is_cpu else _GPU_SOURCE
+        program = load_program(target, *sources, name=self.label, defines=defines)
         return self._routine(target, program, "stencil3x3", image, (_ROWS, vectorisation.step), self._trial(image))
 
     def _trial(self, image: TensorInfo) -> Trial | None:
         if self._functions not in _BUILT_IN:
             return None
         stencil = _BUILT_IN[self._functions](border=self.border, constant=7, channels_last=bool(self.channels_last))
-        # On a GPU, rows that are whole vectors take a faster path, which needs a trial of its own.
-        shape = (11, 53, 3) if self.channels_last else (11, 53 if example_of(image.shape[-1]) % 4 else 64)
-        return Trial(stencil, (TensorInfo(shape, image.dtype),), _reference)
+        # On a GPU, rows that are whole vectors take another path.
+        shapes = [(11, 53, 3)] if self.channels_last else [(11, 53), (11, 64)]
+        return Trial(_OnEach(stencil), tuple(TensorInfo(shape, image.dtype) for shape in shapes), _OnEach.reference)
 
 
 @dataclass(frozen=True)
@@ -204,6 +208,27 @@ class Sobel3x3(Stencil3x3):
 
 
 _BUILT_IN = {kind._functions: kind for kind in (Gaussian3x3, Box3x3, Median3x3, Dilate, Erode, Sobel3x3)}
+
+
+@dataclass(frozen=True)
+class _OnEach(Operator):
+    """A stencil on each of several images, for its trial."""
+
+    stencil: Stencil3x3
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return tuple(output for image in inputs for output in self.stencil.validate(image))
+
+    def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
+        return Configuration(config_id=self.stencil.label)
+
+    def run(self, window: Window, queue: Recorder) -> None:
+        count = len(self.stencil._functions)
+        for number, image in enumerate(queue.inputs):
+            queue.record(self.stencil, image, outputs=queue.outputs[number * count :][:count])
+
+    def reference(self, *images: Array) -> list[Array]:
+        return [output for image in images for output in _reference(self.stencil, image)]
 
 
 def _reference(op: Stencil3x3, image: Array) -> list[Array]:

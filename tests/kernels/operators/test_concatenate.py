@@ -44,6 +44,14 @@ def test_equals_numpy(itemsize, kind, case):
         assert_same(run(k.Concatenate(axis), *parts, kind=kind), np.concatenate(parts, axis))
 
 
+def test_thousands_of_parts():
+    parts = [np.full((2, position % 3), position, np.uint16) for position in range(3000)]
+    assert k.pipeline(lambda *xs: k.Concatenate()(*xs)).validate(*[k.TensorInfo(x.shape, x.dtype) for x in parts])[
+        0
+    ].shape == (2, 3000)
+    assert_same(run(k.Concatenate(), *parts[:40]), np.hstack(parts[:40]))
+
+
 def test_every_bit_of_a_float_survives():
     bits = np.uint32([0x7FA00001, 0xFFC12345, 0x80000000, 1])
     joined = run(k.Concatenate(), bits.view(np.float32), bits.view(np.float32))

@@ -178,17 +178,17 @@ def test_a_limit_too_low_for_the_trial_is_reported(caplog):
 
 
 def test_the_doctor_names_the_families_that_fail(pocl, monkeypatch, tmp_path):
-    jobs = [job for job in families.SAMPLE_JOBS if job.family in ("Concatenate", "Add")]
+    jobs = [job for job in families.SAMPLE_JOBS if job.family in ("Concatenate", "MagnitudePhase")]
     monkeypatch.setattr(selftest, "SAMPLE_JOBS", jobs)
     device = clspool.devices()[-1]
     assert selftest.check_families(device.opencl, device.position).failures == {}
     # The next release's source, as it were, which the driver gets wrong.
     monkeypatch.setattr(
         "clspool.kernels.authoring.loading._read",
-        lambda path: path.read_text("utf-8").replace("ITEM >= row.end", "ITEM >= row.end - 1"),
+        lambda path: path.read_text("utf-8").replace("to[i] = part.each[i]", "to[i] = part.each[0]"),
     )
     failures = selftest.check_families(device.opencl, device.position).failures
-    assert failures["Add"].endswith("they gave a wrong result in a test")
+    assert failures["MagnitudePhase"].endswith("they gave a wrong result in a test")
 
 
 def as_a_gpu(monkeypatch):
