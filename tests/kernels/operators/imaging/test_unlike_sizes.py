@@ -21,6 +21,6 @@ def test_images_of_new_sizes_share_launches_and_programs():
         results = [result.unwrap() for result in engine.map(edges, images)]
         after = engine.statistics()
     assert after.programs_built == before.programs_built
-    assert after.launches - before.launches < 5 * len(images) / 2
+    assert after.launches == 5 * after.downloads  # one set for each batch
     for image, result in zip(images, results, strict=True):
         assert_same(result, run(edges, image))
