@@ -230,7 +230,7 @@ class Activation(Elementwise):
             case "relu":
                 return (rectified(x),)
             case "bounded_relu":
-                return (apply("clip", x, 0, self.limit),)
+                return (where(compare("greater", x, self.limit), self.limit, rectified(x), x.dtype),)
             case "tanh":
                 return (apply("tanh", x),)
         wide = cast(x, np.result_type(x.dtype, np.float32))  # a float16 is rounded only once
