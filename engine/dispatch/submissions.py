@@ -31,8 +31,8 @@ class Started(NamedTuple):
 class Submission:
     """Valid jobs of the group of `first`. `columns` has the arrays of all of them, input by input.
 
-    `job_bytes` is their mean size, and `position` the first one's place in its stream. Flows of equal priority take
-    turns. `seconds` is the time that the jobs have taken on workers.
+    `job_bytes` is their mean size. Flows of equal priority take turns. `seconds` is the time that the jobs have taken
+    on workers.
     """
 
     first: ValidJob
@@ -44,7 +44,6 @@ class Submission:
     deadline: float
     receiver: Receiver
     flow: object = None
-    position: int = 0
     on_request: Callable[[Request], None] | None = None
     is_one_shape: bool = False  # it shares batches only with jobs of its own shape
     is_dry: bool = False
@@ -64,7 +63,6 @@ class Submission:
                 types=self.types[jobs],
                 columns=[column[jobs] for column in self.columns],
                 ids=self.ids[jobs],
-                position=self.position + first,
                 is_one_shape=True,
             )
 
@@ -98,12 +96,10 @@ class AlikeJobs:
         self.nbytes += self.types[-1].job_bytes * len(arrays)
 
     def submission(
-        self, ids: Sequence[Any], options: Options, deadline: float, receiver: Receiver, flow: object, position: int = 0
+        self, ids: Sequence[Any], options: Options, deadline: float, receiver: Receiver, flow: object
     ) -> Submission:
         job_bytes = -(-self.nbytes // len(ids))
-        return Submission(
-            self.first, self.types, self.columns, job_bytes, ids, options, deadline, receiver, flow, position
-        )
+        return Submission(self.first, self.types, self.columns, job_bytes, ids, options, deadline, receiver, flow)
 
 
 def gather(spans: Sequence[Span]) -> HostBatch:

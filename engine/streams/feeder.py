@@ -13,12 +13,13 @@ import numpy as np
 import trio
 
 from clspool.engine.dispatch.admission import InvalidJob, UntracedError, ValidJob
-from clspool.engine.dispatch.submissions import AlikeJobs
 from clspool.engine.jobs import Options
+from clspool.engine.streams.intake import Intake
 from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot
-from clspool.engine.streams.loader import Admitted, Loader
+from clspool.engine.streams.loader import Admitted, Loader, bytes_of
 from clspool.engine.streams.stream import Stream
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.window import ceil_div
 from clspool.workers.memory.staging import usable_cores
 
 _SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
@@ -102,42 +103,30 @@ class Feeder:
             self._accept_from(iter([item]), 0)
 
     def _accept_from(self, items: Iterator[Item], slice_ends: float) -> bool:
-        """Accept items while the credit and the time last, like ones in runs. False once the items have ended."""
-        clock, (most_jobs, most_bytes) = time.perf_counter, self._stream.credit.left
-        run: AlikeJobs | None = None
+        """Accept items while the credit and the time last. False once the items have ended."""
+        clock, intake = time.perf_counter, Intake(self._stream, self._options, self._stream.accepted)
+        last_id, job = intake.next_id + _LONGEST_RUN, None
         item = next(items, _END)
         try:
             while item is not _END:
-                job = self._admit_here(item)
-                if not (run and isinstance(job, ValidJob) and run.add(job)):
-                    if run:
-                        self._accept(run)
-                        most_jobs, most_bytes = self._stream.credit.left
-                    run = AlikeJobs(job) if isinstance(job, ValidJob) else None
-                    if run is None:
-                        self._accept(job) if isinstance(job, InvalidJob) else self._loader.add(item)
-                        return True
-                more = min(most_jobs, _LONGEST_RUN) - len(run.types)
-                if more < 1 or run.nbytes >= most_bytes or clock() > slice_ends:
+                if (job := self._admit_here(item)) is None:
+                    intake.flush()
+                    self._loader.add(item)
+                    return True
+                intake.add(job)
+                more = min(intake.jobs_left, last_id - intake.next_id)
+                if more < 1 or intake.bytes_left <= 0 or isinstance(job, InvalidJob) or clock() > slice_ends:
                     return True
                 like, item = item, next(items, _END)
                 if type(item) is np.ndarray is type(like) and item.shape == like.shape and item.dtype == like.dtype:
-                    more = min(more, -((run.nbytes - most_bytes) // run.types[-1].job_bytes))
-                    if (item := _repeat(run, item, islice(items, more - 1), slice_ends)) is _END:
+                    more = min(more, ceil_div(intake.bytes_left, job.type.job_bytes))
+                    if (item := _repeat(intake, item, islice(items, more - 1), slice_ends)) is _END:
                         return True
             return False
         finally:
-            if run:
-                self._accept(run)
-
-    def _accept(self, jobs: AlikeJobs | InvalidJob) -> None:
-        stream = self._stream
-        if isinstance(jobs, InvalidJob):
-            self._loader.job_bytes = jobs.nbytes or 1
-            stream.reject(stream.accepted, jobs)
-        else:
-            self._loader.job_bytes = jobs.types[-1].job_bytes
-            stream.accept(jobs, range(stream.accepted, stream.accepted + len(jobs.types)), self._options)
+            intake.flush()
+            if job:
+                self._loader.job_bytes = bytes_of(job) or 1
 
     def _admit_here(self, item: Item) -> Admitted | None:
         """`None` for an item that must go through the loader: it is slow, or must keep its place behind one that is."""
@@ -187,7 +176,7 @@ class Feeder:
         return stream.reading
 
 
-def _repeat(run: AlikeJobs, first: Any, items: Iterator[Item], slice_ends: float) -> Item:
+def _repeat(intake: Intake, first: Any, items: Iterator[Item], slice_ends: float) -> Item:
     """Add `first` and the arrays like it that follow, in the fastest loop. Gives an unlike item that ended them."""
     arrays, shape, dtype, clock = [first], first.shape, first.dtype, time.perf_counter
     try:
@@ -199,7 +188,7 @@ def _repeat(run: AlikeJobs, first: Any, items: Iterator[Item], slice_ends: float
                 break
         return _END
     finally:
-        run.repeat(arrays)
+        intake.repeat(arrays)
 
 
 def _popping(items: deque[Item]) -> Iterator[Item]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from clspool.engine.dispatch.admission import InvalidJob, ValidJob
-from clspool.engine.dispatch.submissions import AlikeJobs
 from clspool.engine.jobs import Options
+from clspool.engine.streams.intake import Intake
 from clspool.engine.streams.items import Item
 from clspool.engine.streams.stream import Stream
 from clspool.engine.threads import run_aside
@@ -108,7 +108,7 @@ class Loader:
             jobs, nbytes, start = deque[Admitted](), 0, time.perf_counter()
             while chunk.items and nbytes < reserved and self._stream.reading:
                 jobs.append(self._admit(chunk.items.popleft()))
-                nbytes += _bytes_of(jobs[-1])
+                nbytes += bytes_of(jobs[-1])
             return jobs, nbytes, time.perf_counter() - start
 
         count = len(chunk.items)
@@ -118,7 +118,7 @@ class Loader:
         self._loading -= count
         self._free_threads += 1
         self._loaded_bytes += nbytes
-        self.job_bytes = max(map(_bytes_of, jobs), default=0) or self.job_bytes
+        self.job_bytes = max(map(bytes_of, jobs), default=0) or self.job_bytes
         self.chunk_size = max(min(int(len(jobs) * _CHUNK_SECONDS / max(seconds, 1e-6)), 4 * count, _LARGEST_CHUNK), 1)
         self._stream.feeders.unpark_all()
 
@@ -133,23 +133,14 @@ class Loader:
                 return
 
     def _accept_run(self, chunk: _Chunk, jobs: deque[Admitted]) -> None:
-        stream, first = self._stream, jobs.popleft()
-        count, nbytes = 1, _bytes_of(first)
-        if isinstance(first, InvalidJob):
-            stream.reject(chunk.next_id, first)
-        else:
-            run, (most_jobs, most_bytes) = AlikeJobs(first), stream.credit.left
-            while jobs and count < most_jobs and run.nbytes < most_bytes:
-                if not (isinstance(jobs[0], ValidJob) and run.add(jobs[0])):
-                    break
-                jobs.popleft()
-                count += 1
-            nbytes = run.nbytes
-            stream.accept(run, range(chunk.next_id, chunk.next_id + count), self._options)
-        chunk.next_id += count
-        self.pending -= count
-        self._loaded_bytes -= nbytes
+        intake = Intake(self._stream, self._options, chunk.next_id)
+        while jobs and (intake.next_id == chunk.next_id or intake.has_room):
+            self._loaded_bytes -= bytes_of(jobs[0])
+            intake.add(jobs.popleft())
+        intake.flush()
+        self.pending -= intake.next_id - chunk.next_id
+        chunk.next_id = intake.next_id
 
 
-def _bytes_of(job: Admitted) -> int:
+def bytes_of(job: Admitted) -> int:
     return job.nbytes if isinstance(job, InvalidJob) else job.type.job_bytes

@@ -55,7 +55,7 @@ class Stream:
         return not self.sending and self._ended == self.accepted
 
     def accept(self, jobs: AlikeJobs, ids: Sequence[Any], options: Options) -> None:
-        submission = jobs.submission(ids, options, options.deadline(), self._receive, self, self.accepted)
+        submission = jobs.submission(ids, options, options.deadline(), self._receive, self)
         self.accepted += len(ids)
         self.credit.take(len(ids), submission.job_bytes)
         self._constants.take(jobs.first.type.constants, len(ids))
@@ -71,7 +71,7 @@ class Stream:
         self.credit.take(1, job.nbytes)
         result = Result(job_id, error=job.error)
         self.dispatcher.count(result)
-        self._put(self.accepted - 1, [_pack(result) if self.packed else result], job.nbytes)
+        self._put([_pack(result) if self.packed else result], job.nbytes)
 
     def wake_producers(self) -> None:
         if self.feeders and self.credit.has_ample_room:
@@ -108,36 +108,40 @@ class Stream:
             for index in range(start, start + len(results)):
                 self.nursery.start_soon(self._cut, submission, index, error)
         else:
-            self._conclude(submission, start, results)
+            self._conclude(submission, results)
 
     async def _cut(self, submission: Submission, index: int, refusal: TooLargeError | None) -> None:
         job = submission.job(index)
         result = await run_in_pieces(self.dispatcher, job, submission.options, submission.deadline, refusal, flow=self)
         result.id = submission.ids[index]
-        self._conclude(submission, index, [result])
+        self._conclude(submission, [result])
 
-    def _conclude(self, submission: Submission, start: int, results: list[Result]) -> None:
-        position, job_bytes = submission.position + start, submission.job_bytes
+    def _conclude(self, submission: Submission, results: list[Result]) -> None:
+        job_bytes = submission.job_bytes
         self.dispatcher.count(results[0], len(results))
         if constants := submission.first.type.constants:
             self._constants.give_back(constants, len(results))
             self.wake_producers()
         if not self.packed:
-            self._put(position, results, job_bytes)
+            self._put(results, job_bytes)
         elif len(results) * job_bytes <= _PACKED_ON_TRIO:
-            self._put(position, _pack_all(results), job_bytes)
+            self._put(_pack_all(results), job_bytes)
         else:
-            self.nursery.start_soon(self._put_packed, position, results, job_bytes)
+            self.nursery.start_soon(self._put_packed, results, job_bytes)
 
-    async def _put_packed(self, position: int, results: list[Result], job_bytes: int) -> None:
-        self._put(position, await trio.to_thread.run_sync(_pack_all, results, abandon_on_cancel=True), job_bytes)
+    async def _put_packed(self, results: list[Result], job_bytes: int) -> None:
+        self._put(await trio.to_thread.run_sync(_pack_all, results, abandon_on_cancel=True), job_bytes)
 
-    def _put(self, position: int, results: list[Any], job_bytes: int) -> None:
+    def _put(self, results: list[Any], job_bytes: int) -> None:
         if not self.reading:
             return
         results.reverse()
         if self.ordered:
-            self._early[position] = results, job_bytes
+            # Only a map is ordered, so the ids are the items' positions. Jobs of other groups may lie between them.
+            if results[0].id - results[-1].id < len(results):
+                self._early[results[-1].id] = results, job_bytes
+            else:
+                self._early.update({result.id: ([result], job_bytes) for result in results})
             while run := self._early.pop(self._ended, None):
                 self._ended += len(run[0])
                 self.ready.append(run)

@@ -7,6 +7,11 @@
 #define WITHIN(index, size) ((Unsigned)(index) < (Unsigned)(size))
 #define CLAMPED(index, size) ((index) < 0 ? 0 : MIN(index, (size) - 1))
 
+// For how many steps, up to `most`, WITHIN keeps its value as the index grows.
+INLINE Index until_change(const Index index, const Index size, const Index most) {
+    return index >= size ? most : MIN(index < 0 ? -index : size - index, most);
+}
+
 #define INPUT_PARAMETER(type, name) TENSOR(const type, name),
 #define OUTPUT_PARAMETER(type, name) TENSOR(type, name),
 #define PARAMETERS JOB_TABLE, EACH_INPUT(INPUT_PARAMETER) EACH_OUTPUT(OUTPUT_PARAMETER) ROW

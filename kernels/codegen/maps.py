@@ -70,6 +70,7 @@ def _lines(target: Target, source: Source, axes: Sequence[Axis], roots: Sequence
     *outer, x = axes[:-1] if has_channels else axes
     places, step = count_of([*outer, x]), vectorise(target, roots[0].dtype).step
     source.add_fields(places=places, width=x.size)
+    source.run_along(x)
     source.add_locator("place_at", outer)
     source.add_offset("output_offset", offset_along(axes))
     channels: Defines = {"C": axes[-1].name, "CHANNELS": axes[-1].size} if has_channels else {}
@@ -93,7 +94,7 @@ def _elements(source: Source, axes: Sequence[Axis], roots: Sequence[Node]) -> _S
 def _tiles(target: Target, source: Source, axes: Sequence[Axis], y: Axis, roots: Sequence[Node]) -> _Skeleton:
     x, others = axes[-1], [axis for axis in axes[:-1] if axis is not y]
     defines: Defines = {"X": x.name, "Y": y.name}
-    tile, group = 32, 1
+    tile, group = 64, 1
     if not target.is_cpu:
         widest = max(root.dtype.itemsize for root in roots)
         tile = next((side for side in (64, 32, 16) if side**2 * widest * len(roots) <= target.local_memory // 2), 8)

@@ -15,7 +15,7 @@ from clspool.kernels.authoring.sizes import Atom, Size, SizeLike, substitute, te
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.codegen.formulas import options, stored_type, value_type
 from clspool.kernels.codegen.loops import SHORT, Axis, step_along
-from clspool.kernels.codegen.statements import Index, Load, Number, Part, Statements, coordinates_of
+from clspool.kernels.codegen.statements import Index, Load, Number, Part, Statements, Within, coordinates_of
 from clspool.kernels.graph.nodes import Node
 
 _FOLDER = Path(__file__).parent
@@ -43,6 +43,7 @@ class Source:
         self._scalars: dict[Node, str] = {}
         self._functions: list[str] = []
         self._streams: list[Load] = []
+        self._tests: dict[int, str] = {}  # by the identity of a `Within`, if it is made only once for a run
 
     def settled(self, index: SizeLike) -> SizeLike:
         """The index without the coordinates of axes that were merged into others."""
@@ -80,7 +81,7 @@ class Source:
             load
             for load in loads
             if step_along(self.settled(load.offset), axis) == 1
-            and all(name[0] in "is" for name in variables_of([load.offset]))
+            and _is_known_without_loads(load.offset)
             and statements.tensors[load.tensor].dtype.kind != "c"
             and not axis.is_short
         ]
@@ -92,6 +93,23 @@ class Source:
         self.add_function(heading, ["Streams streams;", *lines, "return streams;"])
         widest = max((statements.tensors[load.tensor].dtype.itemsize for load in self._streams), default=0)
         return widest and max(self.unrolling(1, min(_WIDEST_ACCESS // widest, most_lanes)), 2)
+
+    def run_along(self, axis: Axis) -> None:
+        """Cut the axis into *runs*, inside which no condition on it changes, so that their loops have no branch."""
+        lines = []
+        for test in (part for line in self._statements.lines for part in line if isinstance(part, Within)):
+            distance = self.settled(test.distance)
+            if (step := step_along(distance, axis)) in (1, -1) and _is_known_without_loads(distance):
+                # Either way along the axis, the test has the same result as one on a distance that grows.
+                growing = distance if step == 1 else test.reach - 1 - distance
+                operands = (
+                    f"{self.index(substitute(growing, {axis.name: variable('place.run')}))}, {self.index(test.reach)}"
+                )
+                self._tests[id(test)] = f"WITHIN({operands})"
+                lines.append(f"length = until_change({operands}, length);")
+        self.add_function(
+            "Index run_length(const Row row, const Place place, Index length)", [*lines, "return length;"]
+        )
 
     def unrolling(self, copies: int, most: int) -> int:
         """How often, up to `most`, a skeleton may repeat that many copies of the statements and still compile fast."""
@@ -145,7 +163,7 @@ class Source:
             f"    long {', '.join(['begin', 'end', *(tensor for _, tensor in inputs + outputs)])};",
             *(f"    {value_type(dtype)} {field};" for field, (dtype, _) in fields.items()),
             "} Row;",
-            f"typedef struct {{ Index {', '.join(axis.name for axis in self._axes)}; }} Place;",
+            f"typedef struct {{ Index {', '.join(axis.name for axis in self._axes)}, run; }} Place;",
         ]
         # Users' expressions come first, since they follow C's rules on contraction and must meet none of our names.
         expressions = [function.source(target, own) for function, own in statements.functions.items()]
@@ -164,6 +182,8 @@ class Source:
             case Load(tensor, offset):
                 streamed = [f"streams.stream{n}.each[lane]" for n, load in enumerate(self._streams) if load is part]
                 return streamed[0] if streamed else f"tensors.input{tensor}[{self.index(offset)}]"
+            case Within(reach, distance):
+                return self._tests.get(id(part)) or f"WITHIN({self.index(distance)}, {self.index(reach)})"
             case Number(node):
                 name = self._scalars.setdefault(node, f"number{len(self._scalars)}")
                 self.add_number(name, node.detail)
@@ -199,6 +219,10 @@ class Source:
 def _is_size(atom: Atom) -> bool:
     """Whether the host knows its value: it depends on the inputs' sizes alone, whose variables begin with an s."""
     return all(name[0] == "s" for name in atom.variables)
+
+
+def _is_known_without_loads(index: SizeLike) -> bool:
+    return all(name[0] in "is" for name in variables_of([index]))
 
 
 def _divides_by_a_field(index: SizeLike) -> bool:

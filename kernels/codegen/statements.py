@@ -29,13 +29,20 @@ class Load(NamedTuple):
     offset: SizeLike
 
 
+class Within(NamedTuple):
+    """Whether `distance` is at least 0, and less than the size `reach`."""
+
+    reach: SizeLike
+    distance: SizeLike
+
+
 class Number(NamedTuple):
     """A scalar that the kernel takes as an argument."""
 
     node: Node
 
 
-Part: TypeAlias = str | Index | Load | Number
+Part: TypeAlias = str | Index | Load | Within | Number
 Statement: TypeAlias = tuple[Part, ...]
 # An element of a node, by its coordinates or else by its offset in C order, whichever its reader knows.
 _Place: TypeAlias = tuple[SizeLike, ...] | Index
@@ -70,7 +77,7 @@ class Statements:
 
     @property
     def indices(self) -> list[SizeLike]:
-        return [part[-1] for line in self.lines for part in line if isinstance(part, Index | Load)]
+        return [part[-1] for line in self.lines for part in line if isinstance(part, Index | Load | Within)]
 
     @property
     def conditional_indices(self) -> list[SizeLike]:
@@ -129,7 +136,7 @@ class Statements:
             distance, reach = coordinate - start, (size - 1) * step + 1
             inner.append(0 if is_same(size, 1) else distance // step)
             if not is_same(reach, whole):
-                tests += " && ", "WITHIN(", Index(distance), ", ", Index(reach), ")"
+                tests += " && ", Within(reach, distance)
             if step > 1:
                 tests += " && ", Index(distance % step), " == 0"
         # The base is computed outside the branch, so that what follows can use its values.

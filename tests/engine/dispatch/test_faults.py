@@ -91,7 +91,7 @@ async def test_the_memory_limit_evicts_constants_and_shrinks_batches():
         for result in await collect(engine, op, items):
             assert (result.unwrap() == result.id + 2 + result.id % 20).all()
         assert engine._dispatcher.slots[0].worker.backend.memory.peak <= limit
-        assert engine.statistics().launches == 300
+        assert engine.statistics().launches == 200  # the increments are fused
 
 
 async def test_a_cancelled_slow_job_stalls_no_other_device(gate):

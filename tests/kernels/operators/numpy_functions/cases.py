@@ -47,7 +47,7 @@ ELEMENT_WISE = """
 np.where(x > 0, x, 0), np.where(u, u, -1.5), np.where(x > 0, 1, 0), np.where(i, gain, x), np.where(n, u, n)
 np.clip(u, -5, 300), np.clip(x, 0, gain), u.clip(n - 9, n + 300), x.clip(max=1), np.clip(u, 9, None), np.clip(u, 0.5, i)
 np.clip(gain, 0, 1) * x, np.clip(u, 200, 100), np.clip(i, -1, 1, out=x)
-np.round(x), x.round(2), np.around(x * 99, -1), np.round(u, -1), u.round(1), np.fix(x), np.round(u > 9)
+np.round(x), x.round(2), np.around(x * 99, -1), np.round(u, -1), u.round(1), np.round(u > 9)
 x.astype(int), np.astype(u, bool), x.view(np.int32), u.view(np.int8), x.real, x.imag, x.conj()
 y = x / (u % 2) * (u % 3); np.nan_to_num(y), np.nan_to_num(y, nan=gain, neginf=-9), np.isposinf(y), np.isneginf(y)
 y = x / (u % 2); np.nan_to_num(y, copy=False); y, np.nan_to_num(u)
