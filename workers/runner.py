@@ -123,26 +123,8 @@ class Runner:
         return parts
 
     def _execute(self, batch: HostBatch, jobs: slice, planned: _Parts, report: BatchReport) -> list[Column]:
-        signatures, columns = batch.signatures[jobs], [column[jobs] for column in batch.columns]
-        parts: list[Part] = []
-        inputs: list[tuple[int, Column]] = []
-        outputs: list[Stack] = []
-        input_bytes = output_bytes = 0
-        for prepared, positions in planned:
-            plan, captured, compiled, input_offsets, output_offsets, *_ = prepared
-            starts = [round_up(end, self._backend.target.alignment) for end in (input_bytes, output_bytes)]
-            parts.append(Part(compiled, batch.constants + captured, *starts))
-            self._watch(parts[-1].constants)
-            own = columns if len(planned) == 1 else [[column[job] for job in positions] for column in columns]
-            for offsets, arrays in zip(
-                input_offsets, prepared.input_columns(own, signatures[0].constants), strict=True
-            ):
-                inputs += _input_stacks(starts[0], offsets, arrays)
-            for index, offsets in enumerate(output_offsets):
-                pairs, count = zip(offsets, positions, strict=False), len(positions) // len(offsets)
-                outputs += [(starts[1] + offset, signatures[job].outputs[index], count) for offset, job in pairs]
-            input_bytes, output_bytes = starts[0] + plan.input_bytes, starts[1] + plan.output_bytes
-
+        signatures = batch.signatures[jobs]
+        parts, inputs, outputs, input_bytes, output_bytes = self._lay_out(batch, jobs, planned)
         in_place = []
         if self._backend.reads_in_place and len(signatures) == 1 and planned[0][0].takes_any_address:
             in_place = [(offset, column[0]) for offset, column in inputs if is_worth_reading_in_place(column[0])]
@@ -166,6 +148,29 @@ class Runner:
         finally:
             self._pool.give_back(staging)
         return _in_job_order(self._stager.collect(outputs, output_bytes, output), planned)
+
+    def _lay_out(
+        self, batch: HostBatch, jobs: slice, planned: _Parts
+    ) -> tuple[list[Part], list[tuple[int, Column]], list[Stack], int, int]:
+        """The parts one after another: where their inputs and outputs lie, and the bytes of all of each."""
+        signatures, columns = batch.signatures[jobs], [column[jobs] for column in batch.columns]
+        parts: list[Part] = []
+        inputs: list[tuple[int, Column]] = []
+        outputs: list[Stack] = []
+        input_bytes = output_bytes = 0
+        for prepared, positions in planned:
+            starts = [round_up(end, self._backend.target.alignment) for end in (input_bytes, output_bytes)]
+            parts.append(Part(prepared.compiled, batch.constants + prepared.captured, *starts))
+            self._watch(parts[-1].constants)
+            own = columns if len(planned) == 1 else [[column[job] for job in positions] for column in columns]
+            given = prepared.input_columns(own, signatures[0].constants)
+            for offsets, arrays in zip(prepared.input_offsets, given, strict=True):
+                inputs += _input_stacks(starts[0], offsets, arrays)
+            for index, offsets in enumerate(prepared.output_offsets):
+                pairs, count = zip(offsets, positions, strict=False), len(positions) // len(offsets)
+                outputs += [(starts[1] + offset, signatures[job].outputs[index], count) for offset, job in pairs]
+            input_bytes, output_bytes = starts[0] + prepared.plan.input_bytes, starts[1] + prepared.plan.output_bytes
+        return parts, inputs, outputs, input_bytes, output_bytes
 
     def _run_trial(self, recording: Recording, compiled: Any, inputs: Column, memory: Array) -> None:
         """One job, outside the statistics and the trace. Its outputs are written over what `memory` holds."""

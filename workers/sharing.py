@@ -36,13 +36,14 @@ def share_launches(
         schedule = trace.fused.schedule(target, constants, sizes_in(infos))
         if not schedule.reads_table:
             break
-        ranks = [len(info.shape) for info in first.inputs]
-        rows = {
-            job: row
-            for job in waiting
-            if [len(info.shape) for info in signatures[job].inputs] == ranks
-            and (row := schedule.evaluate(*sizes_in(signatures[job].inputs))) is not None
-        }
+        rows, ranks = {}, [len(info.shape) for info in first.inputs]
+        for job in waiting:
+            inputs = signatures[job].inputs
+            # With one input, which is the common case, its sizes need no gathering.
+            sizes = inputs[0].shape if len(inputs) == 1 else sizes_in(inputs)
+            is_alike = len(sizes) == ranks[0] if len(inputs) == 1 else [len(info.shape) for info in inputs] == ranks
+            if is_alike and (row := schedule.evaluate(*sizes)) is not None:
+                rows[job] = row
         waiting = [job for job in waiting[1:] if job not in rows]
         counts = Counter(id(signatures[job]) for job in rows)
         if not schedule.shares_launches:  # then a shape's own plan is the cheaper if it serves more than once

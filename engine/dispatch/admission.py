@@ -27,6 +27,8 @@ from clspool.workers.host_batch import JobSignature
 
 _SIGNATURES_FOR_AN_OPERATOR = 8192
 _SMALLEST_SIZE_CLASS = 16  # all the jobs of an operator up to 2**16 bytes share batches
+_WIDE_SIZE_CLASSES = 22  # up to this one, jobs that may share launches share batches within a factor of four, not two
+_NUMBER_BYTES = 8
 
 _nbytes = attrgetter("nbytes")
 _RAISED_IN = "Raised in:\n"
@@ -186,7 +188,7 @@ def _validate(
 ) -> JobType:
     """`key` has two entries for each input: an array's shape and dtype, or `None` and a constant's key."""
     infos = [NUMBER_INFOS.get(type(each)) or info_of(each) for each in arrays]
-    job_bytes = sum(map(_nbytes, infos if known.is_pipeline else arrays))
+    job_bytes = sum([getattr(each, "nbytes", _NUMBER_BYTES) for each in arrays])
     positions: tuple[int, ...] = ()
     if constants:
         positions = tuple(position for position, shape in enumerate(key[::2]) if shape is None)
@@ -201,6 +203,8 @@ def _validate(
     job_bytes = job_bytes + sum(map(_nbytes, outputs)) or 1
 
     size_class = max((job_bytes - 1).bit_length(), _SMALLEST_SIZE_CLASS)
+    if size_class < _WIDE_SIZE_CLASSES and (trace or operator.takes_any_size):
+        size_class += size_class % 2
     group_key: Hashable = size_class, key[1::2], trace and (len(outputs), trace.names, trace.faults)
     group = known.groups.get(group_key)
     if group is None:

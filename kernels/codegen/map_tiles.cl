@@ -25,7 +25,7 @@ kernel void map(PARAMETERS) {
 
 #else
 
-#if STORED_LANES > 1
+#if LANES > 1
 EACH_OUTPUT(DEFINE_STORE)
 #endif
 
@@ -52,13 +52,13 @@ kernel void map(PARAMETERS) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll UNROLL
-    for (uint done = 0; done < TILE * TILE; done += GROUP * STORED_LANES) {
-        const uint at = done + get_local_id(0) * STORED_LANES, y = at / TILE, x = at % TILE;
+    for (uint done = 0; done < TILE * TILE; done += GROUP * LANES) {
+        const uint at = done + get_local_id(0) * LANES, y = at / TILE, x = at % TILE;
         place.Y = corner.Y + y;
         place.X = corner.X + x;
         if (place.Y >= row.height || place.X >= row.width) continue;
         const Index offset = output_offset(row, place), count = row.width - place.X;
-#if STORED_LANES > 1
+#if LANES > 1
         EACH_OUTPUT(VECTOR_MEMBER)
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++) {

@@ -70,11 +70,11 @@ def _lines(target: Target, source: Source, axes: Sequence[Axis], roots: Sequence
     *outer, x = axes[:-1] if has_channels else axes
     places, step = count_of([*outer, x]), vectorise(target, roots[0].dtype).step
     source.add_fields(places=places, width=x.size)
-    source.run_along(x)
+    tests = source.run_along(x, axes[len(outer) + 1 :])
     source.add_locator("place_at", outer)
     source.add_offset("output_offset", offset_along(axes))
     channels: Defines = {"C": axes[-1].name, "CHANNELS": axes[-1].size} if has_channels else {}
-    return _Skeleton("lines", ceil_div(places, step), {"X": x.name, "STEP": step, **channels})
+    return _Skeleton("lines", ceil_div(places, step), {"X": x.name, "STEP": step, "TESTS": tests, **channels})
 
 
 def _vectors(source: Source, x: Axis, roots: Sequence[Node]) -> _Skeleton:
@@ -98,10 +98,10 @@ def _tiles(target: Target, source: Source, axes: Sequence[Axis], y: Axis, roots:
     if not target.is_cpu:
         widest = max(root.dtype.itemsize for root in roots)
         tile = next((side for side in (64, 32, 16) if side**2 * widest * len(roots) <= target.local_memory // 2), 8)
-        lanes = source.stream_along(y, 4) or 1
+        # A vector that is not aligned is moved in parts, which only small elements make up for.
+        lanes = source.stream_along(y, 4 if widest < 4 else 1) or 1
         group = min(256, tile**2 // lanes, 1 << target.max_local_size.bit_length() - 1)
-        # A vector that is not aligned is stored element by element, which only small elements make up for.
-        defines |= {"GROUP": group, "LANES": lanes, "STORED_LANES": lanes if widest < 4 else 1}
+        defines |= {"GROUP": group, "LANES": lanes}
         defines |= {"PADDING": max(4 // widest, 1), "UNROLL": source.unrolling(lanes, 16)}
     source.add_fields(width=x.size, height=y.size)
     source.add_locator("place_at", others)

@@ -23,7 +23,7 @@ from clspool.kernels.graph.nodes import Node
 
 _LONGS_IN_A_PARTIAL = 2
 _CPU_ITEM = 16384  # elements
-_CPU_ITEMS_FOR_A_CORE, _GPU_ITEMS_FOR_A_UNIT = 8, 1536
+_CPU_ITEMS_FOR_A_CORE, _GPU_ITEMS_FOR_A_UNIT = 8, 1024  # as many as run at once with 64 registers each
 _GPU_TURNS = 4  # the vectors that a work-item takes, at the least
 
 

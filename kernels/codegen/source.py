@@ -21,6 +21,7 @@ from clspool.kernels.graph.nodes import Node
 _FOLDER = Path(__file__).parent
 _WIDEST_ACCESS = 16  # bytes
 _UNROLLED_STATEMENTS = 512
+_OTHER_CASES = 3  # as in map_lines.cl, which repeats its loop for each test and for these
 _MACROS = {operator.floordiv: "QUOTIENT", operator.mod: "REMAINDER", min: "MIN", max: "MAX"}
 _LARGEST_NARROW_INDEX = 2**30  # the sum of two such still fits an int
 
@@ -84,6 +85,7 @@ class Source:
             and _is_known_without_loads(load.offset)
             and statements.tensors[load.tensor].dtype.kind != "c"
             and not axis.is_short
+            and most_lanes > 1
         ]
         lines = [
             f"streams.stream{number}.all = load_stream{number}(&{self._part(Load(*load))}, count);"
@@ -94,22 +96,30 @@ class Source:
         widest = max((statements.tensors[load.tensor].dtype.itemsize for load in self._streams), default=0)
         return widest and max(self.unrolling(1, min(_WIDEST_ACCESS // widest, most_lanes)), 2)
 
-    def run_along(self, axis: Axis) -> None:
-        """Cut the axis into *runs*, inside which no condition on it changes, so that their loops have no branch."""
-        lines = []
+    def run_along(self, axis: Axis, inner: Sequence[Axis]) -> int:
+        """Cut the axis into *runs*, in which its tests keep their results. Gives the number of those tests.
+
+        Each is then made once for a run, and is a bit of `place.passed`. No test on the `inner` axes is among them.
+        """
+        lengths, bits = [], list[str]()
         for test in (part for line in self._statements.lines for part in line if isinstance(part, Within)):
             distance = self.settled(test.distance)
-            if (step := step_along(distance, axis)) in (1, -1) and _is_known_without_loads(distance):
-                # Either way along the axis, the test has the same result as one on a distance that grows.
-                growing = distance if step == 1 else test.reach - 1 - distance
+            step, is_inner = step_along(distance, axis), any(step_along(distance, each) != 0 for each in inner)
+            if step in (-1, 0, 1) and not is_inner and _is_known_without_loads(distance):
+                if len(bits) + _OTHER_CASES >= self.unrolling(1, 16):
+                    break
+                # Seen from its other end, a distance that shrinks along the axis grows.
                 operands = (
-                    f"{self.index(substitute(growing, {axis.name: variable('place.run')}))}, {self.index(test.reach)}"
+                    f"{self.index(test.reach - 1 - distance if step < 0 else distance)}, {self.index(test.reach)}"
                 )
-                self._tests[id(test)] = f"WITHIN({operands})"
-                lines.append(f"length = until_change({operands}, length);")
+                lengths += [f"length = until_change({operands}, length);"] * abs(step)
+                self._tests[id(test)] = f"(place.passed & {1 << len(bits)})"
+                bits.append(f"WITHIN({operands}) << {len(bits)}")
         self.add_function(
-            "Index run_length(const Row row, const Place place, Index length)", [*lines, "return length;"]
+            "Index run_length(const Row row, const Place place, Index length)", [*lengths, "return length;"]
         )
+        self.add_function("Index passed_tests(const Row row, const Place place)", [f"return {' | '.join(bits) or 0};"])
+        return len(bits)
 
     def unrolling(self, copies: int, most: int) -> int:
         """How often, up to `most`, a skeleton may repeat that many copies of the statements and still compile fast."""
@@ -163,7 +173,7 @@ class Source:
             f"    long {', '.join(['begin', 'end', *(tensor for _, tensor in inputs + outputs)])};",
             *(f"    {value_type(dtype)} {field};" for field, (dtype, _) in fields.items()),
             "} Row;",
-            f"typedef struct {{ Index {', '.join(axis.name for axis in self._axes)}, run; }} Place;",
+            f"typedef struct {{ Index {', '.join(axis.name for axis in self._axes)}, passed; }} Place;",
         ]
         # Users' expressions come first, since they follow C's rules on contraction and must meet none of our names.
         expressions = [function.source(target, own) for function, own in statements.functions.items()]

@@ -6,6 +6,7 @@ A step that cannot read the table is recorded for each job by itself.
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class UnlikeJobs(Operator):
         # An operator that cannot read the table may take bare pointers.
         self._alignment = _ALIGNMENT if schedule.shares_launches else schedule.target.alignment
         self._first = schedule.reader(rows[0])
-        self._column = schedule.reader(np.array(rows, np.int64).reshape(len(rows), -1).T)  # type: ignore[arg-type]
+        self._column = schedule.reader(np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1).T)  # type: ignore[arg-type]
         # In elements, where each job's part of a tensor starts. It has no entry if the jobs share it.
         self._starts: dict[Hashable, Array] = {}
         self._infos: dict[Hashable, TensorInfo] = {}
@@ -69,7 +70,7 @@ class UnlikeJobs(Operator):
         values = [*(each for each in schedule.inputs if each.key not in schedule.constants), None, *schedule.outputs]
         return [
             (start + self._starts[each.key] * each.info.dtype.itemsize).tolist()
-            if each and (each.info.shape or self._infos[each.key].size > self._jobs)  # a reshaped tensor is padded
+            if each and (each.info.shape or self._infos[each.key].size > self._jobs)  # a reshaped one may be padded
             else [start]
             for each, start in zip(values, starts, strict=True)
         ]

@@ -17,7 +17,8 @@ Stack: TypeAlias = tuple[int, TensorInfo, int]  # like arrays end to end in a bl
 
 # Under this, an upload of its own costs more than a copy into the batch's.
 SMALLEST_DIRECT_UPLOAD = 2 * SMALL_JOB_BYTES
-# Under this, giving up the GIL for a copy costs more than the copy.
+# Under this, giving up the GIL for a copy costs more than the copy. So it does for a larger array that is alone
+# in its column, as those of unlike jobs are, since each has its set-up too.
 _TINY_JOB = 16 << 10
 # Under this, a batch's results are copied rather than made to hold a block.
 _TINY_OUTPUT = 64 << 10
@@ -56,7 +57,8 @@ class Stager:
         copies: list[tuple[Array, Array]] = []
         for offset, column in inputs:
             first = column[0]
-            if first.nbytes <= _TINY_JOB and _write_tiny(block, offset, column):
+            is_tiny = first.nbytes < SMALLEST_DIRECT_UPLOAD if len(column) == 1 else first.nbytes <= _TINY_JOB
+            if is_tiny and _write_tiny(block, offset, column):
                 continue
             if first.nbytes >= SMALLEST_DIRECT_UPLOAD and (uploads := self._direct_uploads(offset, column)):
                 direct[offset] = uploads
