@@ -100,7 +100,7 @@ def read_frames(image: ImageFile.ImageFile, options: ReadOptions) -> Contents:
     frames = []
     for index in indices:
         image.seek(index)
-        frames.append(pixels_of(image, options.grey))
+        frames.append(_pixels(image, options.grey))
     if len(frames) == 1:
         return picture_contents(frames[0], "YX", image.info, options)
     return picture_contents(_stack(frames), "TYX", image.info, options)
@@ -122,7 +122,7 @@ def picture_contents(pixels: Array, axes: str, info: Mapping[Any, Any], options:
     return Contents(options.select_series([LabelledArray(pixels, axes.ljust(pixels.ndim, "S"), metadata)]))
 
 
-def pixels_of(image: Image.Image, grey: bool) -> Array:
+def _pixels(image: Image.Image, grey: bool) -> Array:
     """Grey as (H, W), and colour as RGB or RGBA. With `grey`, Pillow converts it here, which saves a copy."""
     if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)

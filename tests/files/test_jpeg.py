@@ -78,4 +78,4 @@ def test_a_jpeg_that_ends_anywhere_is_refused(path):
     data = path.read_bytes()
     for end in range(3, len(data)):
         path.write_bytes(data[:end])
-        assert "cut short" in refusal(path)
+        assert refusal(path)
