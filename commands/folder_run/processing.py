@@ -28,9 +28,7 @@ from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.workers.memory.staging import usable_cores
 
 _SMALL_BYTES = 4 << 20  # a file with larger inputs and outputs reserves memory and runs alone
-_GROUP_BYTES = (
-    24 << 20
-)  # of small files that reach the engine together, since each batch costs as much as several files
+_GROUP_BYTES = 24 << 20  # of small files that reach the engine together. A batch costs as much as several files
 _STREAMED_BYTES = 256 << 20  # larger outputs are computed straight into files
 _BUDGET_FOR_A_CORE = 128 << 20
 _COPIED_BYTES = 4 << 20

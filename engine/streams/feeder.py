@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import trio
 
-from clspool.engine.dispatch.admission import InvalidJob, UntracedError, ValidJob
+from clspool.engine.dispatch.admission import InvalidJob, UntracedError
 from clspool.engine.jobs import Options
 from clspool.engine.streams.intake import Intake
 from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot

@@ -20,7 +20,8 @@ def test_a_tensor_indexes_the_arrays_that_the_function_names():
     inner = k.pipeline(lambda x: gamma[x])
 
     def function(x, nested=inner):
-        return PALETTE[x, 1], gamma[x], (gamma * 2)[x], np.take(gamma, x), PALETTE.take(x, axis=0), colours(x), nested(x)
+        taken = np.take(gamma, x), PALETTE.take(x, axis=0)
+        return PALETTE[x, 1], gamma[x], (gamma * 2)[x], *taken, colours(x), nested(x)
 
     assert_same(run(k.pipeline(function), X), function(X, lambda x: gamma[x]))
 
