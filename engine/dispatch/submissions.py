@@ -89,11 +89,12 @@ class AlikeJobs:
             column.append(array)
         return True
 
-    def repeat(self, arrays: list[Array]) -> None:
-        """Add jobs of one array each, just like the latest."""
-        self.columns[0] += arrays
-        self.types += self.types[-1:] * len(arrays)
-        self.nbytes += self.types[-1].job_bytes * len(arrays)
+    def repeat(self, columns: list[list[Array]], count: int) -> None:
+        """Add `count` jobs that are just like the latest."""
+        for column, more in zip(self.columns, columns, strict=True):
+            column += more
+        self.types += self.types[-1:] * count
+        self.nbytes += self.types[-1].job_bytes * count
 
     def submission(
         self, ids: Sequence[Any], options: Options, deadline: float, receiver: Receiver, flow: object

@@ -6,10 +6,8 @@ import math
 import time
 from collections import deque
 from collections.abc import AsyncIterable, Iterable, Iterator
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
 
-import numpy as np
 import trio
 
 from clspool.engine.dispatch.admission import InvalidJob, UntracedError
@@ -17,6 +15,7 @@ from clspool.engine.jobs import Options
 from clspool.engine.streams.intake import Intake
 from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot
 from clspool.engine.streams.loader import Admitted, Loader, bytes_of
+from clspool.engine.streams.repeats import END, repeater
 from clspool.engine.streams.stream import Stream
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.window import ceil_div
@@ -24,7 +23,6 @@ from clspool.workers.memory.staging import usable_cores
 
 _SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
 _LONGEST_RUN = 4096
-_END: Any = object()
 
 
 class Feeder:
@@ -77,7 +75,7 @@ class Feeder:
             while await self._wait_for_room():
                 slice_ends = time.perf_counter() + _SLICE_SECONDS
                 while self._may_read() and time.perf_counter() < slice_ends:
-                    if (item := await anext(iterator, _END)) is _END:
+                    if (item := await anext(iterator, END)) is END:
                         return
                     await self._accept_alone(item)
 
@@ -87,7 +85,7 @@ class Feeder:
             slice_ends = time.perf_counter() + (_SLICE_SECONDS if self._stream.accepted else 0)
             while self._may_read():
                 if self._options.copy:
-                    if (item := next(items, _END)) is _END:
+                    if (item := next(items, END)) is END:
                         return
                     await self._accept_alone(item)
                 elif not self._accept_from(items, slice_ends):
@@ -106,9 +104,9 @@ class Feeder:
         """Accept items while the credit and the time last. False once the items have ended."""
         clock, intake = time.perf_counter, Intake(self._stream, self._options, self._stream.accepted)
         last_id, job = intake.next_id + _LONGEST_RUN, None
-        item = next(items, _END)
+        item = next(items, END)
         try:
-            while item is not _END:
+            while item is not END:
                 if (job := self._admit_here(item)) is None:
                     intake.flush()
                     self._loader.add(item)
@@ -117,10 +115,10 @@ class Feeder:
                 more = min(intake.jobs_left, last_id - intake.next_id)
                 if more < 1 or intake.bytes_left <= 0 or isinstance(job, InvalidJob) or clock() > slice_ends:
                     return True
-                like, item = item, next(items, _END)
-                if type(item) is np.ndarray is type(like) and item.shape == like.shape and item.dtype == like.dtype:
+                like, item = item, next(items, END)
+                if repeat := repeater(like, item):
                     more = min(more, ceil_div(intake.bytes_left, job.type.job_bytes))
-                    if (item := _repeat(intake, item, islice(items, more - 1), slice_ends)) is _END:
+                    if (item := repeat(intake, job, like, chain([item], islice(items, more - 1)), slice_ends)) is END:
                         return True
             return False
         finally:
@@ -174,21 +172,6 @@ class Feeder:
             await stream.feeders.park()
         stream.dispatcher.check_open()
         return stream.reading
-
-
-def _repeat(intake: Intake, first: Any, items: Iterator[Item], slice_ends: float) -> Item:
-    """Add `first` and the arrays like it that follow, in the fastest loop. Gives an unlike item that ended them."""
-    arrays, shape, dtype, clock = [first], first.shape, first.dtype, time.perf_counter
-    try:
-        for item in items if clock() < slice_ends else ():
-            if type(item) is not np.ndarray or item.shape != shape or item.dtype != dtype:
-                return item
-            arrays.append(item)
-            if clock() > slice_ends:
-                break
-        return _END
-    finally:
-        intake.repeat(arrays)
 
 
 def _popping(items: deque[Item]) -> Iterator[Item]:

@@ -46,14 +46,14 @@ class Intake:
         self.jobs_left -= 1
         self.bytes_left -= job_type.job_bytes
 
-    def repeat(self, arrays: list[Array]) -> None:
-        """Add jobs of one array each, just like the latest."""
+    def repeat(self, columns: list[list[Array]], count: int) -> None:
+        """Add `count` jobs that are just like the latest."""
         assert self._latest
-        self._latest.repeat(arrays)
-        self._ids += range(self.next_id, self.next_id + len(arrays))
-        self.next_id += len(arrays)
-        self.jobs_left -= len(arrays)
-        self.bytes_left -= len(arrays) * self._latest.types[-1].job_bytes
+        self._latest.repeat(columns, count)
+        self._ids += range(self.next_id, self.next_id + count)
+        self.next_id += count
+        self.jobs_left -= count
+        self.bytes_left -= count * self._latest.types[-1].job_bytes
 
     def flush(self) -> None:
         runs, self._runs, self._latest = self._runs, {}, None

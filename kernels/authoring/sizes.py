@@ -233,7 +233,7 @@ class Guards:
         remembered = functools.lru_cache(maxsize=1)(function)
         count = len(remembered(*map(self.example, operands)) or ())
         parts: list[Callable[..., int]] = [lambda *values: remembered(*values) is not None]
-        parts += [lambda *values, at=at: remembered(*values)[at] for at in range(count)]  # type: ignore[index,misc]
+        parts += [lambda *values, at=at: remembered(*values)[at] for at in range(count)]  # type: ignore[index]
         atoms = [_atom(f"v{len(self._reports)}_{at}", part, operands) for at, part in enumerate(parts)]
         self._reports += atoms
         gives_some, *sizes = [Size({(atom,): 1}) for atom in atoms]

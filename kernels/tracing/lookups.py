@@ -25,7 +25,7 @@ class _Table(np.ndarray[Any, Any]):
 
     def take(self, indices: Any, *arguments: Any, **keywords: Any) -> Any:
         if isinstance(indices, Traced):
-            return np.take(self._as_symbol(), indices, *arguments, **keywords)  # type: ignore[call-overload]
+            return np.take(self._as_symbol(), indices, *arguments, **keywords)
         return super().take(indices, *arguments, **keywords)
 
     def _as_symbol(self) -> Any:

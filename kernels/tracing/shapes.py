@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.sizes import Size, SizeLike, example_of, reported, variable
+from clspool.kernels.authoring.sizes import SizeLike, example_of, reported, variable, variables_of
 from clspool.kernels.authoring.tensor import NumberInfo, TensorInfo, unchecked_info
 from clspool.kernels.codegen.loops import SHORT
 
@@ -23,7 +23,7 @@ def outputs_of(operator: Operator, inputs: Sequence[TensorInfo]) -> Sequence[Ten
     """What `validate` gives. It is asked again for each new shape, and must give the same ranks and dtypes."""
     sizes = sizes_in(inputs)
     outputs = operator.validate(*_with_sizes(inputs, map(example_of, sizes)))
-    if not any(type(size) is Size for size in sizes):
+    if not variables_of(sizes):
         return outputs
     kinds = [(info.ndim, info.dtype) for info in outputs]
 

@@ -80,3 +80,14 @@ def test_a_large_input_may_be_read_only_and_lie_anywhere(start):
     data = np.frombuffer(np.arange(300_000, dtype=np.int32).tobytes(), np.int32)[start:]
     with clspool.open_blocking(DEVICE) as engine:
         np.testing.assert_array_equal(engine.run(k.pipeline(lambda x, y: x + y[::-1]), data, data), data + data[::-1])
+
+
+async def test_a_run_of_like_tuples_still_checks_each_number_and_constant(engine):
+    op, x = k.pipeline(lambda x, table, number: x + table + number), np.uint8([1, 2])
+    tables = [clspool.constant(np.uint8([value])) for value in (10, 20)]
+    items = [(x, tables[index // 30], 300 if index % 20 == 7 else 0.5 if index == 12 else index) for index in range(60)]
+    for (_, table, number), result in zip(items, await collect(engine, op, items), strict=True):
+        if number == 300:
+            assert "300 is out of bounds for uint8" in str(result.error)
+        else:
+            np.testing.assert_array_equal(result.unwrap(), x + table.array + number, strict=True)

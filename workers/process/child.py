@@ -47,7 +47,7 @@ class _Server:
     def compile(self, call: int, key: int, plan: bytes) -> None:
         self._answer(call, lambda: self._plans.update({key: self._executor.compile(decode_plan(plan))}))
 
-    def execute(self, call: int, parts: list[Any], staging: int, uploads: list[Any], output: int, *flags: bool) -> None:
+    def execute(self, call: int, parts: list[Any], staging: int, uploads: list[Any], output: int, *flags: Any) -> None:
         batch = DeviceBatch(
             [Part(self._plans[plan], [self._constants[key] for key in keys], *starts) for plan, keys, *starts in parts],
             self._blocks[staging],
