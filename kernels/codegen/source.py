@@ -151,7 +151,7 @@ class Source:
         """The whole program, and the fields of its row. `extents` are the counts of elements that it indexes."""
         statements, target = self._statements, self._target
         # With 64-bit indices, a GPU spends longer finding an element than moving it.
-        sizes = [*extents, *(node.size for node in statements.tensors), *self._sizes.values()]
+        sizes = [*extents, *statements.spans, *self._sizes.values()]
         is_narrow = not target.is_cpu and all(-_LARGEST_NARROW_INDEX < each < _LARGEST_NARROW_INDEX for each in sizes)
         index_dtype = np.dtype(np.int32) if is_narrow else LONG
         fields: dict[str, Field] = {field: (index_dtype, size) for field, size in self._sizes.items()}

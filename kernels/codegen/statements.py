@@ -70,6 +70,7 @@ class Statements:
         self.definitions = Definitions(target)
         self.lines: list[Statement] = []
         self.tensors: list[Node] = []
+        self.spans: list[SizeLike] = []  # the sizes of the arrays that it indexes, whether they are stored or not
         self.functions: dict[Function, str] = {}  # users' formulas, and their names in the program
         self._stored = stored
         self._known: dict[tuple[Node, object], str] = {}
@@ -93,6 +94,7 @@ class Statements:
         return self._known[key]
 
     def _compute(self, node: Node, place: _Place) -> str:
+        self.spans.append(node.size)
         if node in self._stored:
             if node not in self.tensors:
                 self.tensors.append(node)

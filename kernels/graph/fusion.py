@@ -1,16 +1,18 @@
 """Decides which nodes are stored in memory, and so which others each kernel computes on its way to them."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clspool.kernels.authoring.sizes import is_same, variables_of
+from clspool.kernels.authoring.sizes import SizeLike, is_same, terms_of, text_of, variables_of
 from clspool.kernels.graph.graph import Graph, holder
-from clspool.kernels.graph.nodes import Kind, Node, position
+from clspool.kernels.graph.nodes import Kind, Node, is_alias, position
 
 # A kernel's limits, which keep its arguments near the kilobyte that every device takes, and its compile short.
-_MAX_TENSORS, _MAX_NODES, _MAX_MAPS = 10, 96, 6
+_MAX_TENSORS, _MAX_NODES, _MAX_MAPS, _MAX_COPIES = 10, 96, 6, 24
 # In instructions, roughly: the cost of a slow formula, and the most that is computed again rather than stored.
 _SLOW, _RECOMPUTED = 10, 8
 
@@ -86,7 +88,9 @@ def fuse(graph: Graph, constants: Collection[int], is_cheap: Callable[[Node], bo
 def _reason_to_store(node: Node, uses: list[_Use], costs: dict[Node, int], derived: set[Node]) -> str | None:
     if node.kind is Kind.REDUCE:
         return "it is a reduction"
-    if any(len(use.maps) >= _MAX_MAPS for use in uses) and node.operands:
+    if is_alias(node):  # it has no memory of its own, so its operand is stored if need be
+        return None
+    if node.operands and any(len(use.maps) >= _MAX_MAPS or _copies(*use.maps, node) > _MAX_COPIES for use in uses):
         return "its readers' indices would grow too long"
     if costs[node] <= 1:  # no dearer than a load
         return None
@@ -99,6 +103,12 @@ def _reason_to_store(node: Node, uses: list[_Use], costs: dict[Node, int], deriv
     if len(uses) > 1 or (uses[0].repeats and not is_same(node.size, 1)):
         return "each element is read several times"
     return None
+
+
+def _copies(*maps: Node) -> int:
+    """How often a coordinate is written out in the index that these lead to. A mirrored pad alone has it four times."""
+    counts = [[len(re.findall(r"\bp\d", text_of(each))) for each in node.index] for node in maps]
+    return math.prod(max([1, *each]) for each in counts)
 
 
 def _has_room(kernel: Kernel, node: Node, costs: dict[Node, int]) -> bool:
@@ -144,7 +154,9 @@ def _costs(graph: Graph, is_cheap: Callable[[Node], bool]) -> dict[Node, int]:
 
 def _derived(graph: Graph, constants: Collection[int]) -> set[Node]:
     """The nodes that are computed from constants, and are the same whatever the other inputs' values and sizes."""
-    sizes = variables_of(size for number in constants for size in graph.inputs[number].shape)
+    sizes = [size for number in constants for size in graph.inputs[number].shape]
+    # A constant's size fixes a variable if it is `width - 2`, but not if it is `height * width` or `width // 2`.
+    fixed, texts = variables_of(filter(_is_one_to_one, sizes)), set(map(text_of, sizes))
     outputs = set(map(holder, graph.outputs))
     written = outputs | {node.operands[0] for node in outputs if node.kind is Kind.RESULT}
     derived: set[Node] = set()
@@ -152,8 +164,14 @@ def _derived(graph: Graph, constants: Collection[int]) -> set[Node]:
         if node.kind is Kind.INPUT:
             is_derived = node.detail in constants
         else:
-            variables = {name for name in variables_of((*node.shape, *node.index)) if name[0] != "p"}
-            is_derived = node not in written and variables <= sizes and derived.issuperset(node.operands)
+            others = [size for size in (*node.shape, *node.index) if text_of(size) not in texts]
+            variables = {name for name in variables_of(others) if name[0] != "p"}
+            is_derived = node not in written and variables <= fixed and derived.issuperset(node.operands)
         if is_derived:
             derived.add(node)
     return derived
+
+
+def _is_one_to_one(size: SizeLike) -> bool:
+    atoms = [atom for atoms in terms_of(size) for atom in atoms]
+    return len(atoms) == 1 and atoms[0].function is None

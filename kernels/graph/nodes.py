@@ -185,14 +185,19 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def broadcast_to(node: Node, shape: Shape) -> Node:
-    if _are_same(node.shape, shape):
-        return node
-    first = len(shape) - node.ndim
-    pairs = list(zip(node.shape, shape[max(first, 0) :], strict=False))
+    return node if _are_same(node.shape, shape) else index_map(node, shape, broadcast_index(node.shape, shape))
+
+
+def broadcast_index(given: Shape, shape: Shape) -> list[SizeLike]:
+    """The index into an array of the `given` shape for each element of its broadcast."""
+    first = len(shape) - len(given)
+    pairs = list(zip(given, shape[max(first, 0) :], strict=False))
     if first < 0 or not all(is_same(own, 1) or own == wanted or own == 1 for own, wanted in pairs):
-        raise InvalidJobError(f"the shape {node.shape} cannot be broadcast to {shape}")
-    index = [0 if is_same(simplified(own), 1) else position(axis) for axis, (own, _) in enumerate(pairs, first)]
-    return index_map(node, shape, index)
+        raise InvalidJobError(f"the shape {given} cannot be broadcast to {shape}")
+    # `is_same` alone would miss a size such as `height * width`, which only a guard shows to be 1.
+    return [
+        0 if is_same(own, 1) or own != wanted else position(axis) for axis, (own, wanted) in enumerate(pairs, first)
+    ]
 
 
 def reshape(node: Node, shape: Sequence[SizeLike]) -> Node:
@@ -201,10 +206,12 @@ def reshape(node: Node, shape: Sequence[SizeLike]) -> Node:
         raise InvalidJobError(f"cannot reshape {node.shape} to {shape}")
     if not all(shape):
         return zeros(shape, node.dtype)
+    while is_alias(node):
+        node = node.operands[0]
     if _are_same(_without_ones(node.shape), _without_ones(shape)):
         kept = iter([each for each in positions(shape) if type(each) is Size])
         return index_map(node, shape, [0 if is_same(size, 1) else next(kept) for size in node.shape])
-    return Node(Kind.RESHAPE, shape, node.dtype, node.operands if node.kind is Kind.RESHAPE else (node,))
+    return Node(Kind.RESHAPE, shape, node.dtype, (node,))
 
 
 def overlay(base: Node, patch: Node, starts: Sequence[SizeLike], steps: Sequence[int] | None = None) -> Node:

@@ -31,8 +31,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _NO_VALUES = "a pipeline's tensors and numbers have no values yet"
 _UNSUPPORTED = "a pipeline cannot run this; the manual's page on NumPy lists what it can"
 _IN_DOUBT = (
-    "this array may share memory with one that has since been written to, through reshape, ravel, view or an index "
-    "that differs for each job; call copy() on the result of that step"
+    "this array may share memory, through reshape, ravel, view or an index that differs for each job, with one that "
+    "{} has since written to; call copy() where the two part"
 )
 
 
@@ -118,7 +118,7 @@ class Symbol(Traced):
         if self.trace_id is not tracer().id:
             refuse("", "a tensor belongs to another pipeline; pass it in as an argument")
         if self.memory.is_in_doubt:
-            refuse("", _IN_DOUBT)
+            refuse("", _IN_DOUBT.format(self.memory.writers[self.memory.writes_seen]))
         if self._seen[0] is not self.memory.node:
             self._seen = self.memory.node, self._chain(self.views)[-1]
         return self._seen[1]

@@ -245,6 +245,7 @@ def _match(expected: Any, result: Any, symbols: dict[int, Any]) -> None:
     elif hasattr(expected, "trace_id"):  # `isinstance` would read its node, which may be refused
         if (expected.ndim, expected.dtype) != (result.ndim, result.dtype):
             raise StaleTapeError
-        symbols[id(expected)] = result
+        if symbols.setdefault(id(expected), result) is not result:  # it gave its own argument then, and does not now
+            raise StaleTapeError
     elif not np.array_equal(expected, result) if isinstance(expected, np.ndarray) else expected != result:
         raise StaleTapeError

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from clspool.kernels.authoring.sizes import SizeLike, is_same, simplified, terms_of, text_of, variables_of
 from clspool.kernels.codegen.statements import flat_offset
 from clspool.kernels.graph import nodes
-from clspool.kernels.graph.nodes import Node, Shape, index_at, position, positions
+from clspool.kernels.graph.nodes import Node, Origin, Shape, current_origin, index_at, position, positions
 
 
 class Layout(enum.IntEnum):
@@ -26,11 +26,11 @@ class Layout(enum.IntEnum):
 class Memory:
     """The present value of an array that owns its elements.
 
-    Arrays that NumPy may or may not keep in one memory each have their own, and share the list of `writers`.
+    Arrays that NumPy may or may not keep in one memory each have their own, and share the steps that are `writers`.
     """
 
     node: Node
-    writers: list[Memory] = field(default_factory=list)
+    writers: list[Origin] = field(default_factory=list)
     writes_seen: int = 0
 
     @property
@@ -39,7 +39,7 @@ class Memory:
 
     def write(self, node: Node) -> None:
         self.node = node
-        self.writers.append(self)
+        self.writers.append(current_origin.get())
         self.writes_seen += 1
 
 

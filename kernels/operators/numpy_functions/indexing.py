@@ -242,7 +242,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     node = flatten(a).node if axis is None or not as_node(a).ndim else as_node(a)
     axis = as_axis(axis or 0, node.ndim)
     size, index = node.shape[axis], _as_integers(indices)
-    if mode == "raise" or size == 0:
+    if mode == "raise" or (size == 0 and all(node.shape[:axis] + node.shape[axis + 1 :])):
         places = _checked(index, size)
     else:
         places = as_node(index, np.int64 if mode == "wrap" or index.dtype == np.uint64 else None)

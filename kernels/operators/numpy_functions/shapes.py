@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from clspool.errors import InvalidJobError
-from clspool.kernels.authoring.sizes import SizeLike, computed, is_same, simplified
+from clspool.kernels.authoring.sizes import SizeLike, computed, is_same
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import position, positions
 from clspool.kernels.operators.numpy_functions.operands import (
@@ -197,10 +197,7 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Symbol:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Symbol:
     source, sizes = as_symbol(array), as_shape(shape)
-    nodes.broadcast_to(source.node, sizes)  # refuses sizes that do not fit
-    axes = enumerate(source.shape, len(sizes) - source.ndim)
-    index = [0 if is_same(simplified(size), 1) else position(axis) for axis, size in axes]
-    return source.viewed(View.of(sizes, index), is_writeable=False)
+    return source.viewed(View.of(sizes, nodes.broadcast_index(source.shape, sizes)), is_writeable=False)
 
 
 @implements(np.broadcast_arrays)
