@@ -51,8 +51,9 @@ EACH_STREAM(DEFINE_LOAD)
 INLINE void store(const Tensors tensors, const Index offset, const Results results) { EACH_OUTPUT(STORE_RESULT) }
 
 // No iteration of such a loop reads what another writes. A compiler that is not Clang ignores this. LLVM 14 reads the
-// wrong elements if it vectorises a load whose index is divided by a variable under a condition.
-#ifdef DIVIDES_UNDER_A_CONDITION
+// wrong elements if it vectorises a load whose index is divided by a variable under a condition. And the loads of several
+// joins stay under conditions, for which its vectors are slower than scalars and take many seconds to compile.
+#ifdef SCALAR_LOOPS
 #define VECTORISED _Pragma("clang loop vectorize(disable)")
 #else
 #define VECTORISED _Pragma("clang loop vectorize(assume_safety) interleave_count(2)")

@@ -159,9 +159,10 @@ class Source:
 
         inputs = [(stored_type(node.dtype), f"input{number}") for number, node in enumerate(statements.tensors)]
         outputs = [(stored_type(dtype), f"output{number}") for number, dtype in enumerate(self._outputs)]
+        is_scalar = statements.joins > 1 or any(map(_divides_by_a_field, statements.conditional_indices))
         declarations = [
             *define_lines(defines),
-            *["#define DIVIDES_UNDER_A_CONDITION"] * any(map(_divides_by_a_field, statements.conditional_indices)),
+            *["#define SCALAR_LOOPS"] * is_scalar,
             f"typedef {'int' if is_narrow else 'long'} Index;",
             f"typedef {'uint' if is_narrow else 'ulong'} Unsigned;",
             _list_macro("EACH_INPUT", inputs),

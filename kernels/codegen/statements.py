@@ -72,6 +72,7 @@ class Statements:
         self.tensors: list[Node] = []
         self.spans: list[SizeLike] = []  # the sizes of the arrays that it indexes, whether they are stored or not
         self.functions: dict[Function, str] = {}  # users' formulas, and their names in the program
+        self.joins = 0  # of arrays from several parts, as in a roll or a concatenation
         self._stored = stored
         self._known: dict[tuple[Node, object], str] = {}
         self._indent = ""
@@ -131,6 +132,9 @@ class Statements:
 
     def _overlay(self, node: Node, place: _Place) -> str:
         base, patch = node.operands
+        self.joins += (
+            base.kind is Kind.OVERLAY and base not in self._stored and base.operands[0].kind is not Kind.OVERLAY
+        )
         tests: list[Part] = []
         inner = []
         axes = zip(_as_coordinates(place, node), node.index, node.detail, patch.shape, node.shape, strict=True)
