@@ -55,6 +55,8 @@ def bits_type(dtype: DType) -> str:
 def as_array(value: object, name: str) -> Array:
     """`value` as a plain array, with no copy where none is needed. Refuses what a device could only misread."""
     if not isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, int | float) and type(value) not in (bool, int, float):
+            raise InvalidJobError(f"{name} is a {type(value).__name__}; convert it with int, float or numpy.asarray")
         value = _foreign_array(value, f"{name} is a {type(value).__name__}")
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidJobError(f"{name} is a masked array, whose mask would be lost; pass array.filled(value)")

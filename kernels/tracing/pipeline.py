@@ -14,12 +14,12 @@ from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.graph.halos import cuts_of
 from clspool.kernels.tracing.captures import Captures
-from clspool.kernels.tracing.lookups import with_tables
-from clspool.kernels.tracing.symbol import NotAnArrayError, Symbol, Traced
-from clspool.kernels.tracing.tracer import tracer
+from clspool.kernels.tracing.lookups import Help, helped
+from clspool.kernels.tracing.symbol import Symbol, Traced
+from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
 from clspool.kernels.tracing.traces import Trace, Traces
 
-_has_tables = ContextVar("has_tables", default=False)  # so that the pipelines that it calls have them too
+_help = ContextVar("help", default=Help.NONE)  # so that the pipelines that it calls get the same
 
 
 class Pipeline(Operator):
@@ -68,23 +68,25 @@ class Pipeline(Operator):
         if found := self.traces.find(inputs):
             return found
         self._check_count(inputs)
-        try:
-            return self.traces.get(self._function, self.label, inputs, self._captures.for_one_run)
-        except NotAnArrayError:
-            token = _has_tables.set(True)
+        for help_ in Help:
+            token = _help.set(help_)
             try:
-                return self.traces.get(with_tables(self._function), self.label, inputs, self._captures.for_one_run)
+                return self.traces.get(helped(self._function, help_), self.label, inputs, self._captures.for_one_run)
             except NotAnArrayError as error:
-                raise InvalidJobError(str(error)) from None
+                reason = str(error)
+            except ValueError as error:  # how NumPy reports a tensor that is stored in one element of an array
+                if not isinstance(error.__cause__, NotAnArrayError):
+                    raise
+                reason = str(error.__cause__)
             finally:
-                _has_tables.reset(token)
-        finally:
-            self._captures.forget_dropped()
+                _help.reset(token)
+                self._captures.forget_dropped()
+        raise InvalidJobError(reason)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
         """Add this pipeline's steps to the one being defined."""
         tracer_for(self)
-        self._check_count(inputs)
+        self._check_count(inputs, **keywords)
         current = tracer()
         given = [
             each
@@ -94,7 +96,7 @@ class Pipeline(Operator):
         ]
         outer, current.capture = current.capture, self._captures.for_one_run()
         try:
-            returned = (with_tables(self._function) if _has_tables.get() else self._function)(*given)
+            returned = helped(self._function, _help.get())(*given, **keywords)
         finally:
             current.capture = outer
             self._captures.forget_dropped()
@@ -106,9 +108,9 @@ class Pipeline(Operator):
     def _parameters(self) -> inspect.Signature:
         return inspect.signature(self._function)
 
-    def _check_count(self, inputs: Sequence[object]) -> None:
+    def _check_count(self, inputs: Sequence[object], /, **keywords: object) -> None:
         try:
-            self._parameters.bind(*inputs)
+            self._parameters.bind(*inputs, **keywords)
         except TypeError as error:
             raise self.refusal(f"got {len(inputs)} inputs: {error}") from None
 

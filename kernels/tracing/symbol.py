@@ -10,6 +10,7 @@ import itertools
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -23,7 +24,7 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph.nodes import Kind, Node
 from clspool.kernels.tracing.numbers import Computation, Evaluate
-from clspool.kernels.tracing.tracer import FUNCTIONS, Adapt, described, origin_of, tracer
+from clspool.kernels.tracing.tracer import FUNCTIONS, Adapt, NotAnArrayError, described, origin_of, tracer
 from clspool.kernels.tracing.views import Layout, Memory, View
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,6 +54,10 @@ def refuse(name: str, reason: str) -> NoReturn:
     raise InvalidJobError(reason if tracer().is_inside_a_call else described(origin_of(name), reason))
 
 
+def _not_an_array(reason: str) -> NoReturn:
+    raise NotAnArrayError(reason if tracer().is_inside_a_call else described(origin_of(""), reason))
+
+
 def dispatch(name: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     if function not in FUNCTIONS:
         refuse(name, _UNSUPPORTED)
@@ -61,14 +66,22 @@ def dispatch(name: str, function: object, /, *arguments: Any, **keywords: Any) -
     return tracer().call(name, FUNCTIONS[function], arguments, keywords)
 
 
-class NotAnArrayError(InvalidJobError):
-    """NumPy was made to convert a stand-in."""
-
-
 class Traced(NDArrayOperatorsMixin):
     """What has no value until a job runs."""
 
     __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A function that asks `isinstance` must go the way that it goes in NumPy. Only we see the stand-in alone."""
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("clspool.")
+        return type(self) if is_ours else self._stands_for()
+
+    def _stands_for(self) -> type:
+        return np.ndarray
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -78,17 +91,17 @@ class Traced(NDArrayOperatorsMixin):
         return dispatch(function.__name__, function, *arguments, **keywords)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        reason = (
-            f"{_NO_VALUES}, so they cannot become NumPy arrays or be stored in one; use astype in place of asarray, "
-            "zeros_like in place of zeros, and np.asarray(table, like=x)[x] to look x up in a table"
+        _not_an_array(
+            f"{_NO_VALUES}, so they cannot go to another library, become NumPy arrays or be stored in one; use "
+            "x.astype(np.uint8) for np.uint8(x), np.stack for a list, np.zeros_like for an array to fill, and "
+            "np.asarray(table, like=x)[x] to look x up in a table"
         )
-        raise NotAnArrayError(reason if tracer().is_inside_a_call else described(origin_of(""), reason))
 
     def __bool__(self) -> NoReturn:
-        refuse("", f"{_NO_VALUES}; use np.where, branch on shape or dtype only, and tell two apart with `is`")
+        refuse("", f"{_NO_VALUES}; use np.where for `if`, np.maximum for `max` and & for `and`, or `is` for identity")
 
     def __index__(self) -> NoReturn:
-        refuse("", f"{_NO_VALUES}, so they cannot be sizes or plain numbers; use NumPy's functions on them")
+        _not_an_array(f"{_NO_VALUES}, so they cannot be sizes or plain numbers; use NumPy's functions on them")
 
     def __eq__(self, other: object) -> Any:
         return np.equal(self, other) if _is_numeric(other) else NotImplemented  # type: ignore[call-overload]
@@ -187,7 +200,7 @@ class Symbol(Traced):
     def __ipow__(self, other: Any) -> Any:
         return dispatch("power", operator.ipow, self, other)
 
-    def __round__(self, digits: int | None = None) -> NoReturn:
+    def __round__(self, digits: int | None = None) -> Any:
         refuse("round", f"{_NO_VALUES}, so they cannot become Python numbers; use np.round")
 
     def __copy__(self, memo: object = None) -> Any:
@@ -212,6 +225,12 @@ class Scalar(Symbol):
     """A NumPy scalar, such as a sum. It never changes, so `+=` makes another."""
 
     __slots__ = ()
+
+    def _stands_for(self) -> type:
+        return self.dtype.type
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return super().__round__() if digits is None else self.round(digits)
 
     def viewed(self, view: View, *, is_writeable: bool = True) -> Symbol:
         return Symbol(self.node).viewed(view, is_writeable=is_writeable) if view.shape else self
@@ -256,12 +275,18 @@ class Number(Traced):
         self.kind = kind
         self.results: dict[object, Number] = {}
 
+    def _stands_for(self) -> type:
+        return self.kind
+
     def to(self, dtype: DType) -> Node:
         """As a 0-d array. A float may not become an integer."""
         return tracer().use(self.evaluate, dtype)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        refuse("", f"{_NO_VALUES}; use a number as it is, or give it a dtype with np.asarray(number, dtype, like=x)")
+        _not_an_array(
+            f"{_NO_VALUES}, so they cannot be sizes or go to another library; use a number as it is, or give it a "
+            "dtype with np.asarray(number, dtype, like=x)"
+        )
 
     def __round__(self, digits: int | None = None) -> Number:
         rounded: Number = computed_number(round, self, digits)

@@ -41,6 +41,10 @@ class StaleTapeError(Exception):
     """The function would not make the same calls for these inputs."""
 
 
+class NotAnArrayError(InvalidJobError):
+    """NumPy was made to convert a stand-in, or to store one in an array of its own."""
+
+
 @runtime_checkable
 class Tensorlike(Protocol):
     """What the tracer needs of a `Symbol`."""
@@ -161,7 +165,8 @@ class Tracer:
         except Exception as error:
             self.is_replayable = False  # the function may catch it, and go on in another way
             if isinstance(error, InvalidJobError) and origin.file:
-                raise InvalidJobError(described(origin, str(error))) from error.__cause__
+                kind = NotAnArrayError if isinstance(error, NotAnArrayError) else InvalidJobError
+                raise kind(described(origin, str(error))) from error.__cause__
             raise
         finally:
             self._depth -= 1
@@ -189,7 +194,7 @@ class Tracer:
         if not isinstance(leaf, np.ndarray):
             return leaf
         as_array(leaf, "a captured array")
-        return _Snapshot(self.capture(leaf))
+        return _Snapshot(self.capture(getattr(leaf, "stands_for", leaf)))
 
 
 # The implementation of each NumPy function, ufunc method or Python operator, and of each method by its name.
@@ -204,13 +209,21 @@ def tracer() -> Tracer:
 
 
 def origin_of(name: str) -> Origin:
-    """With the innermost line that is neither NumPy's nor ours, if that is within the traced function."""
-    frame = sys._getframe(1)
+    """With the user's innermost line within the traced function. If that calls a library, its function is the step.
+
+    Where all the lines are in installed packages, it is the innermost that is neither NumPy's nor ours.
+    """
+    frame, installed, called = sys._getframe(1), None, ""
     while frame.f_back and frame.f_code.co_name != "_trace_with":
         if not frame.f_globals.get("__name__", "").startswith(("clspool.", "numpy.", "contextlib", "typing")):
-            return Origin(name, frame.f_code.co_filename, frame.f_lineno)
+            if "-packages" not in frame.f_code.co_filename:
+                return Origin(name or called, frame.f_code.co_filename, frame.f_lineno)
+            installed, called = (
+                installed or Origin(name, frame.f_code.co_filename, frame.f_lineno),
+                frame.f_code.co_name,
+            )
         frame = frame.f_back
-    return Origin(name)
+    return installed or Origin(name)
 
 
 def described(origin: Origin, reason: str) -> str:

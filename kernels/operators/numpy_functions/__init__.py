@@ -11,6 +11,7 @@ from clspool.kernels.operators.numpy_functions import (  # noqa: F401
     padding,
     products,
     quantiles,
+    recipes,
     reductions,
     shapes,
     ufuncs,

@@ -66,7 +66,8 @@ def arange(*arguments: Any, **keywords: Any) -> Symbol:
 
 
 @implements(np.array)
-def array(value: Any, dtype: Any = None) -> Symbol:
+def array(value: Any, dtype: Any = None, *, copy: Any = True) -> Symbol:
+    require("copy", copy, True)
     return array_like(as_node(value, dtype), value)
 
 

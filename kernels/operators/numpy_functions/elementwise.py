@@ -27,6 +27,7 @@ from clspool.kernels.operators.numpy_functions.operands import (
     weak_type,
 )
 from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, computed_number, implements
+from clspool.kernels.tracing.tracer import tracer
 from clspool.kernels.tracing.views import Layout
 
 
@@ -203,7 +204,8 @@ def polyval(p: Any, x: Any) -> Any:
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Symbol:
     if is_traced([xp, fp]):
-        raise InvalidJobError("xp and fp must be captured arrays or lists")
+        x, xp, fp = (Symbol(as_node(each, np.float64)) for each in (x, xp, fp))
+        return _interp_computed(x, xp, fp, left, right)
     refuse_complex(np.asarray(fp).dtype)
     knots, values = np.asarray(xp, np.float64), np.asarray(fp, np.float64)
     if knots.ndim != 1 or knots.shape != values.shape or not knots.size or not np.isfinite([knots, values]).all():
@@ -224,6 +226,18 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Sym
     result = where(point == knot, value, slope * (point - knot) + value) if rounds else value
     result = where(point < knots[0], values[0] if left is None else left, result)
     return scalar_or_array(where(point > knots[-1], values[-1] if right is None else right, result).node, point)
+
+
+def _interp_computed(x: Any, knots: Any, values: Any, left: Any, right: Any) -> Symbol:
+    if knots.ndim != 1 or knots.shape != values.shape or knots.size < 2:
+        raise InvalidJobError("xp and fp must be rows of one length, with two numbers or more")
+    is_sound = (np.diff(knots) >= 0) & np.isfinite(np.diff(knots)) & np.isfinite(np.diff(values))
+    tracer().fail_if(as_node(~is_sound), "xp and fp must be finite, and xp must not decrease")
+    after = np.searchsorted(knots, x, "right")
+    (x0, x1), (y0, y1) = ([row.take(at, mode="clip") for at in (after - 1, after)] for row in (knots, values))
+    result = where(x == x0, y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    result = where(x < knots[0], values[0] if left is None else left, result)
+    return scalar_or_array(where(x > knots[-1], values[-1] if right is None else right, result).node, x)
 
 
 @implements(np.result_type)

@@ -14,7 +14,7 @@ from clspool.kernels.authoring.sizes import Size, SizeLike, is_same, simplified
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import Node, Shape
 from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, Traced, computed_number, dispatch
-from clspool.kernels.tracing.tracer import tracer
+from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
 from clspool.kernels.tracing.views import Layout
 
 
@@ -46,7 +46,7 @@ def as_symbol(value: Any) -> Symbol:
 def as_target(value: Any) -> Symbol:
     """An array that a function writes to."""
     if not isinstance(value, Symbol):
-        raise InvalidJobError(
+        raise NotAnArrayError(
             "only the pipeline's own arrays can be written to; write a = a + b in place of a += b, or make the array "
             "with zeros_like or with zeros(shape, like=x)"
         )

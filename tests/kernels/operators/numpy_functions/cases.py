@@ -106,6 +106,24 @@ np.tile(i, 2), np.tile(x, (2, 1, 2)), np.tile(x, 0), x.repeat(2, 0), np.repeat(u
 np.broadcast_to(i, (2, 7)), *np.broadcast_arrays(i, x[:, :1], gain), x.diagonal(1), np.diagonal(rgb, -2), windows(x, (2, 3))
 np.diff(u), np.diff(x, 2, 0), np.diff(x > 0), np.diff(u, prepend=0, append=u), *np.gradient(u), np.gradient(x, gain, axis=1)
 """
+RECIPES = """
+np.choose(u % 3, [x, 0, gain]), np.choose(i, [u, 7, u + 1], mode="wrap"), i.choose([1, 2, 3], mode="clip"), np.isin(u, u[0]), np.isin(i, [[1, 2]], invert=True)
+*np.meshgrid(i, x[:, 0]), *np.meshgrid(i, [1, 2], u[0], indexing="ij", sparse=True), *np.unravel_index(x.argmax(), x.shape)
+np.fill_diagonal(x, gain); x, np.diag(u, 1), np.diag(i), np.kron(u, [[1, 2], [3, 4]]), np.kron(i, rgb[:2, :2]), round(x[0, 1], 1)
+np.cross(rgb, [1, 0, 2]), np.cross(u[:3], u[2:], axis=0), np.trapezoid(u), np.trapezoid(u, dx=gain, axis=0), np.trapezoid(u, i)
+[f(a, v, mode) for f in (np.convolve, np.correlate) for a, v in ((i, [1, 2, 3, 5]), (i[:2], u[0, :6])) for mode in ("valid", "same", "full")]
+np.cov(x), np.cov(u, rowvar=False, ddof=0), np.cov(i), np.corrcoef(i, x[0]), np.corrcoef(i)
+np.einsum("ij,hwj->hwi", np.eye(3) / 2, rgb), np.einsum("ij,ij->i", u, u), np.einsum("...j,j", u, i), np.einsum("ba", x), np.einsum("i,i", i, i)
+np.interp(x * 2, (x.min(), x.max()), (0, 255)), np.interp(u, np.cumsum(u[0] % 64), i, -1, gain), np.interp(np.nan, [0, n], [1, 2])
+"""
+UNASKED = """
+np.asarray(u, dtype=np.float32), np.array([x.min(), gain]), np.ascontiguousarray(x.T), np.max([x, u], axis=0), np.full(2, gain)
+lut = np.array([each // 3 for each in range(256)]).astype("u1"); lut[u], np.eye(3)[u % 3], np.take(np.arange(256)[::-1], u)
+out = np.zeros((*u.shape, 3), u.dtype); out[::2, ::2, 0] = u[::2, ::2]; out[x > 0] = 9; out
+total = np.ones(x.shape); total += x; total
+pair = np.empty(2); pair[0] = x.max(); pair[1] = gain; pair
+x + isinstance(x, np.ndarray) + 2 * isinstance(gain, float) + 4 * np.isscalar(n) + 8 * isinstance(x.max(), np.floating)
+"""
 TOPICS = {
     name: text.strip().splitlines()
     for name, text in {
@@ -115,5 +133,7 @@ TOPICS = {
         "masks": MASKS,
         "views": VIEWS,
         "shapes": SHAPES,
+        "recipes": RECIPES,
+        "unasked": UNASKED,
     }.items()
 }

@@ -39,14 +39,22 @@ def test_shapes_and_dtypes_are_numpys(line):
 
 @pytest.mark.parametrize("line", LINES_MOSTLY_SLOW)
 def test_values_are_numpys(engine, line):
-    def in_one_row(*arguments):  # each shape would take a program of its own
-        return np.concatenate(results(line, arguments), None, dtype=float)
+    def in_one_row(*arguments, case=function_of(line)):  # noqa: B008 (each shape would take a program of its own)
+        value = case(*[each.copy() if hasattr(each, "copy") else each for each in arguments])
+        return np.concatenate(value if isinstance(value, list | tuple) else [value], None, dtype=float)
 
     arguments = inputs()
     with np.errstate(all="ignore"):
         wanted = in_one_row(*arguments)
     np.testing.assert_allclose(engine.run(k.pipeline(in_one_row), *arguments), wanted, rtol=1e-6)
     assert all(map(np.array_equal, arguments, inputs())), "an input was changed"
+
+
+def test_several_rolls_are_not_vectorised():
+    """LLVM would take most of a minute over the Game of Life."""
+    for rolls in (1, 2):
+        op = k.pipeline(lambda x, rolls=rolls: sum(np.roll(x, 1, axis) for axis in range(rolls)))
+        assert ("#define SCALAR_LOOPS" in clspool.explain(op, inputs()[1], source=True)) == (rolls > 1)
 
 
 def test_a_load_under_a_condition_may_divide_its_index():
@@ -69,11 +77,12 @@ def test_a_load_under_a_condition_may_divide_its_index():
         ("np.float32(gain) * x", "use a number as it is"),
         ("x.view(np.uint8)", "dtype of its size"),
         ("np.add(x, 1, order='F')", "'order'"),
-        ("a = np.zeros((5, 7)); a += x; a", r"a = a \+ b"),
+        ("a = TABLE[:7] * 1; a += i; a", r"a = a \+ b"),
         ("np.add.at(x, i, 1)", "cannot run this"),
         ("np.where(x)", "both x and y"),
-        ("np.arange(256)[u]", r"np.asarray\(table, like=x\)\[x\]"),
-        ("np.take(np.arange(256), u)", r"np.asarray\(table, like=x\)\[x\]"),
+        ("np.hanning(256)[u]", r"np.asarray\(table, like=x\)\[x\]"),
+        ("np.uint8(x)", r"x.astype\(np.uint8\)"),
+        ("np.einsum('ii', x[:, :5])", "cannot repeat a label"),
         ("x[:n]", "cannot be sizes"),
         ("x.reshape(n, -1)", "cannot be sizes"),
         ("np.flip(x, n)", "cannot be sizes"),
