@@ -64,7 +64,7 @@ ELEMENTWISE = [
     "np.nan_to_num(<a>)",
     "<a>.astype('<float>')",
     "whole(<a>).astype('<dtype>')",
-    "(whole(<a>) * 1) ** <index>",
+    "whole(<a>).astype('int32') ** <index>",
     "np.full_like(<a>, <k>)",
     "<a> + RAMP[:<k>]",
 ]
