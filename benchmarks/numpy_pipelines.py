@@ -77,7 +77,9 @@ def _fusion_rows(device: clspool.Device) -> Iterator[Row]:
         assert engine.statistics().launches == 1
         assert np.allclose(engine.run(EIGHT_STEPS, frames[0]), eight_steps(frames[0]), atol=1e-4)
     work, against = "Eight element-wise steps on 1080p", "one hand-written kernel"
-    yield Row(work, against, *(wall_seconds(device, op, frames * 16) for op in (fused, EIGHT_STEPS)))
+    # In turns, since the host's link changes its speed.
+    times = [[wall_seconds(device, op, frames * 16) for op in (fused, EIGHT_STEPS)] for _ in range(3)]
+    yield Row(work, against, *np.median(times, axis=0).tolist())
     large = [np.concatenate(frames)]
     yield Row(
         "The same on 66 MB, by device time",
@@ -190,4 +192,4 @@ def _with_torch(torch: Any, function: Callable[..., Any], frame: np.ndarray, con
             result = compiled(torch.from_numpy(job).cuda()).cpu().numpy()
         return result
 
-    return "torch.compile", run
+    return "torch.compile, called on each frame in turn", run

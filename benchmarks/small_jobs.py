@@ -1,6 +1,7 @@
 """Jobs of a few KiB and lone images, where the engine's own overhead is all that there is to measure."""
 
 import functools
+import gc
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -120,6 +121,7 @@ async def _new_lengths(device: clspool.Device) -> tuple[float, float]:
     jobs = [random.standard_normal(length, np.float32) for length in random.permutation(np.arange(512, 3072))]
     async with clspool.open_engine(device) as engine:
         for part in jobs[:560], jobs[560:]:
+            gc.collect()  # with a peer such as torch loaded, one full collection takes longer than this whole stream
             start = time.perf_counter()
             async with engine.map(loop.operator, part) as results:
                 outputs = [result.unwrap() async for result in results]
