@@ -18,7 +18,7 @@ from clspool.kernels.operators.custom.small_jobs import plan_small_jobs
 from clspool.kernels.planning.plan import Plan
 from clspool.kernels.planning.recorder import Recording, record_plan
 from clspool.kernels.tracing.composite import trace_of
-from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.shapes import sizes_in
 from clspool.kernels.tracing.unlike_jobs import UnlikeJobs
 from clspool.workers.backend import Backend, TooLargeError

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.tracing.composite import trace_of
-from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.shapes import sizes_in
 from clspool.kernels.tracing.unlike_jobs import UnlikeJobs
 from clspool.workers.host_batch import JobSignature

@@ -19,7 +19,7 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo, info_of
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
-from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.pipeline import Pipeline
 from clspool.kernels.tracing.traces import Trace
 from clspool.schedules.records import Group

@@ -13,8 +13,8 @@ from clspool.kernels.graph.partials import summed_call
 from clspool.kernels.graph.stages import Piece
 from clspool.kernels.tracing.composite import trace_of
 from clspool.kernels.tracing.fused_graph import FusedGraph
+from clspool.kernels.tracing.origins import described
 from clspool.kernels.tracing.shapes import sizes_in
-from clspool.kernels.tracing.tracer import described
 
 _OPERATORS_KEPT = 64
 

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.tracing.symbol import Symbol, Traced, dispatch
+from clspool.kernels.tracing.protocols import Traced, dispatch
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 _TAKING_LISTS = {

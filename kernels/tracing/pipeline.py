@@ -15,7 +15,8 @@ from clspool.kernels.authoring.window import Window
 from clspool.kernels.graph.halos import cuts_of
 from clspool.kernels.tracing.captures import Captures
 from clspool.kernels.tracing.lookups import Help, helped
-from clspool.kernels.tracing.symbol import Symbol, Traced
+from clspool.kernels.tracing.protocols import Traced
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
 from clspool.kernels.tracing.traces import Trace, Traces
 

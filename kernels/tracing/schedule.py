@@ -21,7 +21,7 @@ from clspool.kernels.codegen.reductions import generate_reduction
 from clspool.kernels.graph.fusion import Kernel, fuse
 from clspool.kernels.graph.graph import COPY, Graph, holder, is_built_in
 from clspool.kernels.graph.nodes import Kind, Node
-from clspool.kernels.tracing.tracer import described
+from clspool.kernels.tracing.origins import described
 
 
 class Value(NamedTuple):

@@ -1,21 +1,14 @@
-"""The stand-ins that a pipeline's function gets: a `Symbol` for an array, and a `Number` for a Python number.
-
-They speak NumPy's protocols, and pass each call to its implementation in `FUNCTIONS`.
-"""
+"""`Symbol`, the stand-in that a pipeline's function gets for an array."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
-import numbers
 import operator
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
@@ -23,93 +16,22 @@ from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph.nodes import Kind, Node
-from clspool.kernels.tracing.numbers import Computation, Evaluate
-from clspool.kernels.tracing.tracer import FUNCTIONS, Adapt, NotAnArrayError, described, origin_of, tracer
+from clspool.kernels.tracing.number import Number
+from clspool.kernels.tracing.protocols import (
+    BINARY_OPERATORS,
+    NO_VALUES,
+    Traced,
+    dispatch,
+    implements,
+    refuse,
+)
+from clspool.kernels.tracing.tracer import Adapt, tracer
 from clspool.kernels.tracing.views import Layout, Memory, View
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_NO_VALUES = "a pipeline's tensors and numbers have no values yet"
-_UNSUPPORTED = "a pipeline cannot run this; the manual's page on NumPy lists what it can"
 _IN_DOUBT = (
     "this array may share memory, through reshape, ravel, view or an index that differs for each job, with one that "
     "{} has since written to; call copy() where the two part"
 )
-
-
-def implements(*functions: object) -> Callable[[F], F]:
-    """Register the implementation of NumPy functions, Python operators, and methods or properties by their names.
-
-    Within one, a `shape` holds each `Size` as it is, and other implementations may be called through NumPy.
-    """
-
-    def register(implementation: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(functions, implementation))
-        return implementation
-
-    return register
-
-
-def refuse(name: str, reason: str) -> NoReturn:
-    raise InvalidJobError(reason if tracer().is_inside_a_call else described(origin_of(name), reason))
-
-
-def _not_an_array(reason: str) -> NoReturn:
-    raise NotAnArrayError(reason if tracer().is_inside_a_call else described(origin_of(""), reason))
-
-
-def dispatch(name: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
-    if function not in FUNCTIONS:
-        refuse(name, _UNSUPPORTED)
-    if any(isinstance(each, Selection) for each in (*arguments, *keywords.values())):
-        function, arguments = Selection, (function, *arguments)
-    return tracer().call(name, FUNCTIONS[function], arguments, keywords)
-
-
-class Traced(NDArrayOperatorsMixin):
-    """What has no value until a job runs."""
-
-    __slots__ = ()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """A function that asks `isinstance` must go the way that it goes in NumPy. Only we see the stand-in alone."""
-        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("clspool.")
-        return type(self) if is_ours else self._stands_for()
-
-    def _stands_for(self) -> type:
-        return np.ndarray
-
-    def __format__(self, specification: str) -> str:
-        return repr(self)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return dispatch(name, np.ufunc, ufunc, method, *inputs, **keywords)
-
-    def __array_function__(self, function: Any, types: object, arguments: Any, keywords: Any) -> Any:
-        return dispatch(function.__name__, function, *arguments, **keywords)
-
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        _not_an_array(
-            f"{_NO_VALUES}, so they cannot go to another library, become NumPy arrays or be stored in one; use "
-            "x.astype(np.uint8) for np.uint8(x), np.stack for a list, np.zeros_like for an array to fill, and "
-            "np.asarray(table, like=x)[x] to look x up in a table"
-        )
-
-    def __bool__(self) -> NoReturn:
-        refuse("", f"{_NO_VALUES}; use np.where for `if`, np.maximum for `max` and & for `and`, or `is` for identity")
-
-    def __index__(self) -> NoReturn:
-        _not_an_array(f"{_NO_VALUES}, so they cannot be sizes or plain numbers; use NumPy's functions on them")
-
-    def __eq__(self, other: object) -> Any:
-        return np.equal(self, other) if _is_numeric(other) else NotImplemented  # type: ignore[call-overload]
-
-    def __ne__(self, other: object) -> Any:
-        return np.not_equal(self, other) if _is_numeric(other) else NotImplemented  # type: ignore[call-overload]
-
-    __hash__ = object.__hash__
 
 
 class Symbol(Traced):
@@ -201,7 +123,7 @@ class Symbol(Traced):
         return dispatch("power", operator.ipow, self, other)
 
     def __round__(self, digits: int | None = None) -> Any:
-        refuse("round", f"{_NO_VALUES}, so they cannot become Python numbers; use np.round")
+        refuse("round", f"{NO_VALUES}, so they cannot become Python numbers; use np.round")
 
     def __copy__(self, memo: object = None) -> Any:
         return self.copy()
@@ -246,6 +168,7 @@ class Selection(Symbol):
     """
 
     __slots__ = ("axes", "mask", "values")
+    is_selection = True
 
     def __init__(self, values: Node, mask: Node, axes: range) -> None:
         super().__init__(values)
@@ -267,86 +190,10 @@ class Selection(Symbol):
         return f"<selection from {self.values}>"
 
 
-class Number(Traced):
-    """A Python `bool`, `int` or `float` that differs from job to job. Python's arithmetic on it gives another."""
-
-    def __init__(self, evaluate: Evaluate, kind: type) -> None:
-        self.evaluate = evaluate
-        self.kind = kind
-        self.results: dict[object, Number] = {}
-
-    def _stands_for(self) -> type:
-        return self.kind
-
-    def to(self, dtype: DType) -> Node:
-        """As a 0-d array. A float may not become an integer."""
-        return tracer().use(self.evaluate, dtype)
-
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        _not_an_array(
-            f"{_NO_VALUES}, so they cannot be sizes or go to another library; use a number as it is, or give it a "
-            "dtype with np.asarray(number, dtype, like=x)"
-        )
-
-    def __round__(self, digits: int | None = None) -> Number:
-        rounded: Number = computed_number(round, self, digits)
-        return rounded
-
-    def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return other // self, other % self
-
-    def __repr__(self) -> str:
-        return f"<{self.kind.__name__} that differs for each job>"
-
-
-def computed_number(function: Callable[..., Any], *operands: Any, kind: type | None = None) -> Any:
-    """`function` of numbers, on the host. Its result must have one type: `kind`, or else the one that ones give."""
-    traced = [each for each in operands if isinstance(each, Number)]
-    if not traced:
-        return function(*operands)
-    # The same steps give the same number, which is then one argument of a kernel, and shows two masks to be equal.
-    key = function, *[each.evaluate if isinstance(each, Number) else repr(each) for each in operands]
-    if key not in traced[0].results:
-        kind = kind or type(function(*(each.kind(1) if isinstance(each, Number) else each for each in operands)))
-        getters = [each.evaluate if isinstance(each, Number) else functools.partial(_fixed, each) for each in operands]
-        traced[0].results[key] = Number(Computation(function, getters, kind), kind)
-    return traced[0].results[key]
-
-
-def _fixed(value: object, inputs: object) -> object:
-    return value
-
-
-def _python_operator(function: Callable[..., Any], name: str, *, is_reflected: bool = False) -> Callable[..., Any]:
-    """With Python numbers it is Python's operator, and with anything else NumPy's."""
-
-    def method(self: Number, *others: Any) -> Any:
-        if not all(type(other) in (bool, int, float, Number) for other in others):
-            return getattr(Traced, name)(self, *others)
-        return computed_number(function, *((*others, self) if is_reflected else (self, *others)))
-
-    return method
-
-
-for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
+for _name in BINARY_OPERATORS:
     setattr(Scalar, f"__i{_name}__", getattr(Scalar, f"__{_name}__"))
-    _function = getattr(operator, f"__{_name}__")
-    setattr(Number, f"__{_name}__", _python_operator(_function, f"__{_name}__"))
-    setattr(Number, f"__i{_name}__", _python_operator(_function, f"__{_name}__"))
-    setattr(Number, f"__r{_name}__", _python_operator(_function, f"__r{_name}__", is_reflected=True))
-for _name in "lt le gt ge eq ne neg pos abs invert floor ceil trunc".split():  # noqa: SIM905
-    setattr(
-        Number, f"__{_name}__", _python_operator(getattr(operator, _name, None) or getattr(math, _name), f"__{_name}__")
-    )
 
 Operand: TypeAlias = Symbol | Constant | Array
-
-
-def _is_numeric(value: object) -> bool:
-    return isinstance(value, Traced | Constant | numbers.Number | np.ndarray | np.generic | list | tuple)
 
 
 def _shape(symbol: Symbol) -> tuple[int, ...]:

@@ -6,8 +6,6 @@ again. The function itself runs again only if something that it was told, such a
 
 from __future__ import annotations
 
-import linecache
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -24,7 +22,8 @@ from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.graph import is_built_in
 from clspool.kernels.graph.nodes import Kind, Node, Origin, current_origin
-from clspool.kernels.tracing.numbers import Evaluate, NumberUse
+from clspool.kernels.tracing.number_uses import Evaluate, NumberUse
+from clspool.kernels.tracing.origins import described, origin_of
 from clspool.kernels.tracing.shapes import outputs_of
 
 Capture: TypeAlias = Callable[[Array], Constant]
@@ -206,33 +205,6 @@ def tracer() -> Tracer:
     if not isinstance(current, Tracer):
         raise InvalidJobError("a pipeline's tensors can be used only while its function runs, on that thread")
     return current
-
-
-def origin_of(name: str) -> Origin:
-    """With the user's innermost line within the traced function. If that calls a library, its function is the step.
-
-    Where all the lines are in installed packages, it is the innermost that is neither NumPy's nor ours.
-    """
-    frame, installed, called = sys._getframe(1), None, ""
-    while frame.f_back and frame.f_code.co_name != "_trace_with":
-        if not frame.f_globals.get("__name__", "").startswith(("clspool.", "numpy.", "contextlib", "typing")):
-            if "-packages" not in frame.f_code.co_filename:
-                return Origin(name or called, frame.f_code.co_filename, frame.f_lineno)
-            installed, called = (
-                installed or Origin(name, frame.f_code.co_filename, frame.f_lineno),
-                frame.f_code.co_name,
-            )
-        frame = frame.f_back
-    return installed or Origin(name)
-
-
-def described(origin: Origin, reason: str) -> str:
-    """The reason with the step's name, and the user's line."""
-    named = reason if not origin.name or reason.startswith(origin.name) else f"{origin.name}: {reason}"
-    if not origin.file:
-        return named
-    code = linecache.getline(origin.file, origin.line).strip()
-    return f"{named} ({origin.file}, line {origin.line}{': ' * bool(code)}{code})"
 
 
 def _walk(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -22,10 +22,11 @@ from clspool.kernels.graph import nodes
 from clspool.kernels.graph.graph import graph_of
 from clspool.kernels.graph.nodes import Kind, Node, Origin
 from clspool.kernels.tracing.fused_graph import FusedGraph
-from clspool.kernels.tracing.numbers import Numbers
+from clspool.kernels.tracing.number import Number
+from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.shapes import sizes_in, with_variables
-from clspool.kernels.tracing.symbol import Number, Symbol
-from clspool.kernels.tracing.tracer import Call, Capture, StaleTapeError, Tracer, described
+from clspool.kernels.tracing.symbol import Symbol
+from clspool.kernels.tracing.tracer import Call, Capture, StaleTapeError, Tracer
 
 _TRACES_KEPT = 1024
 _GENERAL_TRACES = 32  # for one set of ranks and dtypes. Each new shape is tried on them in turn
@@ -147,7 +148,7 @@ def _trace_with(
         uses = tuple(use for use, _ in tracer.uses.values())
         graph = graph_of([*(infos[each] for each in arrays), *(TensorInfo((), use.dtype) for use in uses)], outputs)
         fused = FusedGraph(label, graph, guards, trial)
-    numbers = Numbers(tuple(arrays), uses, described) if len(arrays) < len(inputs) else None
+    numbers = Numbers(tuple(arrays), uses) if len(arrays) < len(inputs) else None
     faults = tuple(message for _, message in tracer.faults)
     replayable = recording if tracer.is_replayable else None
     return Trace(fused, graph.constants, names, faults, numbers, replayable, tuple(tracer.size_fixers))

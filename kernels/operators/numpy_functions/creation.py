@@ -24,7 +24,8 @@ from clspool.kernels.operators.numpy_functions.operands import (
     weak_type,
 )
 from clspool.kernels.operators.numpy_functions.ufuncs import as_mask, store_where
-from clspool.kernels.tracing.symbol import Scalar, Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Scalar, Symbol
 from clspool.kernels.tracing.views import Layout
 
 

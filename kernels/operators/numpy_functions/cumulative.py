@@ -10,7 +10,8 @@ from clspool.kernels.graph import nodes
 from clspool.kernels.operators.numpy_functions.lines import sum_dtype, working_dtype
 from clspool.kernels.operators.numpy_functions.operands import as_axis, as_node, cast, refuse_complex, stored
 from clspool.kernels.operators.numpy_functions.scan import Scan
-from clspool.kernels.tracing.symbol import Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 

@@ -26,7 +26,9 @@ from clspool.kernels.operators.numpy_functions.operands import (
     stored,
     weak_type,
 )
-from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, computed_number, implements
+from clspool.kernels.tracing.number import Number, computed_number
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Scalar, Symbol
 from clspool.kernels.tracing.tracer import tracer
 from clspool.kernels.tracing.views import Layout
 

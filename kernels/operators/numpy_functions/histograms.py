@@ -23,7 +23,8 @@ from clspool.kernels.operators.numpy_functions.operands import (
     require,
     scalar_or_array,
 )
-from clspool.kernels.tracing.symbol import Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 _INTP, _FLOAT64 = np.dtype(np.intp), np.dtype(np.float64)

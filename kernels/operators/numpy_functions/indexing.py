@@ -24,7 +24,9 @@ from clspool.kernels.operators.numpy_functions.operands import (
 )
 from clspool.kernels.operators.numpy_functions.shapes import flatten, moveaxis
 from clspool.kernels.operators.numpy_functions.ufuncs import store_where
-from clspool.kernels.tracing.symbol import Number, Scalar, Selection, Symbol, implements
+from clspool.kernels.tracing.number import Number
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Scalar, Selection, Symbol
 from clspool.kernels.tracing.tracer import tracer
 from clspool.kernels.tracing.views import View
 

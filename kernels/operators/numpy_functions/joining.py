@@ -37,7 +37,8 @@ from clspool.kernels.operators.numpy_functions.shapes import (
     ndim,
     shape_of,
 )
-from clspool.kernels.tracing.symbol import Symbol, Traced, implements
+from clspool.kernels.tracing.protocols import Traced, implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.views import Layout
 
 

@@ -12,7 +12,8 @@ from clspool.kernels.graph.nodes import Kind, Node
 from clspool.kernels.operators.numpy_functions.indexing import indexed, spread
 from clspool.kernels.operators.numpy_functions.operands import are_same_sizes, as_axis, as_node, fitted
 from clspool.kernels.operators.numpy_functions.ufuncs import store_where
-from clspool.kernels.tracing.symbol import Selection, Symbol, implements
+from clspool.kernels.tracing.protocols import SELECTION, implements
+from clspool.kernels.tracing.symbol import Selection, Symbol
 from clspool.kernels.tracing.tracer import FUNCTIONS, tracer
 
 _POWERS = (operator.pow, operator.ipow, np.power)
@@ -31,7 +32,7 @@ _REDUCTIONS: dict[object, Any] = {
 }
 
 
-@implements(Selection)
+@implements(SELECTION)
 def with_selections(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Is given every call that has a selection among its arguments."""
     is_ufunc = function is np.ufunc and arguments[1] == "__call__" and not arguments[0].signature

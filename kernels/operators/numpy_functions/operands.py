@@ -13,7 +13,9 @@ from clspool.kernels.authoring.dtypes import C_TYPES, DType, native
 from clspool.kernels.authoring.sizes import Size, SizeLike, is_same, simplified
 from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import Node, Shape
-from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, Traced, computed_number, dispatch
+from clspool.kernels.tracing.number import Number, computed_number
+from clspool.kernels.tracing.protocols import Traced, dispatch
+from clspool.kernels.tracing.symbol import Scalar, Symbol
 from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
 from clspool.kernels.tracing.views import Layout
 

@@ -17,7 +17,8 @@ from clspool.kernels.operators.numpy_functions.operands import (
     is_sequence,
     require,
 )
-from clspool.kernels.tracing.symbol import Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.views import Layout
 
 

@@ -24,7 +24,8 @@ from clspool.kernels.operators.numpy_functions.operands import (
     require,
     stored,
 )
-from clspool.kernels.tracing.symbol import Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 _UNROLLED = 4  # a sum of no more products is written out, so that it fuses with its neighbours

@@ -14,7 +14,9 @@ from clspool.kernels.graph.nodes import Node
 from clspool.kernels.operators.numpy_functions.lines import Lines, mean_dtype, working_dtype
 from clspool.kernels.operators.numpy_functions.operands import as_node, is_traced, require, stored, weak_type
 from clspool.kernels.operators.numpy_functions.order_statistics import OrderStatistics
-from clspool.kernels.tracing.symbol import Symbol, computed_number, implements
+from clspool.kernels.tracing.number import computed_number
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 _PLACE = Path(__file__).with_name("quantile_place.cl").read_text(encoding="utf-8")

@@ -18,7 +18,8 @@ from clspool.kernels.operators.numpy_functions.operands import (
     require,
     scalar_or_array,
 )
-from clspool.kernels.tracing.symbol import Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 

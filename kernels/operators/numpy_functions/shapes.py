@@ -21,7 +21,8 @@ from clspool.kernels.operators.numpy_functions.operands import (
     as_symbol,
     require,
 )
-from clspool.kernels.tracing.symbol import Symbol, implements
+from clspool.kernels.tracing.protocols import implements
+from clspool.kernels.tracing.symbol import Symbol
 from clspool.kernels.tracing.views import Layout, View
 
 

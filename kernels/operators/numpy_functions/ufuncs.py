@@ -21,7 +21,9 @@ from clspool.kernels.operators.numpy_functions.operands import (
     scalar_or_array,
     weak_type,
 )
-from clspool.kernels.tracing.symbol import Number, Scalar, Symbol, computed_number, dispatch, implements
+from clspool.kernels.tracing.number import Number, computed_number
+from clspool.kernels.tracing.protocols import dispatch, implements
+from clspool.kernels.tracing.symbol import Scalar, Symbol
 from clspool.kernels.tracing.tracer import tracer
 
 _TWO_RESULTS = {

@@ -1,5 +1,4 @@
 """Lines of NumPy that a pipeline must run as NumPy does, by topic. The last statement of each is its result."""
-# ruff: noqa: E501
 
 import functools
 
@@ -36,7 +35,8 @@ u < 300, u == -1, u >= 255, 256 > u, -1 <= u, i != 2**70, u.astype(np.uint64) > 
 u < n + 300, u == n - 3, u > n, n * 2**70 > i, u.astype(np.uint64) <= -n, u > gain, np.less(n, 3), (u > 9) < n
 x**2, abs(x) ** 0.5, x**-1, u**2, u**3, i**7, i**0, u**0.5, (u > 9) ** 2, i**n, 2 ** abs(i), u**u, x**1, i**20
 x * 1e300, x + 10**30, x.astype(np.float16) * 70000, x * (gain * 1e300), np.logical_and(u, 256), np.ldexp(x, n)
-np.sqrt(gain) * x, gain**2 * x, (n + 1) * u, n / 2 * x, np.add(n, 1) * u, (n > 1) * u, round(gain) + u, divmod(7, n)[1] * u
+np.sqrt(gain) * x, gain**2 * x, (n + 1) * u, n / 2 * x
+np.add(n, 1) * u, (n > 1) * u, round(gain) + u, divmod(7, n)[1] * u
 *divmod(i, 3), *np.modf(x), *np.frexp(x), *divmod(x, gain)
 np.add(u, u, dtype=np.int16), np.multiply(x, 2, dtype=int, casting="unsafe"), np.subtract.outer(i, u[0])
 np.add(x, 1, out=x, where=u > 99); np.sqrt(u, out=i[None] * x); np.negative(i, out=x, where=[True, False] * 3 + [True]); x
@@ -64,7 +64,8 @@ x.astype(np.result_type(u, n, "i1")), u + np.can_cast(u, "i2") + np.iscomplexobj
 INDEXING = """
 x[1], x[-1, 2], x[1:-1, ::2], x[::-1, -2::-3], x[None, ..., None, 3], x[3:1], x[-99:99, 99:-99:-1], x[:: 10**30], x[()]
 x[[0, -1, 2]], x[:, np.uint8([[1], [0]])], x[[0, 1], [2, -3]], x[[]], x[np.arange(5) > 2], rgb[np.eye(5, 7, dtype=bool)]
-rgb[[0, 1], :, [2, 0]], rgb[1, :, [2, 0]], rgb[:, 1, [2, 0]], rgb[:, [1], ..., [0]], rgb[None, [1], None, 2], rgb[..., [2, 1, 0]]
+rgb[[0, 1], :, [2, 0]], rgb[1, :, [2, 0]], rgb[:, 1, [2, 0]]
+rgb[:, [1], ..., [0]], rgb[None, [1], None, 2], rgb[..., [2, 1, 0]]
 x[i], x[i, i % 7], rgb[i, 1:, 0], x[n], x[:, -n], x[i[0], n], x[[n, 0]], x[u % 5, 1], x[abs(i).astype(np.uint64) % 5]
 np.asarray(TABLE, like=u)[u], np.take(x, i), x.take(i, 1), x.take(i * 9, 0, mode="wrap"), x.take(i * 9, mode="clip")
 np.take(x, 3), np.take(x, [-1, 99], mode="wrap"), np.take_along_axis(x, i[None], 0), np.take_along_axis(TABLE, i, None)
@@ -90,35 +91,52 @@ z = u[[0, 1]]; z += 1; x.T[::2].reshape(4, 1, 5)[1] = 0; z, u, x
 y = x.T.reshape(-1); y[:9] = 0; z = u.ravel()[1:].reshape(2, -1)[1].reshape(1, -1)[0, 2:].reshape(3, 5); z[1] = 0; y, u
 """
 SHAPES = """
-x.T, rgb.mT, rgb.transpose(2, 0, 1), np.permute_dims(rgb, (1, 0, -1)), rgb.swapaxes(0, 2), np.moveaxis(rgb, [0, 1], [-1, 0])
-x.reshape(-1), rgb.reshape((-1, 3)), x.T.reshape(5, 7), np.reshape(x, (7, 5), order="F"), x.ravel("F"), x[:0].reshape(0, 3)
-x[:1, None].squeeze(), np.squeeze(x[:, :1], 1), np.expand_dims(x, (0, -1)), *np.atleast_2d(i, x), np.atleast_3d(i), np.atleast_1d(gain)
+x.T, rgb.mT, rgb.transpose(2, 0, 1)
+np.permute_dims(rgb, (1, 0, -1)), rgb.swapaxes(0, 2), np.moveaxis(rgb, [0, 1], [-1, 0])
+x.reshape(-1), rgb.reshape((-1, 3)), x.T.reshape(5, 7)
+np.reshape(x, (7, 5), order="F"), x.ravel("F"), x[:0].reshape(0, 3)
+x[:1, None].squeeze(), np.squeeze(x[:, :1], 1), np.expand_dims(x, (0, -1))
+*np.atleast_2d(i, x), np.atleast_3d(i), np.atleast_1d(gain)
 np.flip(rgb, (0, 2)), np.fliplr(x), np.flipud(i), np.rot90(x), np.rot90(x, 2), np.rot90(rgb, -1, (2, 0)), np.rot90(x, 4)
-np.roll(x, 2), np.roll(x, (1, -2), (0, 1)), np.roll(x, -16, 1), np.roll(u, (1, 2), 0), np.roll(x, 0, 0), np.roll(x, n, 1)
-np.pad(x, 1), np.pad(u, ((0, 2), (3, 1)), constant_values=n), np.pad(x, (1, 2), constant_values=((1, gain), (3, 4))), np.pad(x[:0], 1)
+np.roll(x, 2), np.roll(x, (1, -2), (0, 1)), np.roll(x, -16, 1)
+np.roll(u, (1, 2), 0), np.roll(x, 0, 0), np.roll(x, n, 1)
+np.pad(x, 1), np.pad(u, ((0, 2), (3, 1)), constant_values=n)
+np.pad(x, (1, 2), constant_values=((1, gain), (3, 4))), np.pad(x[:0], 1)
 [np.pad(x, ((1, 4), (3, 0)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")]
 [np.pad(x[:1, :3], ((2, 0), (11, 7)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")]
-np.concatenate([x, u, x[:0]]), np.concat((u, i, 5), axis=None), np.concatenate([u, u], 1, dtype="f2"), np.concatenate(rgb)
-np.stack([x, u], -1), np.hstack([i, gain]), np.vstack([x, i]), np.dstack([u, rgb]), np.column_stack([i, x.T]), np.append(u, 0)
+np.concatenate([x, u, x[:0]]), np.concat((u, i, 5), axis=None)
+np.concatenate([u, u], 1, dtype="f2"), np.concatenate(rgb)
+np.stack([x, u], -1), np.hstack([i, gain]), np.vstack([x, i])
+np.dstack([u, rgb]), np.column_stack([i, x.T]), np.append(u, 0)
 np.stack([u + k for k in range(11)])
 *np.split(x, [2, -1], 1), *np.array_split(i, 3), *np.dsplit(rgb, 3), *np.hsplit(i, [9]), *np.vsplit(x[1:], 2)
 np.tile(i, 2), np.tile(x, (2, 1, 2)), np.tile(x, 0), x.repeat(2, 0), np.repeat(u, 3), np.repeat(x, [0, 1, 2, 0, 3], 0)
-np.broadcast_to(i, (2, 7)), *np.broadcast_arrays(i, x[:, :1], gain), x.diagonal(1), np.diagonal(rgb, -2), windows(x, (2, 3))
-np.diff(u), np.diff(x, 2, 0), np.diff(x > 0), np.diff(u, prepend=0, append=u), *np.gradient(u), np.gradient(x, gain, axis=1)
+np.broadcast_to(i, (2, 7)), *np.broadcast_arrays(i, x[:, :1], gain), x.diagonal(1)
+np.diagonal(rgb, -2), windows(x, (2, 3))
+np.diff(u), np.diff(x, 2, 0), np.diff(x > 0)
+np.diff(u, prepend=0, append=u), *np.gradient(u), np.gradient(x, gain, axis=1)
 """
 RECIPES = """
-np.choose(u % 3, [x, 0, gain]), np.choose(i, [u, 7, u + 1], mode="wrap"), i.choose([1, 2, 3], mode="clip"), np.isin(u, u[0]), np.isin(i, [[1, 2]], invert=True)
-*np.meshgrid(i, x[:, 0]), *np.meshgrid(i, [1, 2], u[0], indexing="ij", sparse=True), *np.unravel_index(x.argmax(), x.shape)
-np.fill_diagonal(x, gain); x, np.diag(u, 1), np.diag(i), np.kron(u, [[1, 2], [3, 4]]), np.kron(i, rgb[:2, :2]), round(x[0, 1], 1)
-np.cross(rgb, [1, 0, 2]), np.cross(u[:3], u[2:], axis=0), np.trapezoid(u), np.trapezoid(u, dx=gain, axis=0), np.trapezoid(u, i)
+np.choose(u % 3, [x, 0, gain]), np.choose(i, [u, 7, u + 1], mode="wrap"), i.choose([1, 2, 3], mode="clip")
+np.isin(u, u[0]), np.isin(i, [[1, 2]], invert=True)
+*np.meshgrid(i, x[:, 0]), *np.meshgrid(i, [1, 2], u[0], indexing="ij", sparse=True)
+*np.unravel_index(x.argmax(), x.shape)
+np.fill_diagonal(x, gain); x, np.diag(u, 1), np.diag(i)
+np.fill_diagonal(x, gain); np.kron(u, [[1, 2], [3, 4]]), np.kron(i, rgb[:2, :2]), round(x[0, 1], 1)
+np.cross(rgb, [1, 0, 2]), np.cross(u[:3], u[2:], axis=0), np.trapezoid(u)
+np.trapezoid(u, dx=gain, axis=0), np.trapezoid(u, i)
 [f(a, v, mode) for f in (np.convolve, np.correlate) for a, v in ((i, [1, 2, 3, 5]), (i[:2], u[0, :6])) for mode in ("valid", "same", "full")]
 np.cov(x), np.cov(u, rowvar=False, ddof=0), np.cov(i), np.corrcoef(i, x[0]), np.corrcoef(i)
-np.einsum("ij,hwj->hwi", np.eye(3) / 2, rgb), np.einsum("ij,ij->i", u, u), np.einsum("...j,j", u, i), np.einsum("ba", x), np.einsum("i,i", i, i)
-np.interp(x * 2, (x.min(), x.max()), (0, 255)), np.interp(u, np.cumsum(u[0] % 64), i, -1, gain), np.interp(np.nan, [0, n], [1, 2])
+np.einsum("ij,hwj->hwi", np.eye(3) / 2, rgb), np.einsum("ij,ij->i", u, u), np.einsum("...j,j", u, i)
+np.einsum("ba", x), np.einsum("i,i", i, i)
+np.interp(x * 2, (x.min(), x.max()), (0, 255)), np.interp(u, np.cumsum(u[0] % 64), i, -1, gain)
+np.interp(np.nan, [0, n], [1, 2])
 """
 UNASKED = """
-np.asarray(u, dtype=np.float32), np.array([x.min(), gain]), np.ascontiguousarray(x.T), np.max([x, u], axis=0), np.full(2, gain)
-lut = np.array([each // 3 for each in range(256)]).astype("u1"); lut[u], np.eye(3)[u % 3], np.take(np.arange(256)[::-1], u)
+np.asarray(u, dtype=np.float32), np.array([x.min(), gain]), np.ascontiguousarray(x.T)
+np.max([x, u], axis=0), np.full(2, gain)
+lut = np.array([each // 3 for each in range(256)]).astype("u1"); lut[u], np.eye(3)[u % 3]
+lut = np.array([each // 3 for each in range(256)]).astype("u1"); np.take(np.arange(256)[::-1], u)
 out = np.zeros((*u.shape, 3), u.dtype); out[::2, ::2, 0] = u[::2, ::2]; out[x > 0] = 9; out
 total = np.ones(x.shape); total += x; total
 pair = np.empty(2); pair[0] = x.max(); pair[1] = gain; pair

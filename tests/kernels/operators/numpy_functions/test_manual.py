@@ -25,6 +25,8 @@ def test_the_manual_lists_just_the_functions_that_a_pipeline_takes():
     listed = set(re.findall(r"`([\w.]+)`", TABLE))
     ufuncs = {each.__name__ for each in vars(np).values() if isinstance(each, np.ufunc) and takes(each)}
     functions = {each.__name__ for each in FUNCTIONS if getattr(each, "__module__", "").startswith("numpy")} - {"ufunc"}
-    methods = {f".{name}" for name in FUNCTIONS if isinstance(name, str) and not hasattr(np, name)}
+    methods = {
+        f".{name}" for name in FUNCTIONS if isinstance(name, str) and name.isidentifier() and not hasattr(np, name)
+    }
     newer = {name for name in ("unstack", "cumulative_sum", "cumulative_prod") if not hasattr(np, name)}
     assert listed - newer == ufuncs | functions | methods

@@ -14,6 +14,7 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.tensor import NUMBER_INFOS
 from clspool.kernels.graph.nodes import Origin
+from clspool.kernels.tracing.origins import described
 
 # Gives a number from all of the job's inputs.
 Evaluate: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -69,7 +70,6 @@ class Numbers(NamedTuple):
 
     arrays: tuple[int, ...]
     uses: tuple[NumberUse, ...]
-    describe: Callable[[Origin, str], str]
 
     def check(self, inputs: Sequence[Any]) -> None:
         """Refuse what NumPy or Python would."""
@@ -77,10 +77,10 @@ class Numbers(NamedTuple):
             try:
                 value = evaluate(inputs)
             except (ArithmeticError, ValueError) as error:
-                raise InvalidJobError(self.describe(origin, f"computing with the job's numbers: {error}")) from None
+                raise InvalidJobError(described(origin, f"computing with the job's numbers: {error}")) from None
             if type(value) is int and not low <= value <= high:
                 shown = value if value.bit_length() < 1000 else f"of {value.bit_length()} bits"
-                raise InvalidJobError(self.describe(origin, f"the Python integer {shown} is out of bounds for {dtype}"))
+                raise InvalidJobError(described(origin, f"the Python integer {shown} is out of bounds for {dtype}"))
 
     def columns(self, given: Sequence[Sequence[Any]], constants: Sequence[int]) -> list[Sequence[Array]]:
         """The graph's inputs from the jobs' checked ones, both without those at the positions in `constants`.
