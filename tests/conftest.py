@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,18 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Outside data is never copied into the project.
 DATA = Path(os.environ.get("CLSPOOL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks all but the first and the last case of each `mostly_slow` test as slow."""
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("mostly_slow"):
+            cases[item.function].append(item)
+    for own in cases.values():
+        for item in own[1:-1] or own[1:]:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

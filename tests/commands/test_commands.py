@@ -32,6 +32,7 @@ def test_doctor_names_a_broken_driver_beside_those_that_work(tmp_path, monkeypat
     assert "\nok  " in result.stdout
 
 
+@pytest.mark.slow
 def test_doctor_fails_when_nothing_works(tmp_path, monkeypatch):
     monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-Dkernel=oops")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -52,6 +53,7 @@ def test_stress_on_two_workers():
     assert sum(worker["share"] for worker in report["workers"]) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_stress_notices_results_that_change_places(monkeypatch):
     collect = Stager.collect
     monkeypatch.setattr(Stager, "collect", lambda *arguments: [column[::-1] for column in collect(*arguments)])

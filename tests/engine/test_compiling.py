@@ -54,6 +54,7 @@ async def test_warm_jobs_flow_past_more_compiles_than_there_are_lanes(engine, mo
     assert engine.statistics().programs_built == 6
 
 
+@pytest.mark.slow
 async def test_a_second_operator_is_first_compiled_in_a_process_that_ends_with_the_engine(monkeypatch):
     pids, run = [], precompiler._Process.run
     monkeypatch.setattr(
@@ -138,6 +139,7 @@ async def test_a_long_chain_on_constants_needs_no_recursion(engine):
     assert engine.statistics().launches == launches + 1
 
 
+@pytest.mark.slow
 def test_an_isolated_worker_gets_each_plan_once_and_each_program_once_in_it(monkeypatch):
     sizes, send = [], parent.ProcessExecutor._send
 

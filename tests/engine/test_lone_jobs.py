@@ -65,13 +65,17 @@ def test_the_blocking_engine_runs_them_inline_too(lane_batches):
         assert (engine.statistics().jobs_done, engine.statistics().jobs_failed) == (30, 1)
 
 
+COPY_SOURCE = "kernel void copy(global const float *x, global float *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
+NEVER_FUSED = k.CustomKernel(COPY_SOURCE, "copy", outputs=lambda x: x)
+
+
 @k.pipeline
 def wide_inside(x):
     """It has many launches, and more scratch than the inline queue owns."""
     wide = k.Concatenate(0)(x, x, x, x)
     for _ in range(10):
-        wide = k.Pool2d("max", (1, 1), (1, 1))(INCREMENT(wide))  # the pooling keeps the steps from being fused
-    return k.Pool2d("max", (1, 4), (1, 4))(wide)
+        wide = NEVER_FUSED(INCREMENT(wide))
+    return wide[..., 3::4]
 
 
 @pytest.mark.parametrize("poll_seconds", [0, 100], ids=["handed over", "polled"])

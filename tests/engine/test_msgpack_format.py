@@ -37,6 +37,7 @@ def test_tensors_round_trip_and_msgpack_numpy_agrees(array):
             np.testing.assert_array_equal(read, layout, strict=True)
 
 
+@pytest.mark.slow
 @given(IDS, st.lists(ARRAYS, max_size=3))
 def test_results_round_trip_with_aligned_data(job_id, outputs):
     frame = Result(job_id, tuple(outputs), None, "gpu:0").pack()
@@ -138,6 +139,7 @@ def test_false_results():
         Result.unpack(TENSOR)
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(
     st.lists(st.tuples(st.integers(0, len(RESULT)), st.integers(0, 2), st.binary(max_size=3)), min_size=1, max_size=3)

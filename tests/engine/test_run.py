@@ -33,6 +33,7 @@ async def test_intermediates_stay_on_the_device(engine):
     assert (statistics.bytes_uploaded, statistics.bytes_downloaded) == (4096, 3 * 4096)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("tiles", [(1, 1), (1100, 1100)], ids=["tiny", "large"])
 async def test_any_layout_gives_numpys_answer(engine, tiles):
     base = np.tile(BASE, tiles)
@@ -189,6 +190,7 @@ async def test_a_cancelled_jobs_memory_is_not_reused_under_it(engine):
         assert (await engine.run(SPIN, np.int32([value])))[0] == value
 
 
+@pytest.mark.slow
 async def test_neither_a_compile_nor_a_large_job_runs_on_the_trio_thread(engine):
     large = np.ones(200 << 20, np.uint8)
     fresh = k.SimpleKernel(f"x + {np.random.default_rng().integers(1 << 30)} * 0")

@@ -9,6 +9,7 @@ import pytest
 BEFORE, AFTER = (Path(__file__).parents[2] / "examples" / f"custom_kernel_{when}.py" for when in ("before", "after"))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("script", [BEFORE, AFTER], ids=lambda script: script.stem)
 def test_the_script_prints_the_mean_of_each_darkened_frame(script):
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 from examples.hillshade import shade_file
 
 
+@pytest.mark.slow
 def test_a_map_larger_than_the_memory_limit_is_shaded_without_seams(tmp_path):
     rows, columns = np.ogrid[:1201, :1003]
     heights = (40 * np.sin(rows / 23) * np.cos(columns / 17)).astype(np.float32)

@@ -132,6 +132,7 @@ class Doubler(k.Operator):
         queue.launch_plain("twice", [queue.inputs[0].size], reads=queue.inputs, writes=queue.outputs)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("fast", "expression"), [("sound", "x[i] << 1"), ("wrong", "x[i]"), ("broken", "oops")])
 def test_a_variant_that_fails_its_trial_gives_way(worker, caplog, fast, expression):
     assert submit(worker, Doubler(fast, expression), np.int32([21]))().outputs == [[42]]

@@ -51,6 +51,7 @@ def causes(*command):
     return {each["file"].rpartition("/")[2]: each["error"] for each in run(*command, status=1)["failures"]}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("words", [["Gaussian3x3"], ["ops.py:blur"], ["ops.py:blur", "--isolate"]])
 def test_stencils_follow_each_files_axes(source, out, words):
     array = save_same_shape_with_other_axes(source)
@@ -72,6 +73,7 @@ def test_an_inner_pipeline_follows_each_file(source, out):
         assert_array_equal(load(out / f"{name}.msgpack"), each_blurred(array, axis))
 
 
+@pytest.mark.slow
 def test_edges_takes_each_band_alone_also_when_cropped_and_cut(source, out):
     bands = noise(300, 500, 4)
     tifffile.imwrite(source / "a.tif", bands, photometric="rgb", extrasamples=[0])
@@ -221,6 +223,7 @@ def test_ome_colour_that_is_made_grey_is_one_channel(source, through):
         assert 'SizeC="1"' in tiff.ome_metadata
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "words, is_kept",
     [

@@ -70,6 +70,7 @@ def set_gain(value, folder="code"):
     Path(folder, "late_gain.py").write_text(f"GAIN = {value}")
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", ["factory", "made_in_a_pipeline", "reads_data", "imports_late", "Own"])
 def test_an_edit_redoes_the_files_and_nothing_else_does(gain, name):
     assert gain(f"code/ops.py:{name}") == (2, "done")

@@ -140,6 +140,7 @@ def remove_deep_folders(tmp_path):
     subprocess.run(["rm", "-rf", tmp_path / "in", tmp_path / "out"], check=True)  # shutil.rmtree recurses
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.skipif(os.pathconf("/", "PC_PATH_MAX") < 4096, reason="the system allows no such path")
 @pytest.mark.usefixtures("remove_deep_folders")
 @pytest.mark.parametrize(("below_input", "below_output"), [(1200, 0), (0, 1200)])

@@ -35,6 +35,7 @@ def command(source, out, tmp_path):
     return [f"{tmp_path}/ops.py:threshold", source, "-o", out]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("is_streamed", [False, True])
 def test_a_named_output_has_its_name_in_place_of_the_index(command, source, out, monkeypatch, is_streamed):
     if is_streamed:

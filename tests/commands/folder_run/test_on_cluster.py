@@ -82,6 +82,7 @@ def test_workers_that_see_other_files_stop_the_run(command, out, monkeypatch, hi
     assert not outputs(out)
 
 
+@pytest.mark.slow
 def test_axes_and_metadata_reach_the_workers(command, source, out):
     tifffile.imwrite(source / "b.tif", noise(20, 30, 6), extratags=GEO_TAGS)
     options = ["--axes", "YXC", "--format", "tiff"]

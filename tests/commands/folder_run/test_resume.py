@@ -58,6 +58,7 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(night, out):
     assert contents(out) == unbroken
 
 
+@pytest.mark.slow
 def test_ctrl_c_gives_status_130_and_the_run_resumes(night, out):
     command, unbroken = night
     with start(
@@ -132,6 +133,7 @@ def one_engine(monkeypatch):
         yield
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("error", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=["killed", "full"])
 @pytest.mark.usefixtures("one_engine")
 def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monkeypatch, error):

@@ -33,6 +33,7 @@ def test_edges_of_a_colour_photograph_equal_opencvs(source, out):
     assert np.abs((np.arctan2(gy, gx) * 128 / np.pi - phase + 128) % 256 - 128).max() <= 1
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("border", ["replicate", "reflect", "constant", "undefined"])
 def test_edges_under_a_memory_limit_equal_the_unsplit_result(source, tmp_path, border):
     np.save(source / "a.npy", noise(2049, 2051))
@@ -250,6 +251,7 @@ def test_a_wrong_call_has_status_2_and_does_nothing(source, out, monkeypatch, ar
     assert not out.exists()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("streamed", [False, True])
 def test_the_formats_hold_the_same_outputs(source, out, monkeypatch, streamed):
     if streamed:
@@ -269,6 +271,7 @@ def test_the_formats_hold_the_same_outputs(source, out, monkeypatch, streamed):
     assert_array_equal(Image.open(out / "a.png.1.png"), phase)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("file_format", ["msgpack", "npy", "tiff"])
 def test_any_shape_survives_being_written_and_read_back(source, tmp_path, file_format):
     shapes = [(), (7,), (3, 1), (5, 6, 1), (5, 6, 3), (3, 5, 6), (1, 5, 6), (2, 5, 6, 4), (2, 3, 5, 6)]

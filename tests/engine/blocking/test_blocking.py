@@ -369,6 +369,7 @@ def test_a_compile_that_ends_while_the_interpreter_exits_is_clean():
     assert outcome(script) == (3, "", "")
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_wait_in_run_in_map_and_in_closing():
     script = start_script("""
         import signal

@@ -60,6 +60,7 @@ def doubled_slowly(engine, chunk):
     return [(int(result.unwrap()[0]), os.getpid()) for result in engine.map(double, map(ints, chunk))]
 
 
+@pytest.mark.slow
 def test_run_gives_a_writable_output_or_fills_out(cluster):
     output = cluster.run(double, np.arange(6, dtype=">i4")[::-2])
     output += 1
@@ -89,6 +90,7 @@ def test_map_uses_both_workers_and_gathers(cluster, ordered):
     assert 0 < after.launches - before.launches < 1000
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("ordered", [True, False])
 def test_load_runs_on_the_workers_and_its_exception_is_that_items_error(client, cluster, tmp_path, ordered):
     paths = [tmp_path / f"{index}.npy" for index in range(300)]
@@ -119,6 +121,7 @@ def test_large_loaded_items_are_read_only_so_far_ahead(cluster):
     assert next(read) <= 20 + 2 * 8 * 2
 
 
+@pytest.mark.slow
 def test_prepare_builds_and_uploads_on_every_worker(cluster):
     weights = clspool.constant(np.ones(1 << 20, np.int32))
     before = cluster.statistics()
@@ -157,6 +160,7 @@ def test_foreign_arrays_are_converted_before_they_travel(cluster):
     assert [result.unwrap().tolist() for result in cluster.map(double, foreign)] == [[6, 8]] * 2
 
 
+@pytest.mark.slow
 def test_statistics_count_the_jobs_that_wait_and_those_that_were_sent(cluster):
     def in_hand():
         statistics = cluster.statistics()
@@ -227,6 +231,7 @@ def test_items_are_not_asked_again_after_their_end(cluster):
     assert dict(pairs) == {1: 1, 2: 2, 3: 3}
 
 
+@pytest.mark.slow
 def test_constants_and_pipelines_reach_each_worker_once_and_are_freed(client, cluster):
     assert eventually(lambda: len(plugins(client)) == 1)
     captured, given = np.full(1 << 18, 100, np.int32), clspool.constant(np.full(1 << 18, 10, np.int32))
@@ -272,6 +277,7 @@ def test_a_pickled_pipeline_traces_again():
     assert original.validate(info) == cloudpickle.loads(cloudpickle.dumps(original)).validate(info) == (info,)
 
 
+@pytest.mark.slow
 def test_invalid_and_crashing_jobs_fail_alone(client, cluster):
     workers = client.run(os.getpid)
     list(cluster.map(poke, [ints(1)] * 20))
@@ -375,6 +381,7 @@ def test_the_workers_of_a_host_divide_its_devices(gpus, parts_out):
     assert [share_of(list(range(gpus)), each, ["tcp://there:1", *here[::-1]]) for each in here] == parts_out
 
 
+@pytest.mark.slow
 def test_killing_a_worker_loses_and_repeats_nothing(client, cluster):
     victim, offset = min(client.run(os.getpid).values()), clspool.constant(ints(5))
     before, seen = cluster.statistics().jobs_done, []
@@ -453,6 +460,7 @@ def test_a_late_worker_takes_work_and_its_share_of_the_devices(client):
         assert list(devices.values()) == [1, 1]
 
 
+@pytest.mark.slow
 def test_an_operator_made_after_a_header_is_edited_uses_the_new_header(cluster, tmp_path):
     source = '#include "gain.h"\nkernel void f(global const int *x, global int *y) { *y = *x * GAIN; }'
     for gain in (2, 3):

@@ -39,23 +39,27 @@ async def assert_split_equals_whole(op, *inputs, memory_limit=1 << 20):
     return statistics
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("border", BORDERS)
 async def test_edges_under_one_mebibyte(border):
     statistics = await assert_split_equals_whole(edges_with(border), random_array(RNG, (2049, 2051), "uint8"))
     assert all(worker.jobs_done for worker in statistics.workers)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("shape", [(2, 300_001), (300_001, 2), (3, 5, 40_001), (9000, 7, 9)])
 async def test_awkward_shapes(shape):
     await assert_split_equals_whole(edges, random_array(RNG, shape, "uint8"))
 
 
+@pytest.mark.slow
 async def test_a_wide_halo_does_not_shred_the_job():
     op = k.SimpleKernel("at(-95, 95) - at(95, -95)", border_size=95)
     statistics = await assert_split_equals_whole(op, random_array(RNG, (600, 600), "float32"))
     assert statistics.downloads < 30
 
 
+@pytest.mark.slow
 async def test_a_pipeline_that_reads_its_shape_and_captures_an_image():
     dark = random_array(RNG, (700, 900), "int16")
 
@@ -82,6 +86,7 @@ async def test_a_product_whose_b_does_not_fit_uploads_it_once(wrap):
         assert engine.statistics().bytes_uploaded < 1.5 * b.nbytes
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("rows", "wrap"), [(1, clspool.constant), (130, clspool.constant), (130, np.asarray)])
 async def test_a_b_that_cannot_stay_on_the_device_does_not_shred_the_job(rows, wrap):
     a, b = random_array(RNG, (rows, 2500), "uint8"), random_array(RNG, (2500, 130), "uint8")

@@ -78,6 +78,7 @@ def test_a_deep_graph_needs_no_recursion():
     assert rows == range(50, 660)
 
 
+@pytest.mark.slow
 async def test_an_image_with_its_statistics_numbers_and_a_dark_frame(small):
     dark = IMAGE[::-1] / 9
 
@@ -91,6 +92,7 @@ async def test_an_image_with_its_statistics_numbers_and_a_dark_frame(small):
         np.testing.assert_allclose(array, expected[name], atol=1e-5, strict=True)
 
 
+@pytest.mark.slow
 async def test_more_pieces_build_no_more_programs(small):
     op = k.pipeline(lambda x: x[1:] - x[:-1][::-1])
     await small.run(op, IMAGE)
@@ -99,6 +101,7 @@ async def test_more_pieces_build_no_more_programs(small):
     assert small.statistics().programs_built == before.programs_built
 
 
+@pytest.mark.slow
 async def test_a_fault_in_one_piece_fails_the_job(small):
     table, indices = np.arange(5, dtype=np.int32) * 3, np.arange(200_000, dtype=np.int32) % 5
     op = k.pipeline(lambda x: np.asarray(table, like=x).take(x))

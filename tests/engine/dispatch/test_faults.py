@@ -94,6 +94,7 @@ async def test_the_memory_limit_evicts_constants_and_shrinks_batches():
         assert engine.statistics().launches == 200  # the increments are fused
 
 
+@pytest.mark.slow
 async def test_a_cancelled_slow_job_stalls_no_other_device(gate):
     async with clspool.open_engine(["cpu", "cpu"]) as engine:
         await collect(engine, INCREMENT, ITEMS)
@@ -118,6 +119,7 @@ async def test_sub_devices_share_the_work():
             pass
 
 
+@pytest.mark.slow
 async def test_a_crash_fails_only_its_own_job():
     async with clspool.open_engine("cpu", isolate=True) as engine:
         results = await collect(engine, TREACHEROUS, [*ITEMS[:40], CRASH, *ITEMS[40:]])
@@ -125,6 +127,7 @@ async def test_a_crash_fails_only_its_own_job():
         assert "Segmentation fault" in str(results[40].error)
 
 
+@pytest.mark.slow
 async def test_an_endless_kernel_is_killed_at_its_timeout():
     async with clspool.open_engine("cpu", isolate=True) as engine, engine.open_channels() as (jobs, results):
         await collect(engine, TREACHEROUS, ITEMS)
@@ -138,6 +141,7 @@ async def test_an_endless_kernel_is_killed_at_its_timeout():
         await until(lambda: not is_running(pid))
 
 
+@pytest.mark.slow
 async def test_a_killed_worker_restarts_busy_or_idle_and_nothing_outlives_the_engine():
     descriptors, pids = set(Path("/proc/self/fd").iterdir()), []
 
@@ -177,6 +181,7 @@ async def test_workers_die_with_a_killed_parent(tmp_path):
     await until(lambda: not is_running(pid))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("isolate", [False, True])
 def test_ctrl_c_does_not_wait_for_an_endless_kernel(tmp_path, isolate):
     script = f"""

@@ -135,6 +135,7 @@ async def test_with_copy_a_load_may_reuse_its_array(engine):
     assert [result.unwrap()[0] for result in results] == list(range(1, 201))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("isolate", [False, True])
 async def test_images_of_unlike_shapes_share_transfers(isolate, monkeypatch):
     # On a simulated GPU, one of these jobs takes all of a batch's time.

@@ -66,6 +66,7 @@ async def test_an_exception_from_the_items_follows_the_results_before_it(engine,
     assert seen == [*range(50)]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("source", [iter, as_async])
 @pytest.mark.parametrize(("limits", "expected"), [({"max_pending_jobs": 40}, 40), ({"max_pending_bytes": 81920}, 10)])
 async def test_a_stalled_consumer_stops_an_endless_producer(source, limits, expected):
@@ -286,6 +287,7 @@ async def test_100_000_traced_jobs_leave_resources_flat_and_a_valid_trace(tmp_pa
         assert 0 < upload["ts"] <= kernel["ts"] <= download["ts"]
 
 
+@pytest.mark.slow
 async def test_items_of_a_map_do_not_spend_their_time_waiting_for_each_other(engine):
     job = spin_for(0.01 if engine.statistics().workers[0].id.startswith("cpu") else 0.002)
     await collect(engine, SPIN, [job] * 5)

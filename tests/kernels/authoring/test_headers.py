@@ -34,6 +34,7 @@ def guarded(name, text):
     return f"// About {name}.\n#ifndef {name}_H\n#define {name}_H\n{text}\n#endif\n"
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("isolate", [False, True])
 def test_an_operator_made_after_an_edit_uses_the_new_header(isolate):
     write({"my lib/outer.h": '#include "sub/inner.h"'})
@@ -149,6 +150,7 @@ CASES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("files", "source"), CASES.values(), ids=CASES)
 def test_a_header_is_included_and_its_edit_is_seen(files, source):
     def make():

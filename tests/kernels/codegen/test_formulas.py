@@ -236,6 +236,7 @@ GROUPS = {
 needs_avx2 = pytest.mark.skipif("avx2" not in bench().target.features, reason="the formulas are the portable ones")
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("group", GROUPS)
 def test_formulas_match_numpy(group):
     assert_match_numpy(GROUPS[group])

@@ -33,6 +33,7 @@ def requantised(q, source, output):
     return np.array(elements, q.dtype).reshape(q.shape)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize("itemsize", [1, 2, 4, 8])
 @given(case=shapes_and_axis())
@@ -44,6 +45,7 @@ def test_equals_numpy(itemsize, kind, case):
         assert_same(run(k.Concatenate(axis), *parts, kind=kind), np.concatenate(parts, axis))
 
 
+@pytest.mark.slow
 def test_thousands_of_parts():
     parts = [np.full((2, position % 3), position, np.uint16) for position in range(3000)]
     assert k.pipeline(lambda *xs: k.Concatenate()(*xs)).validate(*[k.TensorInfo(x.shape, x.dtype) for x in parts])[
@@ -75,6 +77,7 @@ def test_requantises_the_known_case():
     assert run(op, np.uint8([100]), np.uint8([200])).tolist() == [50, 154]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 @given(

@@ -13,6 +13,7 @@ SIZE = 2**31 + 17
 SPAN = 2**14
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("op", "formula"), [(k.SimpleKernel("255 - x"), lambda x: 255 - x), (k.Concatenate(), lambda x: x)]

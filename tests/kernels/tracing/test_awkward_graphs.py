@@ -62,6 +62,7 @@ def test_a_tape_is_not_replayed_if_a_call_no_longer_gives_its_own_argument():
         function.validate(k.TensorInfo((5, 7, 4), "uint8"))
 
 
+@pytest.mark.slow
 def test_a_constant_of_the_same_size_does_not_make_two_shapes_one():
     def function(x, y, constant, n, gain):
         return {"sums": np.ones_like(x).sum(1) + x[:, 0], "flat": x.ravel() + constant}

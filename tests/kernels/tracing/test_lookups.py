@@ -18,6 +18,7 @@ def colours(x, palette=PALETTE):
     return palette[x]
 
 
+@pytest.mark.slow
 def test_a_tensor_indexes_the_arrays_that_the_function_names():
     gamma = np.linspace(0, 1, 256, dtype=np.float32) ** 2
     inner = k.pipeline(lambda x: gamma[x])

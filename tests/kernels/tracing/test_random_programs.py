@@ -33,6 +33,7 @@ def engine():
         yield engine
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("block", seeds(3, 9))
 def test_graphs_give_numpys_results_or_errors(block):
     """One pipeline meets all the shapes, so a trace that is wrongly reused shows. Nothing is compiled."""
@@ -42,6 +43,7 @@ def test_graphs_give_numpys_results_or_errors(block):
             assert_like_numpy(program, number, functools.partial(interpreted, op))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize("block", seeds(1, 3, first=100))
 def test_source_is_generated_for_every_graph(block, kind):
@@ -55,6 +57,7 @@ def test_source_is_generated_for_every_graph(block, kind):
                 record_plan(trace.fused, target, infos(inputs), constants=[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(1, 7, first=2000))
 def test_gathered_jobs_equal_numpy_and_each_job_alone(engine, seed):
     program = short_program(seed)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl.invoker
+import pytest
 from numpy.testing import assert_array_equal
 
 import clspool
@@ -17,6 +18,7 @@ kernel void scale(global const real *x, global real *y, real factor) { y[0] = x[
 """
 
 
+@pytest.mark.slow
 def test_threads_take_turns_in_pyopencls_code_generator(monkeypatch):
     generate, busy, collisions = pyopencl.invoker.generate_enqueue_and_set_args, threading.Lock(), []
 

@@ -111,6 +111,7 @@ def test_the_largest_group_that_a_simple_kernel_can_have_runs():
     assert_same(run(kernel("staged", k.LocalMemory(x.nbytes), local_size=size), x), x[::-1])
 
 
+@pytest.mark.slow
 def test_a_large_group_of_a_kernel_that_needs_many_registers_runs():
     source = """
     kernel void churn(global const uint *x, global uint *y, int rounds) {

@@ -59,6 +59,7 @@ def run_once(op, *inputs, **options):
         return engine.run(op, *inputs)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -123,6 +124,7 @@ def test_nan_and_infinities_match_only_themselves(actual, expected, same, dtype)
     assert trials.same_result(np.array(actual, dtype), np.array(expected, dtype)) is same
 
 
+@pytest.mark.slow
 def test_a_wrong_variant_gives_way_to_the_next(miscompile, monkeypatch, caplog):
     as_a_gpu(monkeypatch)
     miscompile(
@@ -133,6 +135,7 @@ def test_a_wrong_variant_gives_way_to_the_next(miscompile, monkeypatch, caplog):
     assert "not using the float_tiles kernels" in caplog.text
 
 
+@pytest.mark.slow
 def test_variants_that_are_wrong_alike_do_not_vouch_for_each_other(miscompile):
     miscompile("+ terms.z)", "+ terms.z + 1)")
     with pytest.raises(clspool.InvalidJobError, match="MatMulInteger kernels"):
@@ -177,6 +180,7 @@ def test_a_limit_too_low_for_the_trial_is_reported(caplog):
     assert "Gaussian3x3 kernels untested" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_doctor_names_the_families_that_fail(pocl, monkeypatch, tmp_path):
     jobs = [job for job in families.SAMPLE_JOBS if job.family in ("Concatenate", "MagnitudePhase")]
     monkeypatch.setattr(selftest, "SAMPLE_JOBS", jobs)
@@ -197,6 +201,7 @@ def as_a_gpu(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [48, pytest.param(2, marks=pytest.mark.slow)])
 def test_kernels_that_take_only_small_groups(monkeypatch, caplog, limit):
     as_a_gpu(monkeypatch)

@@ -76,6 +76,7 @@ def test_no_driver_gives_the_remedy(tmp_path):
     assert "pocl-opencl-icd" in output_of(start_script(tmp_path, ONE_JOB, **hidden))
 
 
+@pytest.mark.slow
 def test_a_driver_whose_compiler_fails_gives_the_remedy(pocl, tmp_path):
     broken = {"POCL_EXTRA_BUILD_FLAGS": "-Dkernel=oops", **with_cache(tmp_path)}
     message = output_of(start_script(tmp_path, ONE_JOB, **broken))

@@ -30,6 +30,7 @@ def test_a_python_without_the_optional_calls_opens_a_device(tmp_path):
     assert output_of(start_script(tmp_path, source, PYTHONPATH=path)) == "[2]"
 
 
+@pytest.mark.slow
 def test_a_default_timeout_for_sockets_does_not_end_the_link(tmp_path):
     source = f"\n    import socket; socket.setdefaulttimeout(0.001){ISOLATED_JOB}"
     assert output_of(start_script(tmp_path, source)) == "[2]"
@@ -52,6 +53,7 @@ def test_a_failed_map_raises():
     os.close(fd)
 
 
+@pytest.mark.slow
 def test_arrays_that_outlive_their_worker_hold_no_descriptors():
     def descriptors():
         return len(os.listdir("/dev/fd"))  # noqa: PTH208

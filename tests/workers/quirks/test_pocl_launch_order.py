@@ -104,6 +104,7 @@ def test_patience_with_a_batch_counts_from_its_start(monkeypatch):
     assert not overlapped.result()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("pocl")
 def test_ever_wider_jobs_on_several_workers_do_not_abort_the_driver(tmp_path):
     script = f"""

@@ -38,6 +38,7 @@ class Numbered(k.Operator):
         queue.launch_plain(f"{queue.configuration.variant}_", [1], reads=queue.inputs, writes=queue.outputs)
 
 
+@pytest.mark.slow
 def test_the_tuner_takes_the_fastest_variant_that_is_right(device, monkeypatch):
     tuner = Tuner(device)
     execute = tuner._executor.execute
@@ -91,6 +92,7 @@ def test_a_missing_or_damaged_file_means_the_defaults(device):
         assert load_tuning(device) == {}
 
 
+@pytest.mark.slow
 def test_the_command_keeps_the_choices_of_other_operators(device):
     save_tuning(device, {"other": Choice("kept")})
     result = CliRunner().invoke(app, ["tune", "--only", "SimpleKernel"], catch_exceptions=False)

@@ -48,6 +48,7 @@ def launches_for(engine, op, items, expected):
     return after.launches - before.launches
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", [*SHARING, *LAUNCHING_EACH])
 def test_each_job_gets_its_own_arrays_and_numbers(engine, name, capfd):
     op = k.CustomKernel({**SHARING, **LAUNCHING_EACH}[name], "f", outputs=lambda x: x, scalars=lambda x: [x.size])

@@ -12,6 +12,7 @@ from tests.kernels.operators.gemm import references
 OPERATORS = [Interleave4x4(), Transpose1xW()]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
 @given(leading=st.lists(st.integers(0, 3), max_size=2), rows=st.integers(0, 20), columns=st.integers(0, 40))
 def test_agrees_with_the_definitions(dtype, leading, rows, columns):

@@ -37,6 +37,7 @@ def edge_cases(case):
     return [case(*operands(*sizes, MIXES[number % 4])) for number, sizes in enumerate(EDGES)]
 
 
+@pytest.mark.mostly_slow
 @each_variant
 @pytest.mark.parametrize("case", CASES)
 def test_edge_sizes(forced, case):

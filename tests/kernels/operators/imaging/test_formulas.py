@@ -21,6 +21,7 @@ def saturated(values, dtype):
     return np.array(elements, dtype).reshape(values.shape)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("mode", "dtype"),
     [
@@ -39,6 +40,7 @@ def test_threshold_equals_opencv(mode, dtype, threshold, value):
     assert_same(run(k.Threshold(threshold, value, mode), image), expected)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("dtype", "default"), [("uint8", 255), ("int32", 2**31 - 1), ("float32", 1)])
 @given(shape=SHAPES, threshold=st.sampled_from([-np.inf, -(2**31), -0.5, 0, 7, 2**31 - 2, 2**40, np.inf]))
 def test_threshold_agrees_with_numpy(dtype, default, shape, threshold):
@@ -47,6 +49,7 @@ def test_threshold_agrees_with_numpy(dtype, default, shape, threshold):
     assert_same(run(k.Threshold(threshold), x), expected)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("source", "dtype"),
     [
@@ -72,6 +75,7 @@ def test_convert_at_ties_and_extremes(source, dtype):
     assert_same(run(k.Convert(dtype), x), saturated(x, dtype))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("source", "dtype"), [("uint8", "float32"), ("int32", "float32"), ("float64", "float16"), ("int8", "bool")]
 )
@@ -95,6 +99,7 @@ def test_convert_scales_wide_integers_in_float64():
         run(op, x, features=frozenset())
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("function", "dtype", "formula"),
     [
@@ -125,6 +130,7 @@ def test_activations_at_infinity_and_nan(function, ends):
     assert_same(run(k.Activation(function), x), np.tile(np.float32([*ends, np.nan]), 7))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("source", "dtype"), [("uint8", "uint8"), ("int8", "int8"), ("uint8", "float32"), ("int16", "float64")]

@@ -41,6 +41,7 @@ def assert_phase(actual, gx, gy, mode):
     return steps
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("modes", MODES)
 @given(shape=st.lists(st.integers(0, 23), min_size=1, max_size=2).map(tuple), shift=st.integers(0, 30))
@@ -73,6 +74,7 @@ def test_roots_next_to_a_half_round_correctly(dtype):
     assert_magnitude(run(k.MagnitudePhase(), gx, gy)[0], gx, gy, "l2")
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize("dtype", ["int16", "int32"])
 def test_many_vectors_of_every_length(dtype, kind):

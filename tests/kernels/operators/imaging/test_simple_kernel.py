@@ -14,6 +14,7 @@ SHAPES = st.lists(st.integers(0, 19), max_size=3).map(tuple)
 LOPSIDED = k.SimpleKernel("at(-2, 1) - 2 * at(1, -2) + at(2, 2) * x", dtype="int32", border_size=2)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "float16", "float32", "float64"])
 @given(shape=SHAPES)
 def test_elementwise_saturates(dtype, shape):
@@ -24,6 +25,7 @@ def test_elementwise_saturates(dtype, shape):
     assert_same(run(k.SimpleKernel("x * 2 - 3"), x), np.asarray(expected).astype(dtype))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("expression", "values", "dtype", "expected"),
     [
@@ -42,6 +44,7 @@ def test_scalar_c_rules_hold_in_whole_vectors_and_in_the_tail(expression, values
     assert_same(result, np.tile(np.array(expected, dtype), 21))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("channels_last", [False, True])
 @given(shape=st.tuples(st.integers(1, 9), st.integers(1, 23), st.integers(1, 41)), border=st.sampled_from(BORDERS))
 def test_neighbours(channels_last, shape, border):

@@ -21,6 +21,7 @@ FORMULAS = {
 }
 
 
+@pytest.mark.mostly_slow
 @needs_float64
 @pytest.mark.parametrize("dtype", REAL_DTYPES)
 def test_functions_take_every_dtype(dtype):
@@ -33,6 +34,7 @@ def test_functions_take_every_dtype(dtype):
     np.testing.assert_allclose(run(k.SimpleKernel(expression, dtype="float32"), x), sum(terms), rtol=1e-5)
 
 
+@pytest.mark.mostly_slow
 @needs_float64
 @pytest.mark.parametrize(
     ("expression", "values", "dtype", "expected"),
@@ -86,6 +88,7 @@ def test_a_device_without_float64_says_what_it_computes_differently(expression, 
         assert_same(run(k.SimpleKernel(expression), x, features=frozenset()), x)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("expression", "source", "result"),
     [

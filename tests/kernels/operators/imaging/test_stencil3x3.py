@@ -45,6 +45,7 @@ def assert_matches_reference(op, image, **options):
         assert_same(actual, expected)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("stencil", [k.Gaussian3x3, k.Box3x3, k.Median3x3, k.Dilate, k.Erode, k.Sobel3x3])
 @given(

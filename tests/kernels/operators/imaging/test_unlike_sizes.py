@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import clspool
 from clspool import kernels as k
@@ -12,6 +13,7 @@ def edges(image):
     return magnitude, k.Concatenate()(phase, k.SimpleKernel("at(1, -1)", border_size=1, border="reflect")(image))
 
 
+@pytest.mark.slow
 def test_images_of_new_sizes_share_launches_and_programs():
     rng = np.random.default_rng(0)
     images = [random_array(rng, (5 + number % 7, 20 + number), "uint8") for number in range(100)]

@@ -11,6 +11,7 @@ from tests.kernels.harness import assert_gathers_and_splits, assert_same, random
 from tests.kernels.operators.network.references import normal
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("dtype", "kind"),
     [("float32", "cpu"), ("float32", "gpu"), ("float64", "cpu"), ("int8", "gpu"), ("uint16", "cpu"), ("int64", "gpu")],
@@ -23,6 +24,7 @@ def test_agrees_with_numpy(dtype, kind, shapes, relu):
     assert_same(run(Add(relu=relu), a, b, kind=kind), np.maximum(expected, 0) if relu else expected)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "shapes",
     [

@@ -34,6 +34,7 @@ def check(op, images, weights, *bias, **options):
     assert_close(actual, in_layout(expected, op.layout))
 
 
+@pytest.mark.mostly_slow
 @for_each_product
 @pytest.mark.parametrize("layout", LAYOUTS)
 @given(
@@ -62,6 +63,7 @@ def test_pointwise_filters(options, layout, stride, padding):
     check(Conv2d(stride, padding, layout), *inputs, **options)
 
 
+@pytest.mark.mostly_slow
 @for_each_product
 @given(
     form=st.sampled_from([*ALGORITHMS[:3], ("auto", 3), ("auto", 5)]),
@@ -94,6 +96,7 @@ def test_tiny_images_are_right_or_refused(algorithm, size):
                 run(op, images, weights)
 
 
+@pytest.mark.mostly_slow
 @for_each_product
 @pytest.mark.parametrize(
     ("algorithm", "size", "channels"),

@@ -118,6 +118,7 @@ def test_resnet18_is_one_pipeline_that_agrees_with_onnxruntime():
         assert_close(run(network, in_layout(images, layout)), expected)
 
 
+@pytest.mark.slow
 def test_a_network_gathers_and_splits():
     weights = Weights()
     network = pipeline(lambda x: resnet18(Ours("NCHW"), weights, x, 8))
@@ -144,6 +145,7 @@ def test_average_agrees_with_onnxruntime(counted):
 INFO = WinogradInfo(4, 3, (6, 7))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("op", "shapes"),
     [

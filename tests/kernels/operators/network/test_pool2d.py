@@ -13,6 +13,7 @@ for_each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
 
 
+@pytest.mark.mostly_slow
 @for_each_mode
 @for_each_layout
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])

@@ -39,7 +39,7 @@ np.sqrt(gain) * x, gain**2 * x, (n + 1) * u, n / 2 * x
 np.add(n, 1) * u, (n > 1) * u, round(gain) + u, divmod(7, n)[1] * u
 *divmod(i, 3), *np.modf(x), *np.frexp(x), *divmod(x, gain)
 np.add(u, u, dtype=np.int16), np.multiply(x, 2, dtype=int, casting="unsafe"), np.subtract.outer(i, u[0])
-np.add(x, 1, out=x, where=u > 99); np.sqrt(u, out=i[None] * x); np.negative(i, out=x, where=[True, False] * 3 + [True]); x
+np.add(x, 1, out=x, where=u > 99); np.negative(i, out=x, where=[True, False] * 3 + [True]); x, np.sqrt(u, i * x)
 x += i; x *= gain; u //= 3; u **= 2; u ^= 5; x **= 2; x, u
 y = np.zeros_like(i); z = y.copy(); np.divmod(i, 2, out=(y, z)); y, z
 """
@@ -120,12 +120,13 @@ RECIPES = """
 np.choose(u % 3, [x, 0, gain]), np.choose(i, [u, 7, u + 1], mode="wrap"), i.choose([1, 2, 3], mode="clip")
 np.isin(u, u[0]), np.isin(i, [[1, 2]], invert=True)
 *np.meshgrid(i, x[:, 0]), *np.meshgrid(i, [1, 2], u[0], indexing="ij", sparse=True)
-*np.unravel_index(x.argmax(), x.shape)
+*np.unravel_index(x.argmax(), x.shape),
 np.fill_diagonal(x, gain); x, np.diag(u, 1), np.diag(i)
 np.fill_diagonal(x, gain); np.kron(u, [[1, 2], [3, 4]]), np.kron(i, rgb[:2, :2]), round(x[0, 1], 1)
 np.cross(rgb, [1, 0, 2]), np.cross(u[:3], u[2:], axis=0), np.trapezoid(u)
 np.trapezoid(u, dx=gain, axis=0), np.trapezoid(u, i)
-[f(a, v, mode) for f in (np.convolve, np.correlate) for a, v in ((i, [1, 2, 3, 5]), (i[:2], u[0, :6])) for mode in ("valid", "same", "full")]
+[f(i, [1, 2, 3, 5], mode) for f in (np.convolve, np.correlate) for mode in ("valid", "same", "full")]
+[f(i[:2], u[0, :6], mode) for f in (np.convolve, np.correlate) for mode in ("valid", "same", "full")]
 np.cov(x), np.cov(u, rowvar=False, ddof=0), np.cov(i), np.corrcoef(i, x[0]), np.corrcoef(i)
 np.einsum("ij,hwj->hwi", np.eye(3) / 2, rgb), np.einsum("ij,ij->i", u, u), np.einsum("...j,j", u, i)
 np.einsum("ba", x), np.einsum("i,i", i, i)

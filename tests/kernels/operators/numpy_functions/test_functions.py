@@ -117,6 +117,7 @@ def test_what_cannot_be_done_is_refused_by_name(line, message):
         k.pipeline(function_of(line)).validate(*infos(inputs()))
 
 
+@pytest.mark.slow
 def test_a_bad_value_fails_only_its_own_job(engine):
     op = k.pipeline(lambda x, i, n: x[i] ** x[:1] + n)
     good = np.int8([2, 3, 4]), np.int8([-3, 2]), 1
@@ -154,6 +155,7 @@ def test_one_trace_and_one_set_of_programs_serve_all_ordinary_sizes(line):
     assert len(calls) == len(set(traces)) == len({tuple(each.program for each in plan.launches) for plan in plans}) == 1
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("step", "count"),
     [("x = x[1:]; x += 1", 1000), ("gain = gain * 1.001", 1000), ("x = x.ravel()[2:].reshape(-1, 2); x += 1", 100)],

@@ -149,10 +149,12 @@ def test_float32_needs_no_float64_and_new_sizes_no_new_programs(kind):
     assert len(programs) == 1
 
 
+@pytest.mark.slow
 def test_mean_and_deviation_of_images(engine):
     assert_as_numpy(engine, ["x.mean()", "x.std(ddof=1)"], arrays("uint8", (5, 7), (37, 3), (2, 2)), tolerance=4)
 
 
+@pytest.mark.slow
 def test_running_sums(engine):
     assert_as_numpy(engine, ["x.cumsum(0)", "x.cumsum(1)"], arrays("int16", (5, 7), (37, 3), (30, 601), (2, 2)))
 
@@ -161,6 +163,7 @@ def test_the_histogram_of_an_image(engine):
     assert_as_numpy(engine, ["np.histogram(x, 256, (0, 256))[0]"], arrays("uint8", (5, 7), (37, 3), (61, 50)))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="NumPy then rounded q to float32")
 def test_a_percentile_for_each_job(engine):
     rows = arrays("float32", 200, 1001, 333, 777)
