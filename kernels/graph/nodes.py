@@ -41,6 +41,7 @@ class Kind(enum.Enum):
     OVERLAY = "the first operand with the second laid over it, from `index` on and in steps of `detail`"
     GATHER = "the first operand's element at the values of the others, each clamped to its axis"
     REDUCE = "the `Reduction` in `detail` of the operand, with a size of 1 left for each reduced axis"
+    FILTER = "the `Filter` in `detail` of the first operand. The second is the border's value, and a third has weights"
     CALL = "a run of an operator. `detail` has it and the `TensorInfo`s of its outputs"
     RESULT = "the output of a call at the position `detail`"
 
@@ -74,6 +75,29 @@ class Reduction(NamedTuple):
 
     name: str
     axes: tuple[int, ...]
+
+
+class Filter(NamedTuple):
+    """A reduction of the neighbourhood of each element: a box of `sizes`, which starts `before` it along each axis.
+
+    `name` is one of these. The sums are in the node's dtype, and the others keep their operand's.
+
+    - "correlate": the sum of the elements times their weights.
+    - "average": the same for weights that add up to one, so that equal elements give just their value.
+    - "add": the sum of the elements.
+    - "minimum", "maximum": of the elements, each plus its weight if there are any.
+    - "rank": the element at `rank` in ascending order.
+
+    `modes` are SciPy's for each axis: "reflect", "mirror", "nearest", "wrap" or "constant". A `footprint` has a byte
+    for each place in the box, in C order, and only those where it is 1 count.
+    """
+
+    name: str
+    sizes: tuple[int, ...]
+    before: tuple[int, ...]
+    modes: tuple[str, ...]
+    footprint: bytes | None = None
+    rank: int = 0
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -239,6 +263,13 @@ def reduce(name: str, node: Node, axes: Iterable[int]) -> Node:
     if not all(node.shape):
         return broadcast_to(scalar(dtype.type(name == "multiply")), shape)
     return Node(Kind.REDUCE, shape, dtype, (node,), Reduction(name, axes))
+
+
+def filtered(node: Node, detail: Filter, dtype: DTypeLike, border: Node, weights: Node | None = None) -> Node:
+    """`border` is one value and `weights` has the box's shape, both of `dtype`."""
+    if not all(node.shape):
+        return zeros(node.shape, dtype)
+    return Node(Kind.FILTER, node.shape, np.dtype(dtype), (node, border, *filter(None, [weights])), detail)
 
 
 def call(operator: Operator, operands: Sequence[Node], outputs: Sequence[TensorInfo]) -> tuple[Node, ...]:

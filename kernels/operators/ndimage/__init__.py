@@ -1,0 +1,1 @@
+"""The functions of `clspool.kernels.ndimage`, as nodes and kernels."""
