@@ -21,6 +21,7 @@ from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
 from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.pipeline import Pipeline
+from clspool.kernels.tracing.status import Status
 from clspool.kernels.tracing.traces import Trace
 from clspool.schedules.records import Group
 from clspool.workers.host_batch import JobSignature
@@ -49,15 +50,15 @@ class JobType(NamedTuple):
     group: Group
     job_bytes: int  # of its outputs, and its inputs that are not constant
     constants: tuple[ConstantInfo, ...]  # among the inputs, and those that the operator holds
-    # These are as in a pipeline's `Trace`. With `faults`, the last of the signature's outputs is not the user's.
+    # These are as in a pipeline's `Trace`. With a `status`, the last of the signature's outputs is not the user's.
     names: tuple[str, ...] | None = None
-    faults: tuple[str, ...] = ()
+    status: Status | None = None
     numbers: Numbers | None = None
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        """Those that the user gets."""
-        return self.signature.outputs[:-1] if self.faults else self.signature.outputs
+        """Those that the user gets, before any is trimmed."""
+        return self.signature.outputs[:-1] if self.status else self.signature.outputs
 
 
 class ValidJob(NamedTuple):
@@ -205,7 +206,7 @@ def _validate(
     size_class = max((job_bytes - 1).bit_length(), _SMALLEST_SIZE_CLASS)
     if size_class < _WIDE_SIZE_CLASSES and (trace or operator.takes_any_size):
         size_class += size_class % 2
-    group_key: Hashable = size_class, key[1::2], trace and (len(outputs), trace.names, trace.faults)
+    group_key: Hashable = size_class, key[1::2], trace and (len(outputs), trace.names, trace.status)
     group = known.groups.get(group_key)
     if group is None:
         constant_bytes = sum(constant.array.nbytes for constant in constants)
@@ -221,7 +222,7 @@ def _validate(
     held = tuple({*known.held, *_infos_of(constants)}) if constants else known.held
     signature = JobSignature(tuple(infos), positions, outputs, call if job_bytes <= SMALL_JOB_BYTES else None)
     if trace:
-        return JobType(signature, group, job_bytes, held, trace.names, trace.faults, trace.numbers)
+        return JobType(signature, group, job_bytes, held, trace.names, trace.status, trace.numbers)
     return JobType(signature, group, job_bytes, held)
 
 

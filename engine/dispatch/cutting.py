@@ -76,13 +76,12 @@ class _CutJob:
         # Filling an `out` that is also an input would spoil what later pieces read.
         if out is None or any(_may_overlap(a, b) for a in out for b in job.arrays):
             out = [np.empty(info.shape, info.dtype) for info in job.type.outputs]
-        fault = [np.zeros((), np.int32)] if job.type.faults else []
-        values = host_values(job, self._graph, [*out, *fault])
+        out = [*out, *(np.zeros(info.shape, info.dtype) for info in job.type.signature.outputs[len(out) :])]
+        values = host_values(job, self._graph, out)
         for stage in stages:
             await self._run_stage(Pieces(job.operator.label, stage, values, self._capacity))
-        if fault and fault[0]:
-            return Result(None, (), InvalidJobError(job.type.faults[int(fault[0]) - 1]), self._device)
-        return Result(None, tuple(out), None, self._device, job.type.names)
+        outputs = job.type.status.applied(out) if job.type.status else tuple(out)
+        return Result(None, outputs, None, self._device, job.type.names)
 
     def _plan(self) -> tuple[Graph, list[Stage], int, int]:
         """Also the most bytes that any stage's pieces move: after the cheap cuts, and after all that are possible."""

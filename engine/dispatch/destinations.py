@@ -12,6 +12,8 @@ _FILLED_ON_TRIO = 256 << 10  # a larger array is filled on a thread
 
 
 def check_out(job: ValidJob, out: object) -> tuple[Array, ...]:
+    if job.type.status and any(job.type.status.lengths):
+        raise job.operator.refusal("out cannot be given, since the length of an output depends on the values")
     if isinstance(out, Mapping):
         names = job.type.names
         if names is None or set(out) != set(names):

@@ -24,6 +24,7 @@ from clspool.engine.statistics import Statistics, WorkerStatistics
 from clspool.engine.threads import run_aside
 from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.tracing.status import Status
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Return, Start, Withdraw
 from clspool.schedules.fleet import Status
 from clspool.schedules.records import Batch, Group, Request, Span, Timing
@@ -100,8 +101,8 @@ class Dispatcher:
         if not isinstance(outcome, BatchOutcome):
             return Started(index, worker, outcome) if outcome else None
         result = Result(None, tuple([column[0] for column in outcome.outputs or ()]), None, slot.id, job.type.names)
-        if job.type.faults:
-            result = _judged(result, job.type.faults)
+        if job.type.status:
+            result = _judged(result, job.type.status)
         with self._counting:
             self._totals.add(outcome.report)
             slot.jobs_done += result.error is None
@@ -268,8 +269,8 @@ class Dispatcher:
         ids, job_type = submission.ids[span.start : span.stop], submission.first.type
         results = list(map(Result, ids, rows, repeat(None), repeat(slot.id), repeat(job_type.names)))
         runs, start = [results], span.start
-        if job_type.faults and not submission.is_dry:  # a receiver takes the results of one call to have ended alike
-            judged = (_judged(result, job_type.faults) for result in results)
+        if job_type.status and not submission.is_dry:  # a receiver takes the results of one call to have ended alike
+            judged = (_judged(result, job_type.status) for result in results)
             runs = [list(run) for _, run in groupby(judged, lambda result: result.error is None)]
         for run in runs:
             count = len(run)  # the receiver may keep the list, and empty it
@@ -353,9 +354,9 @@ class Dispatcher:
             self._token.run_sync_soon(handle)
 
 
-def _judged(result: Result, faults: Sequence[str]) -> Result:
-    """Without its last output, which says whether the kernels found one of these faults in the job's data."""
-    if number := int(result.outputs[-1]):
-        return Result(result.id, (), InvalidJobError(faults[number - 1]), result.device)
-    result.outputs = result.outputs[:-1]
+def _judged(result: Result, status: Status) -> Result:
+    try:
+        result.outputs = status.applied(result.outputs)
+    except InvalidJobError as error:
+        return Result(result.id, (), error.with_traceback(None), result.device)
     return result

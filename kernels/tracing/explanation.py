@@ -105,7 +105,7 @@ def _stages(trace: Trace, schedule: Schedule, guards: Guards) -> Iterator[Stage]
         return TensorInfo(map(guards.example, info.shape), info.dtype)
 
     order = {node: number for number, node in enumerate(schedule.graph.nodes)}
-    needed = set(in_order(schedule.graph.outputs[:-1] if trace.faults else schedule.graph.outputs))
+    needed = set(in_order(schedule.graph.outputs[:-1] if trace.status else schedule.graph.outputs))
     constants: set[Hashable] = {*schedule.constants, *schedule.captured}
     for step in schedule.steps:
         work, kernel = step.work, step.kernel

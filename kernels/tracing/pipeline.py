@@ -42,15 +42,16 @@ class Pipeline(Operator):
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         trace, outputs = self.trace(inputs)
-        return outputs[:-1] if trace.faults else outputs
+        return outputs[:-1] if trace.status else outputs
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         return Configuration(config_id=self.label)
 
     def run(self, window: Window, queue: Recorder) -> None:
         trace, _ = self.trace([tensor.info for tensor in queue.inputs])
-        if trace.faults:
-            raise self.refusal(f"another operator cannot record it, since it may have to report: {trace.faults[0]}")
+        if trace.status:
+            reported = next(iter(trace.status.faults), "the lengths of its outputs")
+            raise self.refusal(f"another operator cannot record it, since it may have to report: {reported}")
         trace.fused.run(window, queue)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
@@ -58,7 +59,7 @@ class Pipeline(Operator):
         graph = trace.fused.graph_for(inputs)
         arrays = trace.numbers.arrays if trace.numbers else range(len(inputs))
         numbers = [arrays.index(each) if each in arrays else None for each in range(len(inputs))]
-        return cuts_of(graph, graph.outputs[:-1] if trace.faults else graph.outputs, numbers)
+        return cuts_of(graph, graph.outputs[:-1] if trace.status else graph.outputs, numbers)
 
     def constants(self, *inputs: TensorInfo) -> tuple[Constant, ...]:
         """The arrays that the function captures for these inputs."""
@@ -91,7 +92,7 @@ class Pipeline(Operator):
         current = tracer()
         given = [
             each
-            if isinstance(each, Traced) or type(each) in (bool, int, float)
+            if isinstance(each, Traced | None) or type(each) in (bool, int, float)
             else current.call(self.label, _as_symbol, [each, f"{self.label}: input {number}"], {})
             for number, each in enumerate(inputs)
         ]

@@ -79,6 +79,7 @@ class Tracer:
         self.is_replayable = True
         self.uses: dict[tuple[Evaluate, DType], tuple[NumberUse, Node]] = {}
         self.faults: list[tuple[Node, str]] = []
+        self.lengths: dict[Node, Node] = {}  # of the masks that select just the first rows. Those can be outputs
         self.snapshots: dict[int, Constant] = {}  # by the identity of their own arrays
         self.size_fixers: list[Origin] = []  # the steps after which the graph holds for just one value of some size
         self._guards = guards
@@ -222,7 +223,9 @@ def _match(expected: Any, result: Any, symbols: dict[int, Any]) -> None:
     """A replayed call must give all that the function can see of a result without another call."""
     if type(expected) is not type(result):
         raise StaleTapeError
-    if type(expected) in (tuple, list):
+    if type(expected) is dict:
+        _match([*expected.items()], [*result.items()], symbols)
+    elif type(expected) in (tuple, list):
         if len(expected) != len(result):
             raise StaleTapeError
         for pair in zip(expected, result, strict=True):

@@ -25,7 +25,8 @@ from clspool.kernels.tracing.fused_graph import FusedGraph
 from clspool.kernels.tracing.number import Number
 from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.shapes import sizes_in, with_variables
-from clspool.kernels.tracing.symbol import Symbol
+from clspool.kernels.tracing.status import Status, status_of
+from clspool.kernels.tracing.symbol import Selection, Symbol
 from clspool.kernels.tracing.tracer import Call, Capture, StaleTapeError, Tracer
 
 _TRACES_KEPT = 1024
@@ -45,13 +46,13 @@ class _Recording(NamedTuple):
 class Trace:
     """A function's graph. `names` are the keys if it returned a dict, and `numbers` is for a job that has any.
 
-    If there are `faults`, the graph has one more output: 0, or the number from 1 of the message that fails the job.
+    With a `status`, the graph has one more output.
     """
 
     fused: FusedGraph
     constants: tuple[Constant, ...]
     names: tuple[str, ...] | None
-    faults: tuple[str, ...]
+    status: Status | None
     numbers: Numbers | None
     recording: _Recording | None
     size_fixers: tuple[Origin, ...]
@@ -142,16 +143,13 @@ def _trace_with(
                 recording, symbols = _Recording(arguments, tracer.tape, returned, (*tracer.snapshots.values(),)), {}
             names = tuple(recording.returned) if isinstance(recording.returned, dict) else None
             values = recording.returned.values() if names else recording.returned
-            outputs = [_output(tracer, label, symbols.get(id(value), value)) for value in values]
-            if tracer.faults:
-                outputs.append(_fault_number([condition for condition, _ in tracer.faults]))
+            outputs, status = _outputs(tracer, label, [symbols.get(id(value), value) for value in values])
         uses = tuple(use for use, _ in tracer.uses.values())
         graph = graph_of([*(infos[each] for each in arrays), *(TensorInfo((), use.dtype) for use in uses)], outputs)
         fused = FusedGraph(label, graph, guards, trial)
     numbers = Numbers(tuple(arrays), uses) if len(arrays) < len(inputs) else None
-    faults = tuple(message for _, message in tracer.faults)
     replayable = recording if tracer.is_replayable else None
-    return Trace(fused, graph.constants, names, faults, numbers, replayable, tuple(tracer.size_fixers))
+    return Trace(fused, graph.constants, names, status, numbers, replayable, tuple(tracer.size_fixers))
 
 
 def _stand_in(inputs: Sequence[TensorInfo], position: int, arrays: Sequence[int]) -> Symbol | Number:
@@ -178,12 +176,17 @@ def _checked(label: str, returned: Any) -> tuple[Any, ...] | dict[str, Any]:
     return dict(zip(returned, values, strict=True)) if is_named else tuple(values)
 
 
-def _output(tracer: Tracer, label: str, value: object) -> Node:
-    return value.to(np.dtype(value.kind)) if isinstance(value, Number) else tracer.node_of(value, f"{label}: an output")
-
-
-def _fault_number(conditions: Sequence[Node]) -> Node:
-    number = nodes.scalar(np.int32(0))
-    for position, condition in reversed(list(enumerate(conditions, 1))):
-        number = nodes.formula("where", np.int32, condition, nodes.scalar(np.int32(position)), number)
-    return number
+def _outputs(tracer: Tracer, label: str, values: Sequence[object]) -> tuple[list[Node], Status | None]:
+    outputs, lengths = [], []
+    for value in values:
+        length = None
+        if isinstance(value, Selection) and value.values.ndim == 1 and value.mask in tracer.lengths:
+            value, length = value.values, tracer.lengths[value.mask]
+        if isinstance(value, Number):
+            value = Symbol(value.to(np.dtype(value.kind)))
+        outputs.append(tracer.node_of(value, f"{label}: an output"))
+        lengths.append(length)
+    if not (tracer.faults or any(lengths)):
+        return outputs, None
+    status, node = status_of(tracer.faults, lengths)
+    return [*outputs, node], status

@@ -33,9 +33,7 @@ def traced(op, job):
 
 
 def _without_faults(trace, outputs):
-    if trace.faults and outputs[-1]:
-        raise InvalidJobError(trace.faults[outputs[-1] - 1])
-    return outputs[: len(trace.names)]
+    return trace.status.applied(outputs) if trace.status else outputs
 
 
 def interpreted(op, job):
