@@ -1,20 +1,21 @@
-"""The base of the stencils, which read each pixel's neighbours: an image's axes, and the border modes."""
+"""The base of the stencils, which read each pixel's neighbours, and their border modes."""
 
 import math
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_fits
 from clspool.kernels.authoring.job_table import Routine, TableLaunch, tuned_group
-from clspool.kernels.authoring.operator import Border, Cut, Operator, Trial
+from clspool.kernels.authoring.operator import Border, Cut, Trial
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.vectorisation import index_dtype
 from clspool.kernels.authoring.window import ceil_div
+from clspool.kernels.operators.imaging.image_operator import ImageOperator
 
 BorderMode: TypeAlias = Literal["replicate", "reflect", "constant", "undefined"]
 
@@ -23,7 +24,7 @@ BORDER_MODES = ("replicate", "reflect", "constant", "undefined")  # numbered as 
 
 
 @dataclass(frozen=True)
-class Stencil(Operator):
+class Stencil(ImageOperator):
     """An operator over images of shape (..., H, W), or (..., H, W, C) with `channels_last`."""
 
     _: KW_ONLY
@@ -42,10 +43,6 @@ class Stencil(Operator):
     def has_neighbours(self) -> bool:
         return bool(self._radius)
 
-    def for_pieces(self) -> Operator:
-        """Settles `channels_last`, or a piece that is three or four pixels wide would be refused as a colour image."""
-        return self if self.channels_last is not None else replace(self, channels_last=False)
-
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         outputs = len(self.validate(*inputs))
         rows = self._row_axis(inputs[0])
@@ -55,25 +52,13 @@ class Stencil(Operator):
     def _output_shape(self, image: TensorInfo) -> tuple[int, ...]:
         """Also checks the image's axes and the border arguments."""
         check_choice(self, "border", self.border, BORDER_MODES)
-        check_choice(self, "channels_last", self.channels_last, (None, True, False))
         check_fits(self, "constant", self.constant, image.dtype)
-        rows = self._row_axis(image)
-        if rows < 0:
-            axes = "(..., H, W, C)" if self.channels_last else "(..., H, W)"
-            raise self.refusal(f"the image has shape {image.shape}; it must be {axes}")
-        if self.channels_last is None and image.ndim >= 3 and image.shape[-1] in (3, 4):
-            raise self.refusal(
-                f"the image has shape {image.shape}, which looks like colour; pass channels_last=True "
-                f"if it is, or channels_last=False if it is {image.shape[-1]} elements wide"
-            )
+        rows = self._checked_row_axis(image)
         if self.border != "undefined":
             return image.shape
         shape = list(image.shape)
         shape[rows : rows + 2] = (max(size - 2 * self._radius, 0) for size in shape[rows : rows + 2])
         return tuple(shape)
-
-    def _row_axis(self, info: TensorInfo) -> int:
-        return info.ndim - (3 if self.channels_last else 2)
 
     def _routine(
         self,
