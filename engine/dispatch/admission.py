@@ -21,7 +21,7 @@ from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
 from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.pipeline import Pipeline
-from clspool.kernels.tracing.status import Status
+from clspool.kernels.tracing.status import JobStatus
 from clspool.kernels.tracing.traces import Trace
 from clspool.schedules.records import Group
 from clspool.workers.host_batch import JobSignature
@@ -52,7 +52,7 @@ class JobType(NamedTuple):
     constants: tuple[ConstantInfo, ...]  # among the inputs, and those that the operator holds
     # These are as in a pipeline's `Trace`. With a `status`, the last of the signature's outputs is not the user's.
     names: tuple[str, ...] | None = None
-    status: Status | None = None
+    status: JobStatus | None = None
     numbers: Numbers | None = None
 
     @property

@@ -24,7 +24,7 @@ from clspool.engine.statistics import Statistics, WorkerStatistics
 from clspool.engine.threads import run_aside
 from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.tracing.status import Status
+from clspool.kernels.tracing.status import JobStatus
 from clspool.schedules.commands import Command, Deliver, Expire, Fail, Restart, Retire, Return, Start, Withdraw
 from clspool.schedules.fleet import Status
 from clspool.schedules.records import Batch, Group, Request, Span, Timing
@@ -354,7 +354,7 @@ class Dispatcher:
             self._token.run_sync_soon(handle)
 
 
-def _judged(result: Result, status: Status) -> Result:
+def _judged(result: Result, status: JobStatus) -> Result:
     try:
         result.outputs = status.applied(result.outputs)
     except InvalidJobError as error:

@@ -21,7 +21,7 @@ _lock = threading.Lock()
 
 @dataclass(frozen=True)
 class BuiltInPipeline(Pipeline):
-    """Unlike a `Composite`, it can take per-job numbers, name its outputs and fail a job, also when it runs by itself."""
+    """Unlike a `Composite`, it can take per-job numbers, name outputs and fail a job, also when it runs alone."""
 
     def __post_init__(self) -> None:
         normalise_arguments(self)

@@ -11,7 +11,7 @@ from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import Node
 
 
-class Status(NamedTuple):
+class JobStatus(NamedTuple):
     """The meaning of a graph's last output, which is not the user's.
 
     Its first element is 0, or the number from 1 of the one of `faults` that fails the job. `lengths` has, for each of
@@ -30,7 +30,7 @@ class Status(NamedTuple):
         return tuple([output[: values[place]].copy() if place else output for output, place in pairs])
 
 
-def status_of(faults: Sequence[tuple[Node, str]], lengths: Sequence[Node | None]) -> tuple[Status, Node]:
+def status_of(faults: Sequence[tuple[Node, str]], lengths: Sequence[Node | None]) -> tuple[JobStatus, Node]:
     """`faults` are conditions with their messages, and `lengths` has an int32 for each output that is trimmed."""
     node = nodes.scalar(np.int32(0))
     for number, (condition, _) in reversed(list(enumerate(faults, 1))):
@@ -39,4 +39,4 @@ def status_of(faults: Sequence[tuple[Node, str]], lengths: Sequence[Node | None]
     for length, place in places.items():
         node = nodes.overlay(nodes.broadcast_to(node, (len(places) + 1,)), nodes.reshape(length, (1,)), [place])
     messages = tuple(message for _, message in faults)
-    return Status(messages, tuple(places[length] if length else 0 for length in lengths)), node
+    return JobStatus(messages, tuple(places[length] if length else 0 for length in lengths)), node

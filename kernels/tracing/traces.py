@@ -25,7 +25,7 @@ from clspool.kernels.tracing.fused_graph import FusedGraph
 from clspool.kernels.tracing.number import Number
 from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.shapes import sizes_in, with_variables
-from clspool.kernels.tracing.status import Status, status_of
+from clspool.kernels.tracing.status import JobStatus, status_of
 from clspool.kernels.tracing.symbol import Selection, Symbol
 from clspool.kernels.tracing.tracer import Call, Capture, StaleTapeError, Tracer
 
@@ -52,7 +52,7 @@ class Trace:
     fused: FusedGraph
     constants: tuple[Constant, ...]
     names: tuple[str, ...] | None
-    status: Status | None
+    status: JobStatus | None
     numbers: Numbers | None
     recording: _Recording | None
     size_fixers: tuple[Origin, ...]
@@ -176,7 +176,7 @@ def _checked(label: str, returned: Any) -> tuple[Any, ...] | dict[str, Any]:
     return dict(zip(returned, values, strict=True)) if is_named else tuple(values)
 
 
-def _outputs(tracer: Tracer, label: str, values: Sequence[object]) -> tuple[list[Node], Status | None]:
+def _outputs(tracer: Tracer, label: str, values: Sequence[object]) -> tuple[list[Node], JobStatus | None]:
     outputs, lengths = [], []
     for value in values:
         length = None
