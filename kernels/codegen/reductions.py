@@ -48,7 +48,7 @@ def generate_reduction(target: Target, name: str, root: Node, stored: Collection
     source = Source(target, statements, axes, [root.dtype, LONG])
     x = next((axis for axis in reversed(axes) if target.is_cpu and not axis.is_short), axes[-1])
     source.add_fields(outputs=count_of(kept), count=count_of(reduced), width=x.size)
-    source.add_number("identity", _identity(reduction, dtype))
+    source.add_number("identity", identity_of(reduction, dtype))
     shares = (_on_a_cpu if target.is_cpu else _on_a_gpu)(target, source, x, kept, reduced)
     source.add_fields(chunks=shares.chunks)
     source.add_locator("with_kept", _without(x, kept))
@@ -128,7 +128,7 @@ def _power_of_two(value: int, limit: int) -> int:
     return 1 << max(min(value, limit), 1).bit_length() - 1
 
 
-def _identity(reduction: str, dtype: DType) -> np.generic:
+def identity_of(reduction: str, dtype: DType) -> np.generic:
     if reduction in ("add", "multiply"):
         value: object = reduction == "multiply"
     elif dtype.kind in "bf":

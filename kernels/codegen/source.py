@@ -129,8 +129,11 @@ class Source:
     def add_compute(self, result_type: str, result: str) -> None:
         """The statements, as a function of a place and of the lane at which the streams hold its elements."""
         parameters = "const Row row, const Tensors tensors, const Place place, const Streams streams, const int lane"
-        lines = ["".join(map(self._part, line)) for line in self._statements.lines]
-        self.add_function(f"{result_type} compute({parameters})", [*lines, f"return {result};"])
+        self.add_function(f"{result_type} compute({parameters})", [*self.lines(), f"return {result};"])
+
+    def lines(self, first: int = 0) -> list[str]:
+        """The statements from that one on."""
+        return ["".join(map(self._part, line)) for line in self._statements.lines[first:]]
 
     def index(self, index: SizeLike) -> str:
         """The terms with the same coordinates are added up on the host, into one field."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from clspool.kernels.authoring.sizes import Size, SizeLike, is_same, text_of, va
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.codegen.formulas import Definitions, value_type
 from clspool.kernels.graph.graph import COPY
-from clspool.kernels.graph.nodes import Function, Kind, Node, Shape, index_at
+from clspool.kernels.graph.nodes import Function, Kind, Node, Shape, index_at, is_alias
 
 
 class Index(NamedTuple):
@@ -75,6 +75,7 @@ class Statements:
         self.joins = 0  # of arrays from several parts, as in a roll or a concatenation
         self._stored = stored
         self._known: dict[tuple[Node, object], str] = {}
+        self._given: Mapping[Node, str] = {}
         self._indent = ""
 
     @property
@@ -84,6 +85,11 @@ class Statements:
     @property
     def conditional_indices(self) -> list[SizeLike]:
         return [part[-1] for line in self.lines if line[0] for part in line if isinstance(part, Index | Load)]
+
+    def begin(self, given: Mapping[Node, str]) -> int:
+        """Start the statements of another function, which is `given` some nodes' elements. Gives its first line."""
+        self._known, self._given = {}, given
+        return len(self.lines)
 
     def value(self, node: Node, place: _Place) -> str:
         """The variable that holds the node's element there. Fusion keeps the recursion shallow."""
@@ -96,6 +102,8 @@ class Statements:
 
     def _compute(self, node: Node, place: _Place) -> str:
         self.spans.append(node.size)
+        if node in self._given:
+            return self._assign(node, "given", self._given[node])
         if node in self._stored:
             if node not in self.tensors:
                 self.tensors.append(node)
@@ -111,6 +119,8 @@ class Statements:
                 return self.value(node.operands[0], _as_offset(place, node.shape))
             case Kind.POSITION:
                 return self._assign(node, "position", *map(Index, index_at(node.index, _as_coordinates(place, node))))
+            case Kind.MAP if isinstance(place, Index) and is_alias(node):
+                return self.value(node.operands[0], place)
             case Kind.MAP:
                 return self.value(node.operands[0], index_at(node.index, _as_coordinates(place, node)))
             case Kind.OVERLAY:
@@ -118,7 +128,7 @@ class Statements:
             case Kind.GATHER:
                 source, *indices = node.operands
                 pairs = zip(indices, source.shape, strict=True)
-                return self.value(source, tuple(self._clamped(index, size, place) for index, size in pairs))
+                return self.value(source, tuple(self._clamped(*pair, place, node.detail) for pair in pairs))
         raise AssertionError(f"{node} is not stored")
 
     def _formula(self, node: Node, arguments: list[str]) -> str:
@@ -155,12 +165,12 @@ class Statements:
         self._known, self._indent = known, indent
         return name
 
-    def _clamped(self, index: Node, size: SizeLike, place: _Place) -> SizeLike:
+    def _clamped(self, index: Node, size: SizeLike, place: _Place, in_range: bool) -> SizeLike:
         """A gather's coordinate. Another part of the graph reports one that is out of range."""
         if index.kind is Kind.POSITION:
             return index_at(index.index, _as_coordinates(place, index))[0]
         value, name = self.value(index, place), f"at{len(self.lines)}"
-        if index.dtype.kind == "u" and type(size) is not Size and np.iinfo(index.dtype).max < size:
+        if in_range or (index.dtype.kind == "u" and type(size) is not Size and np.iinfo(index.dtype).max < size):
             self.lines.append((self._indent, f"const Index {name} = {value};"))
         else:
             wide = C_TYPES[np.result_type(index.dtype, np.int32) if index.dtype != np.uint64 else np.dtype(np.int64)]

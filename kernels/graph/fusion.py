@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,6 +26,7 @@ class Kernel:
     """One pass over memory, which stores the `roots`: nodes of one shape, or one reduction, or else it is a call.
 
     `fused` are the other nodes that it computes, and `reason` says why its first root is not fused into its readers.
+    One of all these may be a `filter`. Such a kernel finds elements by their offsets alone, never by their coordinates.
     """
 
     roots: list[Node]
@@ -33,6 +34,7 @@ class Kernel:
     is_derived: bool  # it depends on constants alone, so it runs once on each device
     fused: list[Node] = field(default_factory=list)
     reads: dict[Node, None] = field(default_factory=dict)
+    filter: Node | None = None
 
 
 class _Use(NamedTuple):
@@ -49,7 +51,7 @@ def fuse(graph: Graph, constants: Collection[int], is_cheap: Callable[[Node], bo
     It goes from the outputs back, so that a node's readers have found their kernels by the time it is its turn.
     """
     costs, derived = _costs(graph, is_cheap), _derived(graph, constants)
-    outputs = set(map(holder, graph.outputs))
+    outputs, filtered = set(map(holder, graph.outputs)), _filtered(graph)
     read_by_calls: dict[Node, str] = {}
     uses: defaultdict[Node, dict[_Use, None]] = defaultdict(dict)
     kernels: list[Kernel] = []
@@ -64,9 +66,12 @@ def fuse(graph: Graph, constants: Collection[int], is_cheap: Callable[[Node], bo
             kernels.append(Kernel([node], "it is a kernel of its own", node in derived))
             continue
         reason = IS_AN_OUTPUT if node in outputs else read_by_calls.get(node)
+        reason = reason or _reason_for_a_filter(node, own, filtered, costs, derived)
         if reason := reason or _reason_to_store(node, own, costs, derived):
             # A kernel that computes the node anyway can store it too, as can any that runs later if nothing reads it.
             later = own[0].kernel if len(own) == 1 and not own[0].maps else None if own else last_output
+            if later and not (_can_filter(later) if node in filtered else _can_follow(later, node)):
+                later = None
             if later and node in outputs and node not in read_by_calls and _can_join(later, node):
                 later.roots.append(node)
             else:
@@ -76,6 +81,8 @@ def fuse(graph: Graph, constants: Collection[int], is_cheap: Callable[[Node], bo
             own = [_Use(later)]
         for use in own:
             use.kernel.reads.pop(node, None)
+            if node.kind is Kind.FILTER:
+                use.kernel.filter = node
             if node not in use.kernel.roots:
                 use.kernel.fused.append(node)
             for number, operand in enumerate(node.operands):
@@ -83,6 +90,48 @@ def fuse(graph: Graph, constants: Collection[int], is_cheap: Callable[[Node], bo
                 if costs[operand]:
                     use.kernel.reads[operand] = None
     return kernels[::-1]
+
+
+def _reason_for_a_filter(
+    node: Node, uses: list[_Use], filtered: Collection[Node], costs: dict[Node, int], derived: set[Node]
+) -> str | None:
+    """Why a filter's kernel must end with the node, or cannot begin with it."""
+    if not all(_can_follow(use.kernel, node) for use in uses):
+        return "a filter's kernel reads it"
+    if node not in filtered:
+        return None
+    kernel, maps, _ = uses[0]
+    if len(uses) > 1 or maps or not _can_filter(kernel) or (node in derived and not kernel.is_derived):
+        return "it comes from a filter"
+    return None if _has_room(kernel, node, costs) else "the kernel that reads it is full"
+
+
+def _can_filter(kernel: Kernel) -> bool:
+    is_taken = kernel.filter or kernel.roots[0].kind is Kind.REDUCE
+    return not (is_taken or any(map(_needs_coordinates, (*kernel.roots, *kernel.fused))))
+
+
+def _can_follow(kernel: Kernel, node: Node) -> bool:
+    return not (kernel.filter and _needs_coordinates(node))
+
+
+def _needs_coordinates(node: Node) -> bool:
+    moves = node.kind is Kind.MAP and not is_alias(node) and any(name[0] == "p" for name in variables_of(node.index))
+    return moves or node.kind is Kind.OVERLAY
+
+
+def _filtered(graph: Graph) -> set[Node]:
+    """The filters, and the formulas that alone read one in turn and take no more memory: where its kernel may end."""
+    readers = Counter(operand for node in graph.nodes for operand in set(node.operands))
+    readers.update(graph.outputs)
+    narrowest: dict[Node, int] = {}  # the least size of an element since the filter
+    for node in graph.nodes:
+        earlier = [narrowest[each] for each in node.operands if each in narrowest and readers[each] == 1]
+        if node.kind is Kind.FILTER:
+            narrowest[node] = node.dtype.itemsize
+        elif node.kind is Kind.FORMULA and earlier:
+            narrowest[node] = min(node.dtype.itemsize, *earlier)
+    return {node for node, size in narrowest.items() if node.dtype.itemsize == size}
 
 
 def _reason_to_store(node: Node, uses: list[_Use], costs: dict[Node, int], derived: set[Node]) -> str | None:
@@ -125,6 +174,8 @@ def _can_join(kernel: Kernel, node: Node) -> bool:
 
 
 def _use_of_operand(use: _Use, node: Node, number: int) -> _Use:
+    if node.kind is Kind.FILTER:
+        return _Use(use.kernel, (node,), repeats=True)
     moves = node.kind in (Kind.MAP, Kind.RESHAPE) or (node.kind, number) in ((Kind.OVERLAY, 1), (Kind.GATHER, 0))
     if not moves:
         return use
@@ -143,7 +194,7 @@ def _costs(graph: Graph, is_cheap: Callable[[Node], bool]) -> dict[Node, int]:
     costs: dict[Node, int] = {}
     for node in graph.nodes:
         cost = sum(costs[operand] for operand in set(node.operands))
-        if node.kind in (*_IN_MEMORY, Kind.REDUCE):
+        if node.kind in (*_IN_MEMORY, Kind.REDUCE, Kind.FILTER):
             cost = 1
         elif node.kind in (Kind.FORMULA, Kind.OVERLAY, Kind.GATHER):
             # A single value is the same for all the elements that read it, so compilers compute it once.

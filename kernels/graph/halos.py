@@ -76,6 +76,8 @@ def _of_operands(node: Node, need: _Need) -> list[_Need]:
             return [_Need(), *[need] * source.ndim]
         case Kind.REDUCE if axis not in node.detail.axes:
             return [need]
+        case Kind.FILTER if node.detail.modes[axis] != "wrap" or node.detail.reach(axis) == (0, 0):
+            return [need.along(axis, *node.detail.reach(axis)), *[_Need()] * len(node.operands[1:])]
         case Kind.RESULT:
             for cut in source.detail[0].cuts(*(operand.info for operand in source.operands)):
                 if cut.outputs[node.detail] == axis:

@@ -39,7 +39,7 @@ class Kind(enum.Enum):
     MAP = "the operand's element at `index`"
     RESHAPE = "the operand's elements, in C order"
     OVERLAY = "the first operand with the second laid over it, from `index` on and in steps of `detail`"
-    GATHER = "the first operand's element at the values of the others, each clamped to its axis"
+    GATHER = "the first operand's element at the values of the others, clamped to its axes unless `detail` is true"
     REDUCE = "the `Reduction` in `detail` of the operand, with a size of 1 left for each reduced axis"
     FILTER = "the `Filter` in `detail` of the first operand. The second is the border's value, and a third has weights"
     CALL = "a run of an operator. `detail` has it and the `TensorInfo`s of its outputs"
@@ -98,6 +98,11 @@ class Filter(NamedTuple):
     modes: tuple[str, ...]
     footprint: bytes | None = None
     rank: int = 0
+
+    def reach(self, axis: int) -> tuple[int, int]:
+        """How far before and after an element its neighbours lie, with those that a mirror at the border shows."""
+        before, after = max(self.before[axis], 0), max(self.sizes[axis] - 1 - self.before[axis], 0)
+        return (max(before, after),) * 2 if self.modes[axis] in ("reflect", "mirror") else (before, after)
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -247,12 +252,15 @@ def overlay(base: Node, patch: Node, starts: Sequence[SizeLike], steps: Sequence
     return Node(Kind.OVERLAY, base.shape, base.dtype, (base, patch), tuple(steps or [1] * base.ndim), tuple(starts))
 
 
-def gather(source: Node, indices: Sequence[Node]) -> Node:
-    """`source[indices]`, with integers for each of its axes, which are broadcast. Use `index_value` for a slice."""
+def gather(source: Node, indices: Sequence[Node], *, in_range: bool = False) -> Node:
+    """`source[indices]`, with integers for each of its axes, which are broadcast. Use `index_value` for a slice.
+
+    Indices that are sure to be `in_range` are not clamped, so that a compiler can see a run of neighbours in them.
+    """
     shape = broadcast_shapes(*(each.shape for each in indices))
     if not all((*shape, *source.shape)):
         return zeros(shape, source.dtype)
-    return Node(Kind.GATHER, shape, source.dtype, (source, *(broadcast_to(each, shape) for each in indices)))
+    return Node(Kind.GATHER, shape, source.dtype, (source, *(broadcast_to(each, shape) for each in indices)), in_range)
 
 
 def reduce(name: str, node: Node, axes: Iterable[int]) -> Node:

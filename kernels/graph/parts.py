@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from clspool.kernels.authoring.operator import Cut, Operator
-from clspool.kernels.authoring.sizes import Guards, SizeLike
+from clspool.kernels.authoring.sizes import Guards, SizeLike, variables_of
 from clspool.kernels.authoring.window import ceil_div
 from clspool.kernels.graph import boxes, nodes
 from clspool.kernels.graph.boxes import Box, shape_of, start_of, whole
 from clspool.kernels.graph.graph import Graph
 from clspool.kernels.graph.nodes import Kind, Node, current_origin, index_at, position
+
+_SPARE = 1.5  # a filter's result is copied without its halo only if it is this many times as large with it
 
 
 class Part(NamedTuple):
@@ -38,7 +41,7 @@ class Part(NamedTuple):
 
 
 class Excerpt(NamedTuple):
-    """The `parts` that were asked for. Their inputs are the `reads`. Calls and reductions take the boxes `passed`."""
+    """The `parts` that were asked for, from the boxes in `reads`. Calls, reductions and filters take those `passed`."""
 
     parts: list[Part]
     reads: list[tuple[Node, Box]]
@@ -96,7 +99,7 @@ class Cutter:
                 finally:
                     current_origin.reset(token)
             made[node].append((box, part))
-        heavy = [rule for node, _, rule in steps if rule and node.kind in (Kind.CALL, Kind.REDUCE)]
+        heavy = [rule for node, _, rule in steps if rule and node.kind in (Kind.CALL, Kind.REDUCE, Kind.FILTER)]
         return Excerpt(list(map(part_of, wanted)), reads, [need for rule in heavy for need in rule.needs])
 
     def _rule(self, node: Node, box: Box) -> _Rule:
@@ -139,7 +142,23 @@ def _position(node: Node, box: Box) -> _Rule:
 
 def _formula(node: Node, box: Box) -> _Rule:
     needs = [(operand, box) for operand in node.operands]
-    return _exact(box, needs, lambda *operands: nodes.formula(node.detail, node.dtype, *operands))
+    exact = _exact(box, needs, lambda *operands: nodes.formula(node.detail, node.dtype, *operands))
+
+    def make(*parts: Part) -> Part:
+        """It keeps a filter's halo, since a crop between the two would part their kernels."""
+        arrays = [part for part in parts if not _is_one_value(part.node)]
+        frames = {(part.start, part.node.shape) for part in arrays}
+        if len(frames) != 1 or arrays[0].node.kind not in (Kind.FILTER, Kind.FORMULA):
+            return exact.make(*parts)
+        ((start, shape),) = frames
+        own = [part.node if part in arrays else replace(part.node, shape=shape) for part in parts]
+        return Part(nodes.formula(node.detail, node.dtype, *own), start)
+
+    return _Rule(needs, make)
+
+
+def _is_one_value(node: Node) -> bool:
+    return node.kind is Kind.MAP and not variables_of(node.index)
 
 
 def _map(node: Node, box: Box) -> _Rule:
@@ -214,7 +233,7 @@ def _gather(node: Node, box: Box) -> _Rule:
     def make(operand: Node, *own: Node) -> Node:
         pairs = zip(own, reached, strict=True)
         moved = [nodes.index_value(i.index[0] - span.start, i.shape) if span.start else i for i, span in pairs]
-        return nodes.gather(operand, moved)
+        return nodes.gather(operand, moved, in_range=node.detail)
 
     return _exact(box, [(source, reached), *((index, box) for index in indices)], make)
 
@@ -223,6 +242,35 @@ def _reduce(node: Node, box: Box) -> _Rule:
     (source,), (name, axes) = node.operands, node.detail
     reached = tuple([range(size) if axis in axes else box[axis] for axis, size in enumerate(source.shape)])
     return _exact(box, [(source, reached)], lambda operand: nodes.reduce(name, operand, axes))
+
+
+def _filter(node: Node, box: Box) -> _Rule:
+    """The box is filtered with its halo, which comes out wrong. Where it ends with the array, the mode does the rest."""
+    source, *others = node.operands
+    reached, index = [], []
+    for axis, (span, size) in enumerate(zip(box, node.shape, strict=True)):
+        before, after = node.detail.reach(axis)
+        start, stop, place = span.start - before, span.stop + after, position(axis)
+        if node.detail.modes[axis] != "wrap":
+            start, stop = max(start, 0), min(stop, size)
+        elif stop - start >= size:
+            start, stop = 0, size
+        elif start < 0 or stop > size:
+            place = (place + size) % size
+        reached.append(range(start, stop))
+        index.append(place)
+    halo, operand = tuple(reached), _Rule([(source, tuple(reached))], lambda part: part)
+    if not boxes.contains(whole(node.shape), halo):
+        operand = _across_seams(Node(Kind.MAP, node.shape, source.dtype, (source,), index=tuple(index)), halo)
+
+    def make(*parts: Part) -> Part:
+        part, rest = operand.make(*parts[len(others) :]), [each.node for each in parts[: len(others)]]
+        frame = tuple([range(first, first + size) for first, size in zip(part.start, part.node.shape, strict=True)])
+        if boxes.volume(frame) > _SPARE * boxes.volume(halo) or not boxes.contains(whole(node.shape), frame):
+            part = Part(part.cropped(halo), start_of(halo))
+        return Part(nodes.filtered(part.node, node.detail, node.dtype, *rest), part.start)
+
+    return _Rule([*((each, whole(each.shape)) for each in others), *operand.needs], make)
 
 
 def _call_of(node: Node) -> _Call:
@@ -288,4 +336,5 @@ _RULES = {
     Kind.OVERLAY: _overlay,
     Kind.GATHER: _gather,
     Kind.REDUCE: _reduce,
+    Kind.FILTER: _filter,
 }

@@ -163,7 +163,8 @@ def _sharing(trace: Trace, schedule: Schedule) -> str:
 def _computes_in_double(node: Node) -> bool:
     if node.kind is Kind.CALL:
         return _has_double([*node.operands, *node.detail[1]])
-    return node.kind in (Kind.FORMULA, Kind.REDUCE) and node.detail != COPY and _has_double([node, *node.operands])
+    computes = node.kind in (Kind.FORMULA, Kind.REDUCE, Kind.FILTER) and node.detail != COPY
+    return computes and _has_double([node, *node.operands])
 
 
 def _has_double(values: Iterable[Node | TensorInfo]) -> bool:

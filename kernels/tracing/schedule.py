@@ -15,6 +15,7 @@ from clspool.kernels.authoring.sizes import Guards, Size, SizeLike
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo, unchecked_info
 from clspool.kernels.authoring.window import Window
+from clspool.kernels.codegen.filters import generate_filter
 from clspool.kernels.codegen.formulas import is_cheap
 from clspool.kernels.codegen.maps import generate_map
 from clspool.kernels.codegen.reductions import generate_reduction
@@ -53,7 +54,9 @@ class Schedule:
             self.steps = [self._step(kernel) for kernel in fuse(graph, constants, _is_cheap)]
             self.inputs = [Value(number, info, info.size) for number, info in enumerate(graph.inputs)]
             self.outputs = list(map(_value, graph.outputs))
-        self.captured = {node: node.detail for node in graph.nodes if node.kind is Kind.CONSTANT}
+        # A generated kernel may read tables of its own, beside the graph's.
+        read = [each.key for step in self.steps for each in step.inputs if isinstance(each.key, Node)]
+        self.captured = {node: node.detail for node in (*graph.nodes, *read) if node.kind is Kind.CONSTANT}
         works = [step.work for step in self.steps if not step.kernel.is_derived]
         # Whether jobs of unlike sizes can share some launches, and whether they can share all.
         self.reads_table = any(isinstance(work, Routine) for work in works)
@@ -93,11 +96,15 @@ class Schedule:
         if not all(root.shape):
             return Step(None, (), outputs, kernel)
         self._check_precision(kernel)
-        if root.kind is Kind.REDUCE:
-            routine, reads = self._fitted(lambda target: generate_reduction(target, self.label, root, kernel.reads))
-        else:
-            routine, reads = self._fitted(lambda target: generate_map(target, self.label, kernel.roots, kernel.reads))
+        routine, reads = self._fitted(functools.partial(self._generate, kernel))
         return Step(routine, tuple(map(_value, reads)), outputs, kernel)
+
+    def _generate(self, kernel: Kernel, target: Target) -> tuple[Routine, list[Node]]:
+        if kernel.filter:
+            return generate_filter(target, self.label, kernel.filter, kernel.roots, kernel.reads)
+        if kernel.roots[0].kind is Kind.REDUCE:
+            return generate_reduction(target, self.label, kernel.roots[0], kernel.reads)
+        return generate_map(target, self.label, kernel.roots, kernel.reads)
 
     def _fitted(self, make: Callable[[Target], tuple[Routine, list[Node]]]) -> tuple[Routine, list[Node]]:
         """If a program turns out to take only smaller work-groups, it is made again as if the device did."""
