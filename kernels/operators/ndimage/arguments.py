@@ -118,7 +118,7 @@ def filter_mode(mode: Any) -> str:
     return _GRID_MODES.get(checked_mode(mode), mode)
 
 
-def expanded(name: str, window: Array, axes: Sequence[int], ndim: int) -> Array:
+def expanded(name: str, window: Any, axes: Sequence[int], ndim: int) -> Array:
     """A footprint, structure or weights with a size of 1 for the other axes.
 
     As in SciPy, its own axes go to the input's in ascending order, whatever the order of `axes`.
@@ -127,7 +127,7 @@ def expanded(name: str, window: Array, axes: Sequence[int], ndim: int) -> Array:
         raise InvalidJobError(f"{name} has {window.ndim} dimensions; it needs {len(axes)}, one for each filtered axis")
     if not window.size:
         raise InvalidJobError(f"{name} has the shape {window.shape}; it must not be empty")
-    return np.expand_dims(window, [axis for axis in range(ndim) if axis not in axes])
+    return np.expand_dims(window, tuple(axis for axis in range(ndim) if axis not in axes))
 
 
 def expanded_origin(origin: Integers, axes: Sequence[int], ndim: int) -> list[int]:
@@ -157,7 +157,15 @@ def output_dtype(output: Output, default: DTypeLike) -> DType:
 
 def converted(node: Node, dtype: DTypeLike) -> Node:
     """As SciPy stores a value: an integer drops the fraction and wraps around, and a bool is such a uint8."""
-    if np.dtype(dtype).kind == "b" and node.dtype.kind != "b":
+    dtype = np.dtype(dtype)
+    values: Any = Symbol(node)
+    if node.dtype.kind == "f" and dtype == np.uint64:
+        node = as_node(np.where(values < 0, values.astype(np.int64).astype(dtype), values.astype(dtype)))
+    elif node.dtype.kind in "iu" and np.can_cast(dtype, np.int32) and not np.can_cast(node.dtype, np.int32):
+        # SciPy's values are floats, and x86 gives int32's lowest for a float that is beyond it.
+        narrow = values.astype(np.int32)
+        node = as_node(np.where(narrow == values, narrow, np.iinfo(np.int32).min))
+    if dtype.kind == "b" and node.dtype.kind != "b":
         node = nodes.cast(node, np.uint8)
     return nodes.cast(node, dtype)
 

@@ -10,6 +10,7 @@ from clspool.kernels.graph.nodes import Kind
 from tests.kernels.tracing import programs
 
 _INDEX_FUNCTIONS = {min: np.minimum, max: np.maximum, operator.floordiv: np.floor_divide, operator.mod: np.mod}
+_PAD_MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
 
 
 def interpret(graph, inputs):
@@ -52,6 +53,8 @@ def _value(node, operands, inputs):
             return np.asarray(source[tuple(each.astype(np.int64).clip(0, size - 1) for each, size in pairs)])
         case Kind.REDUCE:
             return _reduced(operands[0], *detail).reshape(node.shape).astype(node.dtype)
+        case Kind.FILTER:
+            return _filtered(detail, operands[0].astype(node.dtype), *operands[1:])
         case Kind.CALL:
             return _called(*detail, *operands)
         case Kind.RESULT:
@@ -73,6 +76,10 @@ def _index(size, shape):
 def _formula(function, dtype, *operands):
     if function == "view":
         return operands[0].view(dtype)
+    if function == "cast" and operands[0].dtype.kind == "f" and dtype == np.uint32:
+        return operands[0].astype(np.int64)  # as the kernels wrap what does not fit
+    if function == "complex":
+        return np.stack(operands, -1).view(dtype)[..., 0]
     if isinstance(function, str):
         return operands[0] if function == "cast" else getattr(np, function)(*operands)
     if function.label == "quantile":
@@ -84,6 +91,26 @@ def _formula(function, dtype, *operands):
 def _reduced(array, name, axes):
     function = getattr(np, name)
     return getattr(function, "reduce", function)(_lines(array, axes), 0)
+
+
+def _filtered(detail, x, border, weights=None):
+    assert border.dtype == x.dtype and (weights is None or (weights.dtype, weights.shape) == (x.dtype, detail.sizes))
+    padded = x
+    for axis, (size, before, mode) in enumerate(zip(detail.sizes, detail.before, detail.modes, strict=True)):
+        widths = [(before, size - 1 - before) if each == axis else (0, 0) for each in range(x.ndim)]
+        padded = np.pad(padded, widths, _PAD_MODES[mode], **({"constant_values": border} if mode == "constant" else {}))
+    counts = np.frombuffer(detail.footprint or b"\1" * math.prod(detail.sizes), bool).reshape(detail.sizes)
+    elements = np.lib.stride_tricks.sliding_window_view(padded, detail.sizes)[..., counts]
+    match detail.name:
+        case "correlate":
+            return np.asarray((elements * weights[counts]).sum(-1, x.dtype))
+        case "average":
+            centre = np.where(np.isfinite(x), x, 0)
+            return centre + ((elements - centre[..., None]) * weights[counts]).sum(-1)
+        case "rank":
+            return np.sort(elements)[..., detail.rank]
+    elements = elements if weights is None else elements + weights[counts]
+    return getattr(np, detail.name).reduce(elements, -1, x.dtype)
 
 
 def _called(op, infos, x, *others):
