@@ -6,7 +6,7 @@ from clspool.kernels.authoring.checks import check_choice
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 
-_LONGEST_SIDE = 2**31 - 1
+LONGEST_SIDE = 2**31 - 1
 
 
 class ImageOperator(Operator):
@@ -42,6 +42,6 @@ class ImageOperator(Operator):
     def _checked_size(self, size: object) -> tuple[int, int]:
         """The height and width that the argument `size` stands for."""
         sides = size if isinstance(size, tuple) else (size, size)
-        if len(sides) != 2 or not all(type(side) is int and 1 <= side <= _LONGEST_SIDE for side in sides):
-            raise self.refusal(f"size is {size!r}; it must be (height, width), each from 1 to {_LONGEST_SIDE}")
+        if len(sides) != 2 or not all(type(side) is int and 1 <= side <= LONGEST_SIDE for side in sides):
+            raise self.refusal(f"size is {size!r}; it must be (height, width), each from 1 to {LONGEST_SIDE}")
         return sides[0], sides[1]
