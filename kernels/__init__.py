@@ -21,6 +21,8 @@ from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
 from clspool.kernels.operators.imaging.formulas import Activation, Convert, Threshold
 from clspool.kernels.operators.imaging.magnitude_phase import MagnitudePhase
+from clspool.kernels.operators.imaging.otsu import Otsu
+from clspool.kernels.operators.imaging.region_props import RegionProps
 from clspool.kernels.operators.imaging.simple_kernel import SimpleKernel
 from clspool.kernels.operators.imaging.stencil3x3 import Box3x3, Dilate, Erode, Gaussian3x3, Median3x3, Sobel3x3
 from clspool.kernels.operators.imaging.table_lookup import TableLookup
@@ -60,12 +62,14 @@ __all__ = [
     "MatMulInteger",
     "Median3x3",
     "Operator",
+    "Otsu",
     "Pipeline",
     "Pool2d",
     "Program",
     "Quantization",
     "QuantizedMatMul",
     "Recorder",
+    "RegionProps",
     "SimpleKernel",
     "Sobel3x3",
     "Symbol",

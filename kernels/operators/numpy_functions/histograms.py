@@ -42,7 +42,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         indices = as_node(_bins_of(a, edges, ends), np.min_scalar_type(count))
     else:
         indices = _bins_of_small_integers(a, edges, ends)
-    counts: Any = Symbol(_counted(indices, count, weights, weights.dtype if weights else _INTP))
+    counts: Any = Symbol(counted(indices, count, weights, weights.dtype if weights else _INTP))
     if density:
         counts = counts / np.diff(edges).astype(_FLOAT64) / counts.sum()
     return counts, Symbol(as_node(edges))
@@ -66,7 +66,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Symbol:
     if x.dtype.kind == "i" or np.iinfo(x.dtype).max >= length:
         reason = f"a value is negative, or not below the minlength of {length}, which fixes the result's length"
         tracer().fail_if(((x < 0) | (x >= length)).node, reason)
-    return Symbol(_counted(x.node, length, weights, _FLOAT64 if weights and weights.size else _INTP))
+    return Symbol(counted(x.node, length, weights, _FLOAT64 if weights and weights.size else _INTP))
 
 
 @implements(np.searchsorted, "searchsorted")
@@ -164,7 +164,7 @@ def _known_bins(values: Array, edges: Array) -> Array:
     return np.where(inside, np.searchsorted(edges[1:-1], values, "right"), edges.size - 1)
 
 
-def _counted(indices: Node, bins: int, weights: Node | None, dtype: DType) -> Node:
+def counted(indices: Node, bins: int, weights: Node | None, dtype: DType) -> Node:
     if not indices.size:
         return nodes.zeros((bins,), dtype)
     operands = [indices]
