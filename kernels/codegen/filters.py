@@ -9,11 +9,12 @@ from clspool.kernels.authoring.job_table import Routine, TableLaunch
 from clspool.kernels.authoring.loading import Defines
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.window import ceil_div
+from clspool.kernels.codegen.filter_lines import along_one_axis
 from clspool.kernels.codegen.filter_source import FilterAxis, FilterSource, Skeleton
 from clspool.kernels.graph.nodes import Node
 
 # Each gives nothing, and leaves the source as it is, for a filter that it does not take.
-_TUNED: tuple[Callable[[FilterSource], Skeleton | None], ...] = ()
+_TUNED: tuple[Callable[[FilterSource], Skeleton | None], ...] = (along_one_axis,)
 
 _LEAST_AXES = 3  # of the general skeleton, so that arrays of lower ranks share its program
 _CPU_STEP, _GPU_GROUP = 256, 128
@@ -22,7 +23,7 @@ _CPU_STEP, _GPU_GROUP = 256, 128
 def generate_filter(
     target: Target, name: str, node: Node, roots: Sequence[Node], stored: Collection[Node]
 ) -> tuple[Routine, list[Node]]:
-    """The routine that stores `roots`, which follow from the filter `node`, and its inputs: `stored` nodes and tables."""
+    """The routine that stores `roots`, which follow from the filter `node`, and the nodes that are its inputs."""
     source = FilterSource(target, node, roots, stored)
     files, items, group, defines = next(filter(None, (tuned(source) for tuned in _TUNED)), None) or _general(source)
     program, fields = source.program(["filter", *files], name, source.defines | defines, [node.size])

@@ -26,6 +26,7 @@ _NEVER_ROUNDED = {
     *("positive", "negative", "conjugate", "absolute", "fabs", "sign", "copysign", "heaviside", "clip"),
     *("rint", "floor", "ceil", "trunc", "modf_fraction"),
 }
+_COMPLEX = {"real": "{}.x", "imag": "{}.y", "complex": "({type})({}, {})"}
 _CHEAP = {
     *_COMPARISONS,
     *_NEVER_ROUNDED,
@@ -65,7 +66,7 @@ def options(target: Target) -> tuple[str, ...]:
 
 def is_cheap(name: str, dtype: DType) -> bool:
     """Whether a formula with a result of `dtype` takes so few instructions that repeating it beats storing it."""
-    return name in _CHEAP and (dtype != _FLOAT16 or name in _NEVER_ROUNDED or name == "where")
+    return (name in _CHEAP or name in _COMPLEX) and (dtype != _FLOAT16 or name in _NEVER_ROUNDED or name == "where")
 
 
 class Definitions:
@@ -93,6 +94,8 @@ class Definitions:
         """The formula `name` of the variables `arguments`, to be assigned to a `value_type(result)`."""
         if name == "where":
             return "{} ? {} : {}".format(*arguments)
+        if name in _COMPLEX:
+            return _COMPLEX[name].format(*arguments, type=value_type(result))
         if name == "view":
             return self.decode(result, f"as_{stored_type(result)}({self.encode(operands[0], arguments[0])})")
         if name == "cast":

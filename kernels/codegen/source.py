@@ -58,8 +58,12 @@ class Source:
     def add_number(self, name: str, value: np.generic) -> None:
         self._numbers[name] = np.float32(value) if value.dtype == np.float16 else value
 
+    def add_text(self, text: str) -> None:
+        """Any OpenCL C, which precedes the skeleton's files."""
+        self._functions.append(text)
+
     def add_function(self, heading: str, lines: Iterable[str]) -> None:
-        self._functions.append("\n".join([f"INLINE {heading} {{", *(f"    {line}" for line in lines), "}"]))
+        self.add_text("\n".join([f"INLINE {heading} {{", *(f"    {line}" for line in lines), "}"]))
 
     def add_locator(self, name: str, axes: Sequence[Axis]) -> None:
         """A function that sets a place's coordinates along these axes, from an offset among them."""

@@ -149,7 +149,7 @@ def _reason_to_store(node: Node, uses: list[_Use], costs: dict[Node, int], deriv
         return None
     if node in derived and not all(use.kernel.is_derived for use in uses):
         return "it depends on constants alone"
-    if len(uses) > 1 or (uses[0].repeats and not is_same(node.size, 1)):
+    if (len(uses) > 1 or uses[0].repeats) and not is_same(node.size, 1):  # a launch costs more than one element
         return "each element is read several times"
     return None
 

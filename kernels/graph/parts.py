@@ -245,7 +245,7 @@ def _reduce(node: Node, box: Box) -> _Rule:
 
 
 def _filter(node: Node, box: Box) -> _Rule:
-    """The box is filtered with its halo, which comes out wrong. Where it ends with the array, the mode does the rest."""
+    """The box is filtered with its halo, which comes out wrong. At the array's ends, the mode does the rest."""
     source, *others = node.operands
     reached, index = [], []
     for axis, (span, size) in enumerate(zip(box, node.shape, strict=True)):
