@@ -9,6 +9,7 @@ An operator describes a computation, and an engine runs it. The examples in the 
     engine = clspool.open_blocking()
 """
 
+from clspool.kernels import ndimage
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Trial
 from clspool.kernels.authoring.program import LocalMemory, Program
@@ -86,5 +87,6 @@ __all__ = [
     "WinogradInputTransform",
     "WinogradOutputTransform",
     "load_program",
+    "ndimage",
     "pipeline",
 ]

@@ -42,6 +42,7 @@ LIBRARY = {
     "open_cluster": "(client, devices='auto', *, memory_limit=None, isolate=True, divide_devices=True)",
     "open_engine": ENGINE,
     "pack": "(array)",
+    "read": "(path, *, grey=False, indices=False)",
     "unpack": "(data, *, copy=True)",
 }
 KERNELS = {
@@ -95,6 +96,7 @@ KERNELS = {
     "WinogradInputTransform": "(info)",
     "WinogradOutputTransform": "(info, *, relu=False)",
     "load_program": "(target, *sources, name, defines=None, options=())",
+    "ndimage": None,
     "pipeline": "(function)",
 }
 METHODS = {

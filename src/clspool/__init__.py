@@ -12,6 +12,7 @@ from clspool.engine.statistics import Statistics, WorkerStatistics
 from clspool.engine.streams.channel import JobChannel
 from clspool.engine.streams.stream import ResultChannel
 from clspool.errors import BuildError, DeviceError, Error, FormatError, InvalidJobError, JobTimeoutError
+from clspool.files.reading import read
 from clspool.kernels.authoring.constant import Constant, constant
 from clspool.workers.devices.device import Device
 
@@ -43,5 +44,6 @@ __all__ = [
     "open_cluster",
     "open_engine",
     "pack",
+    "read",
     "unpack",
 ]

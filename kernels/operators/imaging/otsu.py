@@ -102,7 +102,6 @@ def _best_split(_: object, counts: Array, centres: Array) -> Array:
     """Also for a trial's random counts, which may be negative and overflow."""
     terms = counts.astype(np.float32), counts.astype(np.float32) * centres
     with np.errstate(all="ignore"):
-        variances = _variances(
-            *(each.cumsum()[:-1] for each in terms), *(each[::-1].cumsum()[-2::-1] for each in terms)
-        )
+        below, above = [each.cumsum()[:-1] for each in terms], [each[::-1].cumsum()[-2::-1] for each in terms]
+        variances = _variances(*below, *above)
     return np.array(np.argmax(np.where(variances > -1, variances, -1)), np.int32)
