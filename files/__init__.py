@@ -1,30 +1,52 @@
 """Arrays to and from files. A file's content decides its kind, not its name.
 
-A format's module, and the libraries behind it, are imported when a file first needs them.
+The libraries behind a format are imported when a file first needs them.
 """
 
 # Paths are strings here: making a Path for each small file would cost more than its system call.
 # ruff: noqa: PTH123
 
+import contextlib
 import functools
 import io
 import os
 import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from clspool.engine.stored import StoredArray
 from clspool.errors import Error, FormatError
 from clspool.files.colour import to_grey
 from clspool.files.contents import Contents, LabelledArray
-from clspool.files.options import SMALL_BYTES, ReadOptions
+from clspool.files.hdf5 import read_hdf5
+from clspool.files.options import DECODE_LIMIT, SMALL_BYTES, ReadOptions
+from clspool.files.volumes import ZARR_METADATA, is_zarr, split_dataset
+from clspool.files.zarr import check_zarr, create_zarr, read_zarr, write_zarr
 
-__all__ = ["Contents", "LabelledArray", "ReadOptions", "is_data", "read", "read_contents", "write"]
+__all__ = [
+    "DECODE_LIMIT",
+    "ZARR_METADATA",
+    "Contents",
+    "LabelledArray",
+    "ReadOptions",
+    "StoredArray",
+    "check_zarr",
+    "create_zarr",
+    "is_data",
+    "is_zarr",
+    "read",
+    "read_contents",
+    "split_dataset",
+    "write",
+    "write_zarr",
+]
 
 _HEAD_BYTES = 512
+_HDF5_SUFFIXES = (".h5", ".hdf5")  # they count, since an HDF5 file may begin with a block of the user's
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"),
-    *(".jp2", ".j2k", ".jls", ".jxl", ".avif", ".npy", ".npz", ".msgpack"),
+    *(".jp2", ".j2k", ".jls", ".jxl", ".avif", ".npy", ".npz", ".msgpack", *_HDF5_SUFFIXES),
 )
 _READERS = {
     "PNG": (rb"\x89PNG\r\n\x1a\n", "png:read_png"),
@@ -42,6 +64,7 @@ _READERS = {
     "msgpack": (rb"[\x83-\x8f].*?(\xc4\x02nd\xc3|\xa7version|\xa7outputs)", "arrays:read_msgpack"),
 }
 _PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, (pattern, _) in _READERS.items()}
+_PATTERNS["HDF5"] = re.compile(rb"\x89HDF\r\n\x1a\n")
 _WRITERS = {"tiff": "tiff_metadata:write_tiff", "png": "png:write_png"}
 
 
@@ -53,7 +76,7 @@ def is_data(path: str) -> bool:
         with open(path, "rb") as file:
             return _kind_of(file.read(_HEAD_BYTES)) is not None
     except OSError:
-        return False
+        return is_zarr(path)
 
 
 def read(path: str, options: ReadOptions) -> list[LabelledArray]:
@@ -67,23 +90,43 @@ def read(path: str, options: ReadOptions) -> list[LabelledArray]:
 
 def read_contents(path: str, options: ReadOptions) -> Contents:
     """Like `read`, but it leaves the axes and colours to the reader, and keeps a msgpack result's other fields."""
-    with _open(path) as source:
+    path, dataset = split_dataset(path)
+    try:
+        source = _open(path)
+    except IsADirectoryError as error:
+        if not is_zarr(path):
+            raise IsADirectoryError(error.errno, "it is a folder, and not a Zarr array", path) from None
+        with _decoding("Zarr"):
+            return read_zarr(path, options)
+    with source:
         head = source.read(_HEAD_BYTES)
         source.seek(0)
-        if (kind := _kind_of(head)) is None:
-            raise FormatError("its content is none of " + ", ".join(_READERS) if head else "the file is empty")
+        kind = _kind_of(head) or ("HDF5" if head and path.lower().endswith(_HDF5_SUFFIXES) else None)
+        if kind is None:
+            raise FormatError("its content is none of " + ", ".join(_PATTERNS) if head else "the file is empty")
+        if kind == "HDF5":
+            with _decoding(kind):
+                return read_hdf5(path, dataset, options)
+        if dataset is not None:
+            raise FormatError(f"its kind is {kind}, and only HDF5 has datasets; leave out :{dataset}")
         reader: Callable[[BinaryIO, ReadOptions], Contents] = _function(_READERS[kind][1])
-        try:
+        with _decoding(kind):
             return reader(source, options)
-        except (Error, MemoryError):
-            raise
-        except Exception as error:  # decoders raise all sorts on damaged data
-            raise FormatError(f"cannot decode it as {kind}: {str(error) or type(error).__name__}") from error
 
 
 def write(file: BinaryIO, kind: str, labelled: LabelledArray) -> None:
     """`kind` is "tiff" or "png"."""
     _function(_WRITERS[kind])(file, labelled)
+
+
+@contextlib.contextmanager
+def _decoding(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # decoders raise all sorts on damaged data
+        raise FormatError(f"cannot decode it as {kind}: {str(error) or type(error).__name__}") from error
 
 
 @functools.cache

@@ -1,7 +1,10 @@
 """Converts pixels to grey, from CMYK or a palette, and upright. They keep their depth, and at 8 bits equal Pillow's."""
 
+from typing import Any, cast
+
 import numpy as np
 
+from clspool.engine.stored import StoredArray
 from clspool.errors import FormatError
 from clspool.files.contents import LabelledArray
 from clspool.files.options import ReadOptions
@@ -19,12 +22,41 @@ def to_grey(labelled: LabelledArray, options: ReadOptions) -> LabelledArray:
         raise FormatError(f"its {array.shape[-1]} bands are not colours, so it cannot be made grey; leave out --grey")
     if not axes or "S" not in axes:
         return labelled
-    colour = np.moveaxis(array, axes.index("S"), -1)
-    if colour.shape[-1] < 3:
+    axis = axes.index("S")
+    if array.shape[axis] < 3:
         raise FormatError(f"its axes are {axes} and its shape is {array.shape}, but colour (S) takes three samples")
-    options.check_and_reserve(array.nbytes)
-    metadata = metadata._replace(band_names=None, nodata=None)  # those were about the bands that are now mixed
-    return LabelledArray(luma(colour), axes.replace("S", ""), metadata)
+    if isinstance(array, np.ndarray):
+        options.check_and_reserve(array.nbytes)
+        grey = luma(np.moveaxis(array, axis, -1))
+    else:
+        grey = cast(Array, StoredArray(_GreyView(array, axis), array.name))
+    metadata = metadata._replace(
+        band_names=None,  # this and the next were about the bands that are now mixed
+        nodata=None,
+        chunks=metadata.chunks and _without(metadata.chunks, axis),
+        axis_names=metadata.axis_names and _without(metadata.axis_names, axis),
+    )
+    return LabelledArray(grey, axes.replace("S", ""), metadata)
+
+
+class _GreyView:
+    """Makes each slice of a stored array grey as it is read."""
+
+    def __init__(self, colour: StoredArray, axis: int) -> None:
+        self._colour, self._axis = colour, axis
+        self.shape, self.chunks, self.dtype = _without(colour.shape, axis), _without(colour.chunks, axis), colour.dtype
+
+    def __getitem__(self, index: Any) -> Array:
+        index = list(index) if isinstance(index, tuple) else [index]
+        at = index.index(...) if ... in index else len(index)
+        index[at : at + 1] = [slice(None)] * (len(self.shape) - len(index) + (... in index))
+        kept = sum(isinstance(each, slice) for each in index[: self._axis])
+        index.insert(self._axis, slice(None))
+        return luma(np.moveaxis(self._colour[tuple(index)], kept, -1))
+
+
+def _without(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
+    return (*items[:axis], *items[axis + 1 :])
 
 
 def luma(colour: Array) -> Array:

@@ -24,10 +24,15 @@ class Metadata(NamedTuple):
     nodata: str | None = None
     is_measured: bool = False  # the palette, orientation and alpha were not applied
     is_cropped: bool = False  # sizes of pixels still hold, but positions do not
+    chunks: tuple[int, ...] | None = None  # this and the next are a Zarr or HDF5 array's, for a Zarr output
+    axis_names: tuple[str | None, ...] | None = None
 
 
 class LabelledArray(NamedTuple):
-    """`axes` is `None` if the file says nothing of them, and all Qs if it says only that none is colour."""
+    """`axes` is `None` if the file says nothing of them, and all Qs if it says only that none is colour.
+
+    `array` may be a `StoredArray`, but only if `ReadOptions.lazy_above` asked for one.
+    """
 
     array: Array
     axes: str | None = None
@@ -48,7 +53,7 @@ class LabelledArray(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """A file's arrays. The other fields come from a msgpack result."""
+    """A file's arrays. The other fields come from a msgpack result, and `names` also from a volume's group."""
 
     arrays: Sequence[LabelledArray]
     id: object = None

@@ -54,6 +54,8 @@ def read_jpeg_2000(file: BinaryIO, options: ReadOptions) -> Contents:
     right, bottom, left, top, count, depth = struct.unpack_from(">8x4I16xHB", data, len(boxes))
     bits = (depth & 0x7F) + 1
     options.check_and_reserve((right - left) * (bottom - top) * count * (1 if bits <= 8 else 2 if bits <= 16 else 4))
+    if options.indices and b"pclr" in boxes:
+        data = data[len(boxes) :]  # the bare codestream has no palette
     pixels = imagecodecs.jpeg2k_decode(data, planar=False)
     is_rgb = pixels.shape[2:] == (3,) or (pixels.shape[2:] == (4,) and b"cdef" in boxes)
     has_bands = pixels.ndim == 3 and (not is_rgb or re.search(_JP2_NOT_RGB, boxes, re.DOTALL))

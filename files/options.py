@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 from clspool.errors import FormatError
 from clspool.files.sizes import format_size
 
+DECODE_LIMIT = 4 << 30
 SMALL_BYTES = 16 << 20  # a file up to this size is read in one call
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ class ReadOptions(NamedTuple):
     series: int | None = None  # which of a file's arrays, or all
     reserve: Callable[[int], None] = lambda nbytes: None  # called with a number of bytes before they are allocated
     map_file: Callable[[BinaryIO], mmap.mmap] | None = None  # for a huge array, which is otherwise read whole
+    indices: bool = False  # give a palette picture's numbers
+    lazy_above: int | None = None  # a Zarr or HDF5 array of more bytes is not read, but given as a `StoredArray`
 
     @property
     def is_grey_explicit(self) -> bool:

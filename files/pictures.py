@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageMode
+from PIL import ExifTags, Image, ImageFile, ImageMode, ImagePalette
 
 from clspool.errors import FormatError
 from clspool.files.colour import apply_palette, upright
@@ -19,6 +19,7 @@ from clspool.files.contents import Contents, LabelledArray, Metadata
 from clspool.files.options import SMALL_BYTES, ReadOptions
 from clspool.kernels.authoring.dtypes import Array
 
+_BMP_OLDEST_HEADER = 12  # bytes
 _GIF_END = b"\0;"
 _GIF_TAIL_BYTES = 256  # some programs pad the file
 _WEBP_MAX_BYTES = 4 * 16383**2
@@ -27,9 +28,18 @@ _EXIF_UNITS = {1: "none", 2: "inch", 3: "centimeter"}
 
 
 def read_bmp(file: BinaryIO, options: ReadOptions) -> Contents:
-    from PIL.BmpImagePlugin import BmpImageFile
+    from PIL.BmpImagePlugin import BIT2MODE, BmpImageFile
 
-    return read_frames(open_picture(BmpImageFile, file), options)
+    head = file.read(30)
+    image = open_picture(BmpImageFile, file)
+    bits = head[24 if head[14] == _BMP_OLDEST_HEADER else 28]
+    # Pillow drops a palette of plain greys, and then takes the depth from the number of entries.
+    if image.mode == "1" or (image.mode == "L" and bits < 8):
+        greys = bytes(grey for grey in ((0, 255) if image.mode == "1" else range(16)) for _ in "RGB")
+        image._mode, image.palette = "P", ImagePalette.raw("RGB", greys)
+        _, *layout = image.tile[0].args or ()
+        image.tile = [image.tile[0]._replace(args=(BIT2MODE[bits][1], *layout))]
+    return read_frames(image, options)
 
 
 def read_gif(file: BinaryIO, options: ReadOptions) -> Contents:
@@ -38,12 +48,32 @@ def read_gif(file: BinaryIO, options: ReadOptions) -> Contents:
     file.seek(max(file.seek(0, io.SEEK_END) - _GIF_TAIL_BYTES, 0))
     if _GIF_END not in file.read():  # Pillow would give the frames before the cut
         raise FormatError("the GIF is cut short: it has no end marker")
+    if options.indices:
+        return _read_gif_indices(file, options)
     (labelled,) = read_frames(open_picture(GifImageFile, file), options).arrays
     # Pillow gives colour for any later frame, and for a palette with a transparent or unused entry.
     pixels, axes = labelled.array, labelled.axes or ""
     if axes.endswith("S") and (pixels[..., 1:3] == pixels[..., :1]).all():
         labelled = labelled._replace(array=pixels[..., 0], axes=axes[:-1])
     return Contents([labelled])
+
+
+def _read_gif_indices(file: BinaryIO, options: ReadOptions) -> Contents:
+    from PIL.GifImagePlugin import GifImageFile
+
+    palettes: set[bytes] = set()
+
+    class GifOfIndices(GifImageFile):
+        """Pillow gives the numbers of every frame only where it finds the palette needless."""
+
+        def _is_palette_needed(self, p: bytes) -> bool:
+            palettes.add(p)
+            return False
+
+    contents = read_frames(open_picture(GifOfIndices, file), options)
+    if contents.arrays[0].array.ndim > 2 and not all(max(palettes, key=len).startswith(each) for each in palettes):
+        raise FormatError("its frames have different palettes, so their numbers do not match; leave out --indices")
+    return contents
 
 
 def read_avif(file: BinaryIO, options: ReadOptions) -> Contents:
@@ -93,14 +123,14 @@ def read_frames(image: ImageFile.ImageFile, options: ReadOptions) -> Contents:
     """One array: (H, W) or (H, W, C), with an axis in front for the frames of an animation."""
     # An animated PNG's default image is no part of it.
     indices = range(1 if image.info.get("default_image") else 0, getattr(image, "n_frames", 1))
-    mode = ImageMode.getmode("RGB" if image.mode == "P" else image.mode)
+    mode = ImageMode.getmode("RGB" if image.mode == "P" and not options.indices else image.mode)
     options.check_and_reserve(
         len(indices) * image.width * image.height * len(mode.bands) * np.dtype(mode.typestr).itemsize
     )
     frames = []
     for index in indices:
         image.seek(index)
-        frames.append(_pixels(image, options.grey))
+        frames.append(np.asarray(image) if options.indices and image.mode == "P" else _pixels(image, options.grey))
     if len(frames) == 1:
         return picture_contents(frames[0], "YX", image.info, options)
     return picture_contents(_stack(frames), "TYX", image.info, options)

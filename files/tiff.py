@@ -37,7 +37,8 @@ def read_tiff(file: BinaryIO, options: ReadOptions) -> Contents:
         tiff.pages.cache = True  # they are gone through several times
         full_size, previews = _split_off_previews(_all_series(tiff, file))
         chosen = full_size if options.series is None else options.select_series(full_size + previews)
-        options.check_and_reserve(sum(each.nbytes * (3 if _has_palette(each.keyframe) else 1) for each in chosen))
+        colours = 1 if options.indices else 3
+        options.check_and_reserve(sum(each.nbytes * (colours if _has_palette(each.keyframe) else 1) for each in chosen))
         images = [_read_series(each, file, options) for each in chosen]
         if len(images) > 1 and len({(each.array.shape, each.array.dtype, each.axes) for each in images}) == 1:
             axes = images[0].axes or ""
@@ -174,7 +175,9 @@ def _read_series(series: TiffPageSeries, file: BinaryIO, options: ReadOptions) -
         axes = axes.replace("S", "B")
     elif "S" in axes:
         array, axes = _colours(array, axes, page, options)
-    if _has_palette(page):
+    if options.indices and page.photometric == PHOTOMETRIC.PALETTE:
+        array = array.astype(np.uint8) if array.dtype == bool else array
+    elif _has_palette(page):
         array = apply_palette(array.astype(np.uint16, copy=False), _palette(page))
         axes = axes.ljust(array.ndim, "S")
     else:

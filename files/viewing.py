@@ -1,11 +1,13 @@
 """Turns any array into an 8-bit picture, for `--format png` and `clspool show`."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
+from clspool.engine.stored import StoredArray
 from clspool.errors import FormatError
 from clspool.files.contents import LabelledArray, row_axis
 from clspool.kernels.authoring.dtypes import Array
@@ -13,11 +15,14 @@ from clspool.kernels.authoring.window import ceil_div
 
 _CHUNK_CELLS = 1 << 18
 _MARGIN = 4
+_PRINTED_CELLS = 100  # of a larger array only the corners are printed
+_CORNER = 3
+_LONGEST_SIDE = 4096  # of a stored array's picture
 
 
 def picture_of(labelled: LabelledArray) -> Image.Image:
     """uint8 stays as it is, and other values are stretched over 0 to 255. Stacks and bands become a contact sheet."""
-    array, axes, _ = labelled.with_colour_guessed()
+    array, axes, _ = _in_memory(labelled.with_colour_guessed())
     if not array.size:
         raise FormatError(f"a tensor of shape {array.shape} is empty, so it makes no picture")
     if not array.ndim:
@@ -45,6 +50,38 @@ def side_by_side(arrays: Sequence[LabelledArray]) -> Image.Image:
     return sheet
 
 
+def text_of(array: Array | StoredArray) -> str:
+    """As NumPy prints it. Of a stored array only the corners are read, with a cell between them for the dots."""
+    if isinstance(array, np.ndarray) or array.size <= _PRINTED_CELLS:
+        return np.array2string(np.asarray(array), threshold=_PRINTED_CELLS)
+    shape = [min(size, 2 * _CORNER + 1) for size in array.shape]
+    corners = np.zeros(shape, array.dtype)
+    ends = [
+        [slice(None)] if size == own else [slice(_CORNER), slice(-_CORNER, None)]
+        for size, own in zip(array.shape, shape, strict=True)
+    ]
+    for corner in itertools.product(*ends):
+        corners[corner] = array[corner]
+    return np.array2string(corners, threshold=0, edgeitems=_CORNER)
+
+
+def _in_memory(labelled: LabelledArray) -> LabelledArray:
+    """Of a stored array, the middle plane, thinned out if it is huge."""
+    array, axes, _ = labelled
+    if isinstance(array, np.ndarray) or not array.size:
+        return labelled
+    rows = row_axis(axes)
+    plane = range(array.ndim)[-2:] if rows is None else (rows, rows + 1)
+    step = ceil_div(max((array.shape[axis] for axis in plane), default=1), _LONGEST_SIDE)
+    index = [
+        slice(None, None, step) if axis in plane else slice(size // 2, size // 2 + 1)
+        for axis, size in enumerate(array.shape)
+    ]
+    if axes and axes.endswith("S"):
+        index[-1] = slice(None)
+    return labelled._replace(array=array[tuple(index)])
+
+
 def _written(text: str) -> Image.Image:
     """A single value has no range to be stretched over, so it is shown in figures."""
     from PIL import ImageDraw, ImageFont
@@ -66,10 +103,11 @@ def _contact_sheet(images: Array) -> Array:
     return grid.reshape(rows * height, columns * width, *channels)
 
 
-def finite_range(array: Array) -> tuple[float, float] | None:
+def finite_range(array: Array | StoredArray) -> tuple[float, float] | None:
     """The least and greatest finite values (magnitudes, if complex), or `None` if there are none."""
-    cells = array.ravel("K")  # no copy of an array in Fortran order
-    chunks = (chunk[np.isfinite(chunk)] if chunk.dtype.kind == "f" else chunk for chunk in _chunks(cells))
+    parts = map(array.read, array.parts()) if isinstance(array, StoredArray) else [array]
+    runs = (run for part in parts for run in _chunks(part.ravel("K")))  # no copy of an array in Fortran order
+    chunks = (run[np.isfinite(run)] if run.dtype.kind == "f" else run for run in runs)
     ranges = [(chunk.min().item(), chunk.max().item()) for chunk in chunks if chunk.size]
     return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
 
