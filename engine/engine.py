@@ -1,7 +1,6 @@
 """`open_engine` and `Engine`: `run` for one job, `map` for an iterable, and channels for jobs of any kind."""
 
 import contextlib
-import math
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -13,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from clspool.engine.dispatch.admission import UntracedError, ValidJob, check_operator
 from clspool.engine.dispatch.callers import Caller
-from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
+from clspool.engine.dispatch.cutting import goes_in_pieces, is_one_piece, prepare_pieces, read_whole, run_in_pieces
 from clspool.engine.dispatch.destinations import check_out, fill
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.submissions import Started
@@ -71,9 +70,9 @@ class Engine:
         op : Operator
             What to compute.
         *inputs : array, Constant or number
-            The operator's inputs. Only a pipeline takes Python numbers.
+            The operator's inputs. Only a pipeline takes Python numbers. A Zarr or h5py array is read piece by piece.
         out : array, or a tuple or dict of arrays, optional
-            Filled and returned in place of new arrays. Memory-mapped ones will do.
+            Filled and returned in place of new arrays. Memory-mapped ones will do, and those of Zarr or h5py.
         priority : float
             Higher goes first.
         timeout : float, optional
@@ -92,7 +91,8 @@ class Engine:
         """Compile an operator and upload its constants on every worker, so that its first job is not slow.
 
         Some drivers compile only at a launch, so each worker makes a dry run of one job, with zeros for a `TensorInfo`.
-        It raises what a job would, and is not counted as one. A job that must be cut is run in full instead.
+        It raises what a job would, and is not counted as one. A job that must be cut is run in full instead, or
+        a few parts of it if it is on Zarr or h5py arrays.
 
         Parameters
         ----------
@@ -105,12 +105,14 @@ class Engine:
         dispatcher.check_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         job = await dispatcher.admit(op, list(map(example_of, inputs)))
-        workers = () if is_huge(job) else range(len(dispatcher.slots))
+        if is_one_piece(dispatcher, job):
+            job = await read_whole(dispatcher, job)
+        workers = () if goes_in_pieces(job) else range(len(dispatcher.slots))
         errors = [result.error for result in await dispatcher.callers.run_on_each(job, workers) if result.error]
         if errors and not isinstance(errors[0], TooLargeError):
             Result(None, error=errors[0]).unwrap()
         if errors or not workers:
-            (await run_in_pieces(dispatcher, job, Options(), math.inf, None)).unwrap()
+            await prepare_pieces(dispatcher, job)
 
     async def _run(
         self, op: Operator, inputs: Sequence[InputLike], out: object, options: Options, started: Started | None = None
@@ -132,7 +134,7 @@ class Engine:
         except Exception as error:
             dispatcher.count(Result(None, error=error))
             raise
-        if is_huge(job):
+        if goes_in_pieces(job, destinations):
             result = await run_in_pieces(dispatcher, job, options, deadline, None, out=destinations)
         else:
             result = await dispatcher.callers.run(Caller(job, options, deadline, None, started))

@@ -1,7 +1,6 @@
 """A job for a channel, and the options that every job has."""
 
 import math
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,9 +14,11 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
 
 Input: TypeAlias = Array | Constant
-# What users may pass: also a Python number, and any array in host memory with `__array__`, DLPack or a buffer.
+# What users may pass: also a Python number, any array in host memory with `__array__`, DLPack or a buffer, and one that
+# is read by slicing.
 InputLike: TypeAlias = Any
-Out: TypeAlias = Array | tuple[Array, ...] | Mapping[str, Array] | None
+# A NumPy array or one that is written by slicing, such as Zarr's; a tuple or dict of those; or `None`.
+Out: TypeAlias = Any
 
 
 def example_of(value: InputLike | TensorInfo) -> InputLike:

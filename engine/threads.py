@@ -6,7 +6,14 @@ from typing import TypeVar
 
 import trio
 
+from clspool.workers.memory.staging import usable_cores
+
 T = TypeVar("T")
+
+
+def loading_threads() -> int:
+    """More than the cores, since loading may wait for a disk or a network."""
+    return min(usable_cores() + 4, 32)
 
 
 async def run_aside(function: Callable[..., T], *arguments: object) -> T:

@@ -38,9 +38,9 @@ class BlockingBase(ABC, Generic[E]):
         op : Operator
             What to compute.
         *inputs : array, Constant or number
-            The operator's inputs. Only a pipeline takes Python numbers.
+            The operator's inputs. Only a pipeline takes Python numbers. A Zarr or h5py array is read piece by piece.
         out : array, or a tuple or dict of arrays, optional
-            Filled and returned in place of new arrays. Memory-mapped ones will do.
+            Filled and returned in place of new arrays. Memory-mapped ones will do, and those of Zarr or h5py.
         priority : float
             Higher goes first.
         timeout : float, optional

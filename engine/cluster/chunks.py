@@ -32,7 +32,7 @@ class ChunkSizer:
 
 def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> Iterator[list[ValidJob | Exception]]:
     """Validating here keeps invalid jobs at home, and tells the size of the outputs."""
-    admit = Admission().admit
+    admission = Admission()
     shared: tuple[ConstantInfo, ...] = ()  # the last job's constants, which cost the next one nothing
 
     def within_limits() -> Iterator[ValidJob | Exception]:
@@ -42,7 +42,7 @@ def admitted_chunks(op: Operator, items: Iterator[Item], sizer: ChunkSizer) -> I
             job: ValidJob | Exception
             inputs = item if isinstance(item, tuple) else (item,)
             try:
-                job = admit(op, inputs)
+                job = admission.in_memory(admission.admit(op, inputs))
             except Exception as error:
                 job, job_bytes = InvalidJob.because(error, inputs)
             else:

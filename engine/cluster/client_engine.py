@@ -13,11 +13,12 @@ from clspool.engine.cluster.chunk_sender import POLL_SECONDS, ChunkSender
 from clspool.engine.cluster.chunks import CHUNK_BYTES, ChunkSizer
 from clspool.engine.cluster.worker_plugin import EnginePlugin, RunJobs
 from clspool.engine.dispatch.admission import Admission, ValidJob
-from clspool.engine.dispatch.destinations import check_out, fill
+from clspool.engine.dispatch.destinations import check_out, destinations_of, fill
 from clspool.engine.jobs import Input, Options, Out
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
 from clspool.engine.streams.items import Item
+from clspool.engine.threads import loading_threads, run_aside
 from clspool.kernels.authoring.caches import PerOperator
 from clspool.kernels.authoring.operator import Operator
 
@@ -43,7 +44,8 @@ class ClientEngine:
     def __init__(self, sender: ChunkSender, nursery: trio.Nursery) -> None:
         self.sender = sender
         self._nursery = nursery
-        self._admit = Admission().admit
+        self._admission = Admission()
+        self._readers = trio.CapacityLimiter(loading_threads())
         self._sizers = PerOperator(ChunkSizer)
         self._waiting: dict[tuple[Operator, Options], deque[_PendingJob]] = {}
         self._in_flight = 0
@@ -54,17 +56,20 @@ class ClientEngine:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             options.check()
-            job = self._admit(op, inputs)
+            job = self._admission.admit(op, inputs)
             destinations = None if out is None else check_out(job, out)
+            if job.type.is_stored:  # the workers may not see its store
+                async with self._readers:
+                    job = await run_aside(self._admission.in_memory, job)
             result = await self._run_alone(job, options)
             result.unwrap()
+            if destinations:
+                await fill(destinations_of(job, destinations), result.outputs)
+                result.outputs = destinations
         except Exception:
             self.sender.totals.count(1, failed=1)
             raise
         self.sender.totals.count(1, failed=0)
-        if destinations:
-            await fill(destinations, result.outputs)
-            result.outputs = destinations
         return result.unwrap()
 
     async def run_mapped(self, work: RunJobs, items: list[Item], sizer: ChunkSizer) -> list[Result]:

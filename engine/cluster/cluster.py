@@ -20,6 +20,7 @@ from clspool.engine.dispatch.admission import ValidJob, check_operator
 from clspool.engine.jobs import Input, InputLike, Options, Out
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
+from clspool.engine.stored import as_stored
 from clspool.engine.streams.items import Item, Load, check_load
 from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant
@@ -121,12 +122,7 @@ class Cluster(BlockingBase["ClientEngine"]):
 
         self._thread.check_may_wait()
         check_operator(op)
-        converted = [
-            each
-            if isinstance(each, Constant | TensorInfo) or type(each) in NUMBER_INFOS
-            else as_array(each, f"{op.label}: input {index}")
-            for index, each in enumerate(inputs)
-        ]
+        converted = [_to_send(each, f"{op.label}: input {index}") for index, each in enumerate(inputs)]
         call = self._thread.call(lambda: self._sender.send_to_each(Prepare(op), converted), finish=True)
         for error in wait_for(call):
             if error is not None:
@@ -207,6 +203,13 @@ class Cluster(BlockingBase["ClientEngine"]):
                 future.cancel()
         if source_error is not None:
             raise source_error
+
+
+def _to_send(example: InputLike | TensorInfo, name: str) -> object:
+    if isinstance(example, Constant | TensorInfo) or type(example) in NUMBER_INFOS:
+        return example
+    stored = as_stored(example, name)
+    return TensorInfo(stored.shape, stored.dtype) if stored else as_array(example, name)
 
 
 def open_cluster(

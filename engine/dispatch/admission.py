@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from clspool.engine.jobs import Input
+from clspool.engine.stored import StoredArray, as_stored
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.caches import PerOperator, arguments_of, array_bytes
 from clspool.kernels.authoring.constant import Constant, next_serial
@@ -54,6 +55,7 @@ class JobType(NamedTuple):
     names: tuple[str, ...] | None = None
     status: JobStatus | None = None
     numbers: Numbers | None = None
+    is_stored: bool = False  # an input is a `StoredArray`, which must be read before a worker gets it
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
@@ -145,7 +147,12 @@ class Admission:
                     arrays.append(value)  # type: ignore[arg-type]
                     key += (), type(value).__name__
                     continue
-                value = as_array(value, f"{operator.label}: input {len(key) // 2}")
+                name = f"{operator.label}: input {len(key) // 2}"
+                if stored := as_stored(value, name):
+                    arrays.append(cast(Array, stored))
+                    key += stored.shape, (StoredArray, stored.dtype)
+                    continue
+                value = as_array(value, name)
             arrays.append(value)
             # Byte order is in the key, so that staging can judge a whole batch by its first job.
             key += value.shape, value.dtype
@@ -157,6 +164,14 @@ class Admission:
         if job_type.numbers:
             job_type.numbers.check(inputs)
         return ValidJob(operator, job_type, constants, arrays)
+
+    def in_memory(self, job: ValidJob) -> ValidJob:
+        """The same job with its stored arrays read whole, which may take long."""
+        if not job.type.is_stored:
+            return job
+        return self.admit(
+            job.operator, [np.asarray(each) if isinstance(each, StoredArray) else each for each in job.inputs()]
+        )
 
     def _known_of(self, operator: Operator) -> _Known:
         check_operator(operator)
@@ -221,9 +236,10 @@ def _validate(
         constants += trace.constants
     held = tuple({*known.held, *_infos_of(constants)}) if constants else known.held
     signature = JobSignature(tuple(infos), positions, outputs, call if job_bytes <= SMALL_JOB_BYTES else None)
+    is_stored = StoredArray in map(type, arrays)
     if trace:
-        return JobType(signature, group, job_bytes, held, trace.names, trace.status, trace.numbers)
-    return JobType(signature, group, job_bytes, held)
+        return JobType(signature, group, job_bytes, held, trace.names, trace.status, trace.numbers, is_stored)
+    return JobType(signature, group, job_bytes, held, is_stored=is_stored)
 
 
 def _trace(pipeline: Pipeline, inputs: Sequence[TensorInfo], may_trace: bool) -> tuple[Trace, tuple[TensorInfo, ...]]:

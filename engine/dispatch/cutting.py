@@ -1,23 +1,27 @@
-"""Runs a job that is too large for a device as a stream of pieces, on all the devices."""
+"""Runs a job that is too large for a device, or whose arrays are in a store, as a stream of pieces."""
 
-import contextlib
+import math
+import traceback
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import trio
 
 from clspool.engine.dispatch.admission import ValidJob
 from clspool.engine.dispatch.callers import Caller
+from clspool.engine.dispatch.destinations import Destination, destinations_of, fill, place_for
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.pieces import PieceJob, Pieces, host_values
-from clspool.engine.jobs import Options
+from clspool.engine.jobs import Options, example_of
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
+from clspool.engine.stored import StoredArray
 from clspool.engine.threads import run_aside
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph.graph import Graph
 from clspool.kernels.graph.stages import Limits, Stage, plan_stages
 from clspool.kernels.tracing.cutting import graph_for, obstacle
@@ -28,8 +32,11 @@ _HUGE_BYTES = 512 << 20
 _PIECE_BYTES = 32 << 20
 
 
-def is_huge(job: ValidJob) -> bool:
-    return job.type.job_bytes > _HUGE_BYTES
+def goes_in_pieces(job: ValidJob, out: Sequence[Any] | None = None) -> bool:
+    """Whether it is for `run_in_pieces` from the start, which may still find that one piece will do."""
+    if job.type.job_bytes > _HUGE_BYTES or job.type.is_stored:
+        return True
+    return out is not None and any(isinstance(each, StoredArray) for each in destinations_of(job, out))
 
 
 async def run_in_pieces(
@@ -39,60 +46,125 @@ async def run_in_pieces(
     deadline: float,
     refusal: TooLargeError | None,
     *,
-    out: Sequence[Array] | None = None,
+    out: Sequence[Any] | None = None,
     flow: object = None,
 ) -> Result:
-    """`refusal` is the devices' answer to the whole job, if they were asked. The outputs may be `out` itself."""
+    """`refusal` is the devices' answer to the whole job, if they were asked. `out` is filled, and given back."""
     with dispatcher.working():
         try:
-            return await _CutJob(dispatcher, job, options, deadline, flow).run(refusal, out)
+            with trio.move_on_at(deadline):  # the scheduler cannot see the time that a store takes
+                destinations = None if out is None else destinations_of(job, out)
+                result = await _CutJob(dispatcher, job, options, deadline, flow).run(refusal, destinations)
+                if out and destinations and result.error is None:
+                    await fill(destinations, result.outputs)
+                    result.outputs = tuple(out)
+                return result
+            raise options.timeout_error(job.operator)
         except Exception as error:
+            for each in filter(None, (error, error.__cause__)):  # their frames hold tiles
+                traceback.clear_frames(each.__traceback__)
             return Result(None, error=error)
 
 
+async def prepare_pieces(dispatcher: Dispatcher, job: ValidJob) -> None:
+    """Raises what the job would. Of a job on stored arrays only a few tiles are run."""
+    with dispatcher.working():
+        (await _CutJob(dispatcher, job, Options(), math.inf, None, is_dry=job.type.is_stored).run(None, None)).unwrap()
+
+
+def is_one_piece(dispatcher: Dispatcher, job: ValidJob) -> bool:
+    """Whether it is so small that its stored arrays are read and written whole."""
+    return job.type.job_bytes <= _piece_bytes(dispatcher)
+
+
+async def read_whole(dispatcher: Dispatcher, job: ValidJob) -> ValidJob:
+    if not job.type.is_stored:
+        return job
+    async with dispatcher.readers:
+        return await run_aside(dispatcher.admission.in_memory, job)
+
+
+def _piece_bytes(dispatcher: Dispatcher) -> int:
+    return min(_PIECE_BYTES, *(slot.worker.backend.capacity.total // 8 for slot in dispatcher.slots))
+
+
 class _CutJob:
-    def __init__(self, dispatcher: Dispatcher, job: ValidJob, options: Options, deadline: float, flow: object) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        job: ValidJob,
+        options: Options,
+        deadline: float,
+        flow: object,
+        *,
+        is_dry: bool = False,
+    ) -> None:
         self._dispatcher = dispatcher
         self._job = job
         self._options = options
         self._deadline = deadline
         self._flow = flow
-        self._capacity = min(slot.worker.backend.capacity.total for slot in dispatcher.slots)
+        self._is_dry = is_dry
+        capacities = [slot.worker.backend.capacity.total for slot in dispatcher.slots]
+        self._capacity, self._largest_capacity = min(capacities), max(capacities)
         self._refusal: Exception | None = None
         self._device: str | None = None
         self._seconds: defaultdict[str | None, float] = defaultdict(float)  # that each worker has spent on the job
 
-    async def run(self, refusal: TooLargeError | None, out: Sequence[Array] | None) -> Result:
+    async def run(self, refusal: TooLargeError | None, out: Sequence[Destination] | None) -> Result:
+        """The outputs are those of `out` that could be filled piece by piece, and new arrays for the rest."""
         job, self._refusal = self._job, refusal
+        if refusal is None and is_one_piece(self._dispatcher, job) and (result := await self._try_whole()):
+            return result
         self._graph, stages, usual_bytes, least_bytes = await run_aside(self._plan)
-        if refusal is None and (usual_bytes > job.type.job_bytes // 2 or least_bytes > self._capacity):
-            result = await self._submit(job)
-            if not isinstance(result.error, TooLargeError):
-                return result
-            self._refusal = result.error
+        cuts_badly = usual_bytes > job.type.job_bytes // 2 or least_bytes > self._capacity
+        if cuts_badly and self._refusal is None and (result := await self._try_whole()):
+            return result
         if least_bytes > self._capacity:
             raise self._too_large(f"needs {least_bytes:,} bytes")
 
-        # Filling an `out` that is also an input would spoil what later pieces read.
-        if out is None or any(_may_overlap(a, b) for a in out for b in job.arrays):
-            out = [np.empty(info.shape, info.dtype) for info in job.type.outputs]
-        out = [*out, *(np.zeros(info.shape, info.dtype) for info in job.type.signature.outputs[len(out) :])]
-        values = host_values(job, self._graph, out)
+        places = await run_aside(self._places, out)
+        values = host_values(job, self._graph, places)
         for stage in stages:
-            await self._run_stage(Pieces(job.operator.label, stage, values, self._capacity))
-        outputs = job.type.status.applied(out) if job.type.status else tuple(out)
+            await self._run_stage(await run_aside(Pieces, job.operator.label, stage, values, self._capacity))
+        if self._is_dry:
+            return Result(None)
+        outputs = cast(tuple[Array, ...], tuple(places))
+        outputs = job.type.status.applied(outputs) if job.type.status else outputs
         return Result(None, outputs, None, self._device, job.type.names)
+
+    async def _try_whole(self) -> Result | None:
+        """`None` if it is too large. Stored arrays that no device could hold are not even read."""
+        job = self._job
+        if job.type.is_stored and job.type.job_bytes > self._largest_capacity:
+            return None
+        result = await self._submit(await read_whole(self._dispatcher, job))
+        if not isinstance(result.error, TooLargeError):
+            return result
+        self._refusal = result.error
+        return None
+
+    def _places(self, out: Sequence[Destination] | None) -> list[Destination]:
+        """One for each of the graph's outputs."""
+        job, infos = self._job, self._job.type.outputs
+        small_bytes = _piece_bytes(self._dispatcher)
+        if self._is_dry:
+            out = [StoredArray(_Discarded(info), "") for info in infos]
+        places = [place_for(info, out[at] if out else None, job, small_bytes) for at, info in enumerate(infos)]
+        return [*places, *(np.zeros(info.shape, info.dtype) for info in job.type.signature.outputs[len(infos) :])]
 
     def _plan(self) -> tuple[Graph, list[Stage], int, int]:
         """Also the most bytes that any stage's pieces move: after the cheap cuts, and after all that are possible."""
         job = self._job
         graph = graph_for(job.operator, job.type.signature.inputs)
         nbytes = job.type.job_bytes + sum(each.nbytes for each in job.type.constants)
-        stages = plan_stages(graph, Limits(min(_PIECE_BYTES, self._capacity // 8, nbytes // 2), self._capacity // 4))
+        stages = plan_stages(graph, Limits(min(_piece_bytes(self._dispatcher), nbytes // 2), self._capacity // 4))
         usual = max((stage.usual_piece().nbytes for stage in stages), default=0)
         return graph, stages, usual, max((stage.smallest_piece().nbytes for stage in stages), default=0)
 
     async def _run_stage(self, pieces: Pieces) -> None:
+        if self._is_dry:
+            pieces.keep_a_sample()
         # Two more than the devices hold keep them busy while results are copied out.
         in_flight = trio.Semaphore(sum(slot.spec.depth for slot in self._dispatcher.slots) + 2)
         while pieces.waiting:
@@ -132,15 +204,15 @@ class _CutJob:
         return result
 
 
-def _may_overlap(first: Array, second: Array) -> bool:
-    files = _mapped_file(first), _mapped_file(second)
-    with contextlib.suppress(OSError):
-        if files[0] and files[1] and Path(files[0]).samefile(files[1]):
-            return True
-    return np.may_share_memory(first, second)
+class _Discarded:
+    """Stands for a dry run's output, and takes no memory."""
 
+    def __init__(self, info: TensorInfo) -> None:
+        self.shape, self.dtype = info.shape, info.dtype
+        self._zeros = example_of(info)
 
-def _mapped_file(array: object) -> str | None:
-    while isinstance(array, np.ndarray) and not isinstance(array, np.memmap):
-        array = array.base
-    return array.filename if isinstance(array, np.memmap) else None
+    def __getitem__(self, index: object) -> object:
+        return self._zeros[index]
+
+    def __setitem__(self, index: object, value: object) -> None:
+        pass

@@ -21,7 +21,7 @@ from clspool.engine.dispatch.worker_set import WorkerSlot
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics, WorkerStatistics
-from clspool.engine.threads import run_aside
+from clspool.engine.threads import loading_threads, run_aside
 from clspool.errors import DeviceError, Error, InvalidJobError
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.tracing.status import JobStatus
@@ -48,6 +48,7 @@ class Dispatcher:
         self.slots = slots
         self.admission = Admission()
         self.callers = Callers(self.submit, self.run_inline, self._cancel_job)
+        self.readers = trio.CapacityLimiter(loading_threads())  # of stored arrays that are read whole
         self._nursery = nursery
         self._outside_scheduler = 0
         self._jobs_done = self._jobs_failed = 0
@@ -92,6 +93,7 @@ class Dispatcher:
         if (
             index is None
             or self._closed
+            or job.type.is_stored
             or (options.timeout is not None and options.timeout < _SHORTEST_INLINE_TIMEOUT)
         ):
             return None

@@ -17,9 +17,9 @@ from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapsho
 from clspool.engine.streams.loader import Admitted, Loader, bytes_of
 from clspool.engine.streams.repeats import END, repeater
 from clspool.engine.streams.stream import Stream
+from clspool.engine.threads import loading_threads
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.window import ceil_div
-from clspool.workers.memory.staging import usable_cores
 
 _SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
 _LONGEST_RUN = 4096
@@ -32,8 +32,7 @@ class Feeder:
         self._options = options
         self._load = load
         self._admit = stream.dispatcher.admission.admit
-        # More threads than cores, since loading may wait for a disk or a network.
-        self._loader = Loader(stream, self._admit_aside, options, min(usable_cores() + 4, 32) if load else 1)
+        self._loader = Loader(stream, self._admit_aside, options, loading_threads() if load else 1)
         self._held: deque[Item] = deque()
 
     async def feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:

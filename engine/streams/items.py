@@ -1,6 +1,7 @@
 """The items of a `map`, and snapshots of their arrays."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from operator import is_
 from typing import Any, TypeAlias
@@ -8,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import trio
 
-from clspool.errors import InvalidJobError
+from clspool.engine.stored import as_stored
+from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import as_array
 from clspool.kernels.authoring.tensor import NUMBER_INFOS
@@ -40,14 +42,23 @@ def copy_of(item: Item, *, convert: bool = True) -> Item:
     if isinstance(item, np.ndarray):
         return item.copy()
     if convert and not isinstance(item, Constant) and type(item) not in NUMBER_INFOS:
-        with contextlib.suppress(InvalidJobError):
-            return as_array(item, "").copy()
+        with contextlib.suppress(Error):
+            return as_array(as_stored(item, "") or item, "").copy()
     return item
 
 
 async def snapshot(item: Item, *, convert: bool = True) -> Item:
     """`copy_of`, without holding up other tasks."""
-    sizes = (getattr(each, "nbytes", 0) for each in inputs_of(item))
-    if sum(size for size in sizes if isinstance(size, int)) <= _COPIED_ON_TRIO:
+    if sum(map(_bytes_to_copy, inputs_of(item))) <= _COPIED_ON_TRIO:
         return copy_of(item, convert=convert)
     return await trio.to_thread.run_sync(lambda: copy_of(item, convert=convert), abandon_on_cancel=True)
+
+
+def _bytes_to_copy(value: object) -> float:
+    """A stored array may block however small it is."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    with contextlib.suppress(Error):
+        size = math.inf if as_stored(value, "") else getattr(value, "nbytes", 0)
+        return size if isinstance(size, int | float) else 0
+    return 0

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 from clspool.engine.dispatch.admission import InvalidJob
-from clspool.engine.dispatch.cutting import is_huge, run_in_pieces
+from clspool.engine.dispatch.cutting import goes_in_pieces, run_in_pieces
 from clspool.engine.dispatch.dispatcher import Dispatcher
 from clspool.engine.dispatch.submissions import AlikeJobs, Submission
 from clspool.engine.jobs import Options
@@ -59,7 +59,7 @@ class Stream:
         self.accepted += len(ids)
         self.credit.take(len(ids), submission.job_bytes)
         self._constants.take(jobs.first.type.constants, len(ids))
-        if is_huge(jobs.first):
+        if goes_in_pieces(jobs.first):
             for index in range(len(ids)):
                 self.nursery.start_soon(self._cut, submission, index, None)
         else:

@@ -189,6 +189,7 @@ async def test_a_split_job_can_time_out_or_be_cancelled():
 async def test_a_timed_map_cuts_its_items(monkeypatch, memory_limit):
     if memory_limit is None:
         monkeypatch.setattr(cutting, "_HUGE_BYTES", 1 << 18)
+        monkeypatch.setattr(cutting, "_PIECE_BYTES", 1 << 18)
     items = [np.full(1 << 18, number, np.int32) for number in range(6)]
     async with clspool.open_engine(DEVICE, memory_limit=memory_limit) as engine:
         results = await collect(engine, INCREMENT, items, timeout=60)
