@@ -160,6 +160,17 @@ def test_foreign_arrays_are_converted_before_they_travel(cluster):
     assert [result.unwrap().tolist() for result in cluster.map(double, foreign)] == [[6, 8]] * 2
 
 
+def test_the_client_reads_and_writes_stored_arrays_and_the_workers_read_files(cluster, tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        source, out = (file.create_dataset(name, data=ints(3, 4)) for name in ("source", "out"))
+        cluster.prepare(double, source)
+        assert cluster.run(double, source, out=out) is out
+        assert [result.unwrap().tolist() for result in cluster.map(double, [source, out])] == [[6, 8], [12, 16]]
+    (result,) = cluster.map(double, [f"{tmp_path}/a.h5:/out"], load=clspool.read)
+    assert result.unwrap().tolist() == [12, 16]
+
+
 @pytest.mark.slow
 def test_statistics_count_the_jobs_that_wait_and_those_that_were_sent(cluster):
     def in_hand():
