@@ -45,10 +45,16 @@ def on_tape(function: Callable[P, R]) -> Callable[P, R]:
                 f"ndimage.{function.__name__} runs only inside a pipeline; call it in a function that has "
                 "@clspool.kernels.pipeline, and give that to an engine"
             )
-        result: R = tracer().call(function.__name__, function, arguments, keywords)
+        named = {name: _plain(value) for name, value in keywords.items()}
+        result: R = tracer().call(function.__name__, function, [*map(_plain, arguments)], named)
         return result
 
     return step
+
+
+def _plain(argument: object) -> object:
+    """An array of modes becomes a list, since the tape holds only arrays of numbers."""
+    return argument.tolist() if isinstance(argument, np.ndarray) and argument.dtype.kind == "U" else argument
 
 
 def real_input(value: Input, name: str = "input") -> Node:

@@ -62,7 +62,9 @@ def selected(name: str, node: Node, neighbourhood: Neighbourhood, dtype: DType, 
     cval, working = neighbourhood.cval, node.dtype
     if isinstance(cval, float):
         cval = _simplest_cval(name, cval, node.dtype, dtype)
-        wider = [each for each in map(np.dtype, (node.dtype, "i4", "f4")) if np.can_cast(node.dtype, each)]
+        wider = [
+            each for each in (node.dtype, np.dtype(np.int32), np.dtype(np.float32)) if np.can_cast(node.dtype, each)
+        ]
         working = next((each for each in wider if _holds(each, cval)), np.dtype(np.float64))
     elif weak_type(cval) is None:
         working = np.promote_types(node.dtype, as_node(cval).dtype)

@@ -37,6 +37,8 @@ def summed(node: Node, passes: Sequence[Pass], output: Output) -> Symbol:
         if isinstance(output, Symbol):
             raise InvalidJobError(f"output has dtype {dtype}; it must be complex, as the result is")
         output = dtype = np.promote_types(dtype, np.complex64)
+    if dtype == np.uint64 and any(_is_derivative(each.weights) for each in passes[:-1]):
+        raise InvalidJobError("a negative sum would wrap to a uint64 that the next pass rounds; give a signed output")
     for each in passes:
         node = _complex_pass(node, each, dtype) if dtype.kind == "c" else _real_pass(node, each, dtype)
     return result(node if passes else nodes.cast(node, dtype), output, dtype)
@@ -152,6 +154,10 @@ def _largest(dtype: DType, cval: Any = 0.0) -> float:
 def _is_whole(value: Any) -> bool:
     """False for what differs from job to job."""
     return isinstance(value, float | np.ndarray) and bool(np.all(np.isfinite(value) & (np.trunc(value) == value)))
+
+
+def _is_derivative(weights: Array | None) -> bool:
+    return weights is not None and weights.min() < 0 and not _is_whole(weights)
 
 
 def _is_average(weights: Array, neighbourhood: Neighbourhood, dtype: DType) -> bool:
