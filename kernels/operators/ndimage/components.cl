@@ -61,16 +61,24 @@ typedef struct {
 #endif
 #define RUN_AT(word, index, bit) (FIRST_RUN(word, index) + POPCOUNT((word).starts << (31 - (bit))) - 1)
 
-// The bits of a word whose place, modulo the axis's period, is within one stride from `from`.
-INLINE uint bits_at(const Axis axis, const uint index, const uint from) {
-    const uint phase = (index * 32 + (axis.period - from)) % axis.period;
+// Division is slow, and along the first axis it is rarely needed.
+INLINE uint wrapped(const uint place, const uint period) {
+    if (place < period) return place;
+    return place % period;
+}
+
+// The bits of a word that are at an axis's first index. The word starts at `phase` within the axis's period.
+INLINE uint first_along(const Axis axis, const uint phase) {
+    if (phase >= axis.stride && axis.period - phase >= 32) return 0;
     uint bits = phase >= axis.stride ? 0 : axis.stride - phase >= 32 ? ALL : ~(ALL << (axis.stride - phase));
     const uint stretch = axis.stride >= 32 ? ALL : ~(ALL << axis.stride);
     for (uint bit = axis.period - phase; bit < 32; bit += axis.period) bits |= stretch << bit;
     return bits;
 }
-INLINE uint first_along(const Axis axis, const uint index) { return bits_at(axis, index, 0); }
-INLINE uint last_along(const Axis axis, const uint index) { return bits_at(axis, index, axis.period - axis.stride); }
+
+INLINE uint last_along(const Axis axis, const uint phase) {
+    return first_along(axis, wrapped(phase + axis.stride, axis.period));
+}
 
 // The 32 bytes of a word, of which the array has `count` or more.
 INLINE uint8 load_elements(global const uchar *from, const uint count) {
@@ -115,8 +123,9 @@ INLINE uint seeds_of(const uint8 bytes) {
 #endif
 }
 
-INLINE uint starts_of(const uint bits, const uint index, const uint width, const bool joins_row) {
-    return bits && joins_row ? bits & (~(bits << 1) | first_along((Axis){1, width}, index)) : bits;
+// `column` is that of the word's first element.
+INLINE uint starts_of(const Row row, const uint bits, const uint column) {
+    return row.joins_row ? bits & (~(bits << 1) | first_along((Axis){1, row.width}, column)) : bits;
 }
 
 // The elements of the run at the lowest of `starts`, which are those of a word's last few runs.

@@ -17,6 +17,8 @@ from clspool.kernels.authoring.sizes import SizeLike
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import ceil_div
+from clspool.kernels.graph import nodes
+from clspool.kernels.graph.nodes import Node
 from clspool.kernels.operators.numpy_functions.shares import group_size, least, power_of_two
 
 _FOLDER = Path(__file__).parent
@@ -28,7 +30,7 @@ _MOST_AXES = 3  # that a structure can connect, besides the last
 _MOST_ELEMENTS = 2**31 - 2**14  # so that an int32 numbers all the runs, in whole strips
 _UINT, _ULONG = np.dtype(np.uint32), np.dtype(np.uint64)
 
-MEMBER, SEED = 1, 2  # the bits of an element that `Propagate` takes
+_MEMBER, _SEED = 1, 2  # the bits of an element that `Propagate` takes
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Label(_Components):
 
 @dataclass(frozen=True)
 class Propagate(_Components):
-    """Gives `on` for each component of `MEMBER`s in which one is also a `SEED`, and `off` elsewhere. All are bytes."""
+    """Takes what `marked` gives. The components that have a seed become `on`, and all else `off`: bytes of `dtype`."""
 
     dtype: DType
     off: int = 0
@@ -146,6 +148,12 @@ class Propagate(_Components):
         return self._routine(target, inputs[0], (self.off, self.on))
 
 
+def marked(mask: Node, seeds: Node) -> Node:
+    """The input of `Propagate`, from two arrays of booleans."""
+    bits = nodes.formula("multiply", np.uint8, nodes.cast(seeds, np.uint8), nodes.scalar(np.uint8(_SEED)))
+    return nodes.formula("add", np.uint8, nodes.cast(mask, np.uint8), bits)
+
+
 def _check_size(x: TensorInfo, elements: SizeLike) -> None:
     if elements > _MOST_ELEMENTS:
         raise InvalidJobError(
@@ -161,10 +169,10 @@ def _cpu_strip(target: Target, words: SizeLike, stride: SizeLike) -> SizeLike:
 
 
 def _reference(op: _Components, x: Array) -> tuple[Array, ...]:
-    members = x & MEMBER > 0 if isinstance(op, Propagate) else x != 0
+    members = x & _MEMBER > 0 if isinstance(op, Propagate) else x != 0
     firsts = _first_elements(members, op.connectivity.structure)
     if isinstance(op, Propagate):
-        is_reached = members & np.isin(firsts, firsts[members & (x & SEED > 0)])
+        is_reached = members & np.isin(firsts, firsts[members & (x & _SEED > 0)])
         return (np.where(is_reached, op.on, op.off).astype(op.dtype),)
     counts = np.cumsum(members.ravel() & (firsts.ravel() == np.arange(x.size)))
     return np.where(members, counts[firsts], 0).astype(np.int32), np.asarray(counts[-1], np.int64)

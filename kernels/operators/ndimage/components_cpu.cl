@@ -11,14 +11,20 @@ kernel void join_strips(PARAMETERS) {
     global Word *words = WORDS;
     global int *parents = JOB_DATA(parents);
     const Range strip = strip_at(row, ITEM * row.strip);
+    uint column = strip.low * 32 % row.width;
     for (int index = strip.low, run = index * 32; index < strip.high; index++) {
         const uint8 bytes = load_elements(x + index * 32, row.size - index * 32);
-        const uint bits = mask_of(bytes), seeds = seeds_of(bytes);
-        const Word word = {bits, starts_of(bits, index, row.width, row.joins_row), run};
+        const uint bits = mask_of(bytes);
+        const Word word = {bits, bits ? starts_of(row, bits, column) : 0, run};
         words[index] = word;
-        for (uint starts = word.starts; starts; starts &= starts - 1, run++)
-            parents[run] = lowest_run(bits, starts) & seeds ? SEEDED : run;
-        join_word(row, words, parents, 0, index, strip);
+        if (bits) {
+            const uint seeds = seeds_of(bytes);
+#pragma clang loop vectorize(disable) unroll(disable)
+            for (uint starts = word.starts; starts; starts &= starts - 1, run++)
+                parents[run] = lowest_run(bits, starts) & seeds ? SEEDED : run;
+            join_word(row, words, parents, 0, index, column, strip);
+        }
+        column = wrapped(column + 32, row.width);
     }
 }
 
@@ -30,7 +36,8 @@ kernel void join_borders(PARAMETERS) {
     global int *parents = JOB_DATA(parents);
     for (uint first = row.strip; first < row.word_count; first += row.strip) {
         const int end = MIN(strip_at(row, first).high, first + reach_of(row));
-        for (int index = first; index < end; index++) join_word(row, words, parents, 0, index, (Range){0, first});
+        for (int index = first; index < end; index++)
+            join_word(row, words, parents, 0, index, index * 32 % row.width, (Range){0, first});
     }
     int count = 0;
     for (uint first = 0; first < row.word_count; first += row.strip) {

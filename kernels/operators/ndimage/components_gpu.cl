@@ -14,14 +14,14 @@ kernel void join_strips(PARAMETERS) {
     const int index = ITEM, own = get_local_id(0), base = index - own;
     const bool is_inside = index < row.word_count;
     const uint8 bytes = is_inside ? load_elements(JOB_DATA(x) + index * 32, row.size - index * 32) : 0;
-    const uint bits = mask_of(bytes), seeds = seeds_of(bytes);
-    const Word word = {bits, starts_of(bits, index, row.width, row.joins_row)};
+    const uint bits = mask_of(bytes), seeds = seeds_of(bytes), column = index * 32 % row.width;
+    const Word word = {bits, starts_of(row, bits, column)};
     words[own] = word;
     if (is_inside) WORDS[index] = (uint2)(word.bits, word.starts);
     for (uint starts = word.starts, run = own * 32; starts; starts &= starts - 1, run++)
         parents[SLOT(run)] = lowest_run(bits, starts) & seeds ? SEEDED : (int)run;
     barrier(CLK_LOCAL_MEM_FENCE);
-    join_word(row, words, parents, base, own, (Range){0, GROUP});
+    join_word(row, words, parents, base, own, column, (Range){0, GROUP});
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int run = own * 32; run < own * 32 + POPCOUNT(word.starts); run++) {
         const int root = root_of(parents, run);
@@ -35,7 +35,7 @@ kernel void join_borders(PARAMETERS) {
     const Row row = JOB_ROW;
     if (ITEM >= row.word_count || get_local_id(0) >= reach_of(row)) return;
     const Range before = {0, ITEM - get_local_id(0)};
-    join_word(row, (global const Word *)WORDS, JOB_DATA(parents), 0, ITEM, before);
+    join_word(row, (global const Word *)WORDS, JOB_DATA(parents), 0, ITEM, (uint)ITEM * 32 % row.width, before);
 }
 
 #ifdef SEEDS

@@ -72,20 +72,23 @@ INLINE void join_each(SPACE const Word *words, SPACE int *parents, const Word wo
 
 // Joins the runs of `words[index]` to the earlier ones in `range`. `words` starts at the array's word `base`.
 INLINE void join_word(const Row row, SPACE const Word *words, SPACE int *parents, const int base, const int index,
-                      const Range range) {
+                      const uint column, const Range range) {
     const Word word = words[index];
     if (!word.bits) return;
-    const Axis across = {1, row.width};
-    const uint has_left = word.bits & ~first_along(across, base + index);
-    const uint has_right = word.bits & ~last_along(across, base + index);
+    uint has_left = word.bits, has_right = word.bits;
+    if (column == 0 || row.width - column <= 32) {
+        has_left &= ~first_along((Axis){1, row.width}, column);
+        has_right &= ~last_along((Axis){1, row.width}, column);
+    }
     const uint continuing = word.bits & ~word.starts;
     if (row.joins_row) join_each(words, parents, word, index, has_left & BITS(index - 1) >> 31, index * 32 - 1);
 
     uint first[AXES], last[AXES];
 #pragma unroll
     for (int axis = 0; axis < AXES; axis++) {
-        first[axis] = first_along(row.axes[axis], base + index);
-        last[axis] = axis ? last_along(row.axes[axis], base + index) : 0;  // no earlier row is further along axis 0
+        const uint phase = wrapped((base + index) * 32, row.axes[axis].period);
+        first[axis] = first_along(row.axes[axis], phase);
+        last[axis] = axis ? last_along(row.axes[axis], phase) : 0;  // no earlier row is further along axis 0
     }
 #pragma unroll 1
     for (int earlier = 0; earlier < EARLIER_ROWS; earlier++) {
@@ -112,8 +115,9 @@ INLINE void join_word(const Row row, SPACE const Word *words, SPACE int *parents
         // Two runs need joining only once.
         middle &= ~(middle << 1 & continuing);
         if (row.joins_row && links & 2) left &= ~(above | continuing), right &= ~(above | continuing >> 1);
+        join_each(words, parents, word, index, middle, place);
 #pragma unroll 1
-        for (int step = -1; left | middle | right; step++, left = middle, middle = right, right = 0)
+        for (int step = -1; left | right; step += 2, left = right, right = 0)
             join_each(words, parents, word, index, left, place + step);
     }
 }
