@@ -11,10 +11,11 @@ from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.window import ceil_div
 from clspool.kernels.codegen.filter_lines import along_one_axis
 from clspool.kernels.codegen.filter_source import FilterAxis, FilterSource, Skeleton
+from clspool.kernels.codegen.footprints import in_tiles
 from clspool.kernels.graph.nodes import Node
 
 # Each gives nothing, and leaves the source as it is, for a filter that it does not take.
-_TUNED: tuple[Callable[[FilterSource], Skeleton | None], ...] = (along_one_axis,)
+_TUNED: tuple[Callable[[FilterSource], Skeleton | None], ...] = (along_one_axis, in_tiles)
 
 _LEAST_AXES = 3  # of the general skeleton, so that arrays of lower ranks share its program
 _CPU_STEP, _GPU_GROUP = 256, 128

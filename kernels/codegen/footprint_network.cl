@@ -1,0 +1,19 @@
+// A rank in a small window, by a NETWORK of minima and maxima that has no branch.
+
+// LLVM 14 takes most of a minute over a thousand of these if they are written as comparisons.
+#if defined TARGET_CPU && defined __has_builtin
+#if __has_builtin(__builtin_elementwise_min)
+#define LESSER __builtin_elementwise_min
+#define GREATER __builtin_elementwise_max
+#endif
+#endif
+#ifndef LESSER
+#define LESSER MIN
+#define GREATER MAX
+#endif
+
+INLINE void prepare(const Row row, const Tensors tensors, const Tile tile, local Element *elements) {}
+
+INLINE void filter_unit(const Row row, local const Element *elements, local const Element *window, Vector *results) {
+    NETWORK
+}
