@@ -42,7 +42,7 @@ INLINE Index source_index(Index at, const Index length, const Index mode) {
 #if !defined HAS_WEIGHTS
 #define TAKEN(type) COMBINE(total, element)
 #elif defined AVERAGE
-#define TAKEN(type) (element - base) * weight + total
+#define TAKEN(type) (base - element) * -weight + total  // this way round, x86 needs no load for `element`
 #elif defined CORRELATE
 #define TAKEN(type) element * weight + total
 #else

@@ -1,6 +1,8 @@
 """The skeletons for a filter along one axis. The window's size, origin and mode are fields, like the array's sizes."""
 
+import functools
 import math
+from typing import NamedTuple
 
 from clspool.kernels.authoring.loading import Defines
 from clspool.kernels.authoring.sizes import SizeLike, computed, is_same
@@ -9,19 +11,34 @@ from clspool.kernels.codegen.filter_source import FilterAxis, FilterSource, Skel
 
 # For CPUs, in bytes: a buffer, the cache that a window across a tile should fit, and the least for a tile.
 _BUFFER, _CACHE, _TILE = 256 << 10, 24 << 10, 12 << 10
-_LEAST_WIDTH, _MOST_WIDTH = 64, 1024  # elements
+_LEAST_WIDTH, _MOST_WIDTH = 512, 4096  # of a tile, in bytes
 _HALOS = 4  # a tile is this many times as long as its halo
+_SHORT = 48  # lines up to this length are filtered side by side
 _CPU_ITEM = 32768  # elements
 _VECTORS = 4  # in registers at once
 _MOST_TAPS = 8  # a longer window without weights takes several passes
 
 # For GPUs.
 _GROUP, _TEAM = 128, 32
-_RUNS = {192: 32, 48: 16, 0: 8}  # from which size of window on, if they share a core
+_RUN = 8
+_CORE_RUNS = {192: 32, 48: 16, 9: 8}  # for windows that share a core, by their least size, which exceeds the run
 _TAPS, _CORE_TAPS, _LOADS = 4, 8, 10  # the loads in flight at once
 _NARROW = 16  # a shorter inner axis goes through local memory
 _HALO_ROOM = 2048  # the elements of local memory for a group's halos
 _BANKS = 32
+
+
+class _Tiling(NamedTuple):
+    """As in filter_lines_cpu.cl. There are `strips` of tiles side by side and `spans` along the axis."""
+
+    columns: int
+    stride: int
+    width: int
+    span: int
+    strips: int
+    spans: int
+    tiles: int
+    step: int  # the tiles of a work-item
 
 
 def along_one_axis(source: FilterSource) -> Skeleton | None:
@@ -37,31 +54,43 @@ def along_one_axis(source: FilterSource) -> Skeleton | None:
 
 
 def _on_a_cpu(source: FilterSource, outer: SizeLike, axis: FilterAxis, inner: SizeLike) -> Skeleton | None:
-    itemsize, halo = source.dtype.itemsize, axis.size - 1
-    lanes, buffers = min(32 // itemsize, 16), 1 if source.has_weights else 2
+    itemsize, buffers = source.dtype.itemsize, 1 if source.has_weights else 2
     capacity = min(_BUFFER, source.target.local_memory // (2 * buffers)) // itemsize
     if 2 * axis.size > capacity:
         return None
-    widest = min(max(_CACHE // (axis.size * itemsize), _LEAST_WIDTH), _MOST_WIDTH, capacity // (2 * axis.size))
-    width = computed(min, inner, 1 << widest.bit_length() - 1)
-    longest = computed(min, computed(max, _HALOS * halo, ceil_div(_TILE // itemsize, width)), capacity // width - halo)
-    span = ceil_div(axis.length, ceil_div(axis.length, longest))
-    strips, spans = ceil_div(inner, width), ceil_div(axis.length, span)
-    tiles, step = outer * spans * strips, ceil_div(_CPU_ITEM, span * width)
-    source.add_fields(width=width, span=span, strips=strips, spans=spans, tiles=tiles, step=step)
-    defines: Defines = {"LANES": lanes, "VECTORS": _VECTORS, "CAPACITY": capacity, "BUFFERS": buffers}
-    return Skeleton(["filter_lines_cpu"], ceil_div(tiles, step), 1, defines | {"MOST_TAPS": _MOST_TAPS})
+    given = outer, axis.length, inner, axis.size, itemsize, capacity
+    tiling = _Tiling(*(computed(_tiling_field, number, *given) for number in range(len(_Tiling._fields))))
+    source.add_fields(**tiling._asdict())
+    defines: Defines = {"NARROW_LANES": 16 // itemsize, "VECTORS": _VECTORS, "CAPACITY": capacity, "BUFFERS": buffers}
+    return Skeleton(["filter_lines_cpu"], ceil_div(tiling.tiles, tiling.step), 1, defines | {"MOST_TAPS": _MOST_TAPS})
+
+
+def _tiling_field(number: int, *given: int) -> int:
+    return _tiling(*given)[number]
+
+
+@functools.lru_cache(maxsize=64)
+def _tiling(outer: int, length: int, inner: int, size: int, itemsize: int, capacity: int) -> _Tiling:
+    lines, columns, stride = (1, outer, length) if inner == 1 and length <= _SHORT else (outer, inner, 1)
+    widest = min(min(max(_CACHE // size, _LEAST_WIDTH), _MOST_WIDTH) // itemsize, capacity // (2 * size))
+    width = min(columns, 1 << widest.bit_length() - 1)
+    longest = min(max(_HALOS * size, _TILE // (itemsize * width)), capacity // width - size + 1)
+    span = ceil_div(length, ceil_div(length, longest))
+    strips, spans = ceil_div(columns, width), ceil_div(length, span)
+    step = ceil_div(_CPU_ITEM, span * width)
+    return _Tiling(columns, stride, width, span, strips, spans, lines * spans * strips, step)
 
 
 def _on_a_gpu(source: FilterSource, outer: SizeLike, axis: FilterAxis, inner: SizeLike) -> Skeleton:
     dtype, target = source.dtype, source.target
     group = min(_GROUP, 1 << target.max_local_size.bit_length() - 1)
     # With a core, a sum of floats would depend on where its run starts, and so on how its job was cut.
-    has_core = not source.has_weights and (source.filter.name != "add" or dtype.kind != "f") and axis.size > _RUNS[0]
-    run = next(run for least, run in _RUNS.items() if not least or (has_core and axis.size >= least))
+    is_exact = not source.has_weights and (source.filter.name != "add" or dtype.kind != "f")
+    core_runs = [run for least, run in _CORE_RUNS.items() if is_exact and axis.size >= least]
+    run = max(core_runs, default=_RUN)
     # Registers and banks have four bytes.
     is_widened = dtype.itemsize < 4 and not source.has_weights
-    defines: Defines = {"HELD_T": "int" if is_widened else "VALUE_T", "HAS_CORE": has_core}
+    defines: Defines = {"HELD_T": "int" if is_widened else "VALUE_T", "HAS_CORE": bool(core_runs)}
     defines |= {"TAPS": _TAPS, "CORE_TAPS": _CORE_TAPS}
 
     capacity, halo = group * (run + 1) + _HALO_ROOM + _TAPS * _NARROW, (axis.size - 1) * inner

@@ -1,14 +1,28 @@
 // A filter along one axis, for CPUs. The array is (outer, length, inner), and a tile is `span` places along the axis
-// by `width` of the inner ones. It is copied with its halo into a buffer, where the neighbours of every element are
-// the same distance apart. So the same few loops of vectors serve every axis.
+// by `width` of the `columns` beside it. It is copied with its halo into a buffer, where the neighbours of every
+// element are the same distance apart. So the same few loops of vectors serve every axis. The columns are the inner
+// axis, or the outer one if the last is filtered and short. They are `stride` apart.
 
+// A vector fills a register. OpenCL's own stop at 16 lanes, and only operators are applied to these.
+#if defined __AVX512BW__
+#define LANES (4 * NARROW_LANES)
+#elif defined __AVX2__
+#define LANES (2 * NARROW_LANES)
+#endif
+#ifdef LANES
+typedef VALUE_T Vector __attribute__((ext_vector_type(LANES)));
+#else
+#define LANES NARROW_LANES
 typedef VECTOR(VALUE_T, LANES) Vector;
+#endif
 typedef struct __attribute__((packed, may_alias)) {
     Vector elements;
 } Unaligned;
 #define AT(pointer) (((local Unaligned *)(pointer))->elements)
 #define EACH_VECTOR(at) _Pragma("unroll") for (int v = 0, at = 0; v < VECTORS; v++, at += LANES)
 #define BLOCK (VECTORS * LANES)  // a loop may go this far beyond its last element
+
+#define SCALAR _Pragma("clang loop vectorize(disable) unroll(disable)")  // for a short compile
 
 DEFINE_TAKE(take_vector, Vector)
 
@@ -24,8 +38,10 @@ INLINE void load_tile(const Row row, const Tensors tensors, const Tile tile, loc
         const Index places = tile.width == row.inner && WITHIN(place, row.length) ? MIN(end, row.length) - place : 1;
         const Index count = places * tile.width;
         if (at < 0)
-            for (Index i = 0; i < count; i++) to[i] = border_value(row, tensors, 0);
+            VECTORISED for (Index i = 0; i < count; i++) to[i] = border_value(row, tensors, 0);
         else if (count == 1) *to = operand_at(row, tensors, offset);
+        else if (row.stride > 1 && places == 1)
+            SCALAR for (Index i = 0; i < count; i++) to[i] = operand_at(row, tensors, offset + i * row.stride);
         else VECTORISED for (Index i = 0; i < count; i++) to[i] = operand_at(row, tensors, offset + i);
         place += places;
         to += count;
@@ -36,7 +52,9 @@ INLINE void store_tile(const Row row, const Tensors tensors, const Tile tile, lo
     const Index places = tile.width == row.inner ? tile.count : 1, count = places * tile.width;
     for (Index place = tile.first; place < tile.first + tile.count; place += places, from += count) {
         const Index offset = tile.start + place * row.inner;
-        VECTORISED for (Index i = 0; i < count; i++) deliver(row, tensors, offset + i, from[i]);
+        if (row.stride > 1 && places == 1)
+            SCALAR for (Index i = 0; i < count; i++) deliver(row, tensors, offset + i * row.stride, from[i]);
+        else VECTORISED for (Index i = 0; i < count; i++) deliver(row, tensors, offset + i, from[i]);
     }
 }
 
@@ -71,10 +89,10 @@ INLINE void combine(local VALUE_T *to, local const VALUE_T *first, local const V
     for (Index done = 0; done < count; done += BLOCK) {
         Vector totals[VECTORS];
         EACH_VECTOR(at) totals[v] = AT(first + done + at);
-        for (Index tap = 0; tap < taps; tap++) EACH_VECTOR(at) {
-                const Vector element = AT(from + tap * step + done + at);
-                totals[v] = COMBINE(totals[v], element);
-            }
+        for (Index tap = 0; tap < taps; tap++) {
+            local const VALUE_T *elements = from + tap * step + done;
+            EACH_VECTOR(at) totals[v] = COMBINE(totals[v], AT(elements + at));
+        }
         EACH_VECTOR(at) AT(to + done + at) = totals[v];
     }
 }
@@ -110,8 +128,8 @@ kernel void filter(PARAMETERS) {
     Index strip = first - spans * row.strips, span = REMAINDER(spans, row.spans), line = QUOTIENT(spans, row.spans);
     for (Index left = MIN(row.tiles - first, row.step); left > 0; left--) {
         const Index column = strip * row.width, place = span * row.span;
-        const Tile tile = {line * row.length * row.inner + column, place, MIN(row.length - place, row.span),
-                           MIN(row.inner - column, row.width)};
+        const Tile tile = {line * row.length * row.inner + column * row.stride, place,
+                           MIN(row.length - place, row.span), MIN(row.columns - column, row.width)};
         load_tile(row, tensors, tile, buffer);
         store_tile(row, tensors, tile, filter_tile(row, tensors, tile, buffer));
         if (++strip == row.strips) strip = 0, span++;

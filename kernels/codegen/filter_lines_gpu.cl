@@ -5,8 +5,8 @@ DEFINE_TAKE(take_held, HELD_T)
 
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
-// A `Window` is all that a run reads. `load_elements` gives `count` of its elements, from the one at `first` on. They may
-// go a few beyond its end.
+// A `Window` is all that a run reads. `load_elements` gives `count` of its elements, from the one at `first` on. They
+// may go a few beyond its end.
 #ifdef STAGED
 
 typedef local const HELD_T *Window;

@@ -187,7 +187,8 @@ class Source:
         expressions = [function.source(target, own) for function, own in statements.functions.items()]
         parts = [*expressions, "#pragma OPENCL FP_CONTRACT OFF", statements.definitions.source, "\n".join(declarations)]
         if expressions:
-            parts, name = [WRITTEN_AS_EXPRESSION, *parts], " and ".join(each.label for each in statements.functions)
+            labels = dict.fromkeys(each.label for each in statements.functions)
+            parts, name = [WRITTEN_AS_EXPRESSION, *parts], " and ".join(labels)
         functions = "\n\n".join(self._functions) + "\n"
         common, *files = (_FOLDER / f"{stem}.cl" for stem in ("common", *skeletons))
         program = load_program(target, "\n".join(parts), common, functions, *files, name=name)

@@ -5,6 +5,7 @@ A reduction that every piece would need is *staged*: an earlier stage leaves it 
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from clspool.kernels.graph.parts import Cutter, Part, is_read
 
 _MOST_PARTS = 256  # from one cut. Those still too large are cut again just before they run
 _OVERHEAD = 1.25  # the most that a cut may add to the work, by halos and the like, unless nothing else fits
+_OVERHEADS = 1.04, 1.1, _OVERHEAD  # tried in turn, or the outermost axis would be cut until it is mostly halo
 _SHRINKAGE = 16  # a staged node has at most this fraction of the elements that it comes from
 _SHORTEST_RUN = 1024  # bytes. Reading a file in shorter runs costs more than a stage does
 
@@ -85,11 +87,14 @@ class Stage:
     def cheap_cut(self, piece: Piece, piece_bytes: int) -> list[Box]:
         """Parts of about `piece_bytes`, or fewer, along the outermost axis that adds little work. There may be none."""
         wanted = min(ceil_div(int(piece.nbytes * _OVERHEAD), max(piece_bytes, 1)), _MOST_PARTS)
-        for axis, span in enumerate(piece.box if piece.nbytes > piece_bytes else ()):
-            count = min(max(wanted, 2), len(span))
+        for overhead, axis in itertools.product(
+            _OVERHEADS, range(len(piece.box)) if piece.nbytes > piece_bytes else ()
+        ):
+            keeps_runs = overhead < _OVERHEAD and 0 < axis == len(piece.box) - 1
+            count = min(max(wanted, 2), len(piece.box[axis]) // (_SHORTEST_RUN if keeps_runs else 1))
             while count > 1:
                 parts = boxes.split(piece.box, axis, count)
-                if self._typical(parts).work * count <= piece.work * _OVERHEAD:
+                if self._typical(parts).work * count <= piece.work * overhead:
                     return parts
                 count = max(count // 2, 2) if count > 2 else 0
         return []

@@ -37,7 +37,7 @@ def test_on_a_cpu(case):
     assert_windows([1, 2, 3, 8, 9, 17, 31, 36, 64, 150], [0, 1, 2], *case, kind="cpu")
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "axes", "case"),
     [

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from clspool import kernels as k
+from clspool.kernels import ndimage
 from clspool.kernels.planning.recorder import record_plan
 
 IMAGE = k.TensorInfo((40, 50), "float32")
@@ -56,3 +57,81 @@ def test_a_deep_diamond_takes_few_launches_of_few_programs():
     launches = plan_of(function).launches
     assert len(launches) < 100
     assert len({launch.program for launch in launches}) < 8
+
+
+def blurred(x):
+    return ndimage.gaussian_filter1d(x, 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "stored"),
+    [
+        (lambda x: blurred(x * 2 + 1) > x, ["bool"]),
+        (lambda x: ndimage.white_tophat(ndimage.gaussian_filter(x, 2), 31) > 9, ["uint16"] * 5 + ["bool"]),
+        (lambda x: np.hypot(blurred(x), blurred(x + 1)), ["uint16", "float32"]),
+        (lambda x: (blurred(x), blurred(x + 1)), ["uint16", "uint16"]),
+        (lambda x: (y := blurred(x), y > 1), ["uint16 bool"]),
+        (lambda x: blurred(x).max(), ["uint16", "uint16"]),
+        (lambda x: blurred(np.exp(x)), ["float32", "float32"]),  # a dear operand is stored
+        (lambda x: blurred(x.T)[1:] + 1, ["uint16"] * 3),  # as is one that takes a division to find
+        (lambda x: blurred(x) + x[::-1], ["uint16"] * 2),
+        (lambda x: x[::-1] + blurred(x), ["uint16"] * 2),
+    ],
+)
+def test_what_is_stored_around_a_filter(function, stored):
+    trace, _ = k.pipeline(function).trace([k.TensorInfo((40, 50), "uint16")])
+    steps = trace.fused.schedule(TARGETS[0], (), (40, 50)).steps
+    kept = [step.outputs for step in steps if not step.kernel.is_derived]
+    assert [" ".join(sorted((each.info.dtype.name for each in own), reverse=True)) for own in kept] == stored
+
+
+def test_a_single_value_is_computed_again_for_each_reader():
+    def function(x):
+        scale = np.exp(x.max())
+        return (x * scale).sum(axis=0), x / scale
+
+    assert len(plan_of(function).launches) == 3
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.kind)
+def test_programs_depend_on_no_filters_window(target):
+    def programs(size, mode, *shape):
+        def function(x):
+            return ndimage.minimum_filter(ndimage.gaussian_filter(x, size / 8, mode=mode), size, origin=size // 9)
+
+        return {launch.program for launch in plan_of(function, k.TensorInfo(shape, "uint8"), target).launches}
+
+    assert programs(9, "reflect", 40, 50) == programs(31, "wrap", 3, 4001) == programs(40, "constant", 900, 16)
+
+
+def test_random_graphs_with_filters_store_each_value_before_it_is_read():
+    steps = [
+        lambda a, b: ndimage.minimum_filter1d(a, 3),
+        lambda a, b: ndimage.uniform_filter1d(a, 3, axis=0),
+        lambda a, b: ndimage.correlate1d(a, b[0, :3]),
+        lambda a, b: a + b,
+        lambda a, b: np.where(a > 3, b, a),
+        lambda a, b: np.exp(a.astype("float32")).astype(a.dtype),
+        lambda a, b: a[::-1],
+        lambda a, b: a - b.max(axis=0),
+        lambda a, b: np.roll(a, 1, 1),
+        lambda a, b: a[None].reshape(-1).reshape(b.shape),
+    ]
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        choices = [(rng.integers(len(steps)), *rng.integers(max(n - 2, 0), n + 1, 2)) for n in range(8)]
+        outputs = [*rng.integers(1, 9, rng.integers(3)), 8]
+
+        def function(x, choices=choices, outputs=outputs):
+            values = [x]
+            for step, first, second in choices:
+                values.append(steps[step](values[first], values[second]))
+            return tuple(values[number] for number in outputs)
+
+        trace, _ = k.pipeline(function).trace([k.TensorInfo((40, 50), "uint16")])
+        schedule = trace.fused.schedule(TARGETS[0], (), (40, 50))
+        stored = {0, *schedule.captured}
+        for step in schedule.steps:
+            assert {each.key for each in step.inputs} <= stored
+            stored |= {each.key for each in step.outputs}
+        assert {each.key for each in schedule.outputs} <= stored
