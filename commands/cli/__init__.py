@@ -9,7 +9,7 @@ import typer
 import clspool
 from clspool.commands.cli.devices import devices
 from clspool.commands.cli.doctor import doctor
-from clspool.commands.cli.run import run
+from clspool.commands.cli.run import RunCommand, run
 from clspool.commands.cli.show import show
 from clspool.commands.cli.stress import stress
 from clspool.commands.cli.tune import tune
@@ -40,7 +40,7 @@ def _options(
 
 
 app.command()(devices)
-app.command()(run)
+app.command(cls=RunCommand)(run)
 app.command()(show)
 app.command()(doctor)
 app.command()(stress)

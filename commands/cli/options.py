@@ -10,10 +10,10 @@ import typer
 from clspool.commands.cli.text import escape_lines, print_stderr
 from clspool.commands.folder_run.errors import UsageError
 from clspool.errors import Error
+from clspool.files import DECODE_LIMIT
 from clspool.files.sizes import parse_size
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
-DECODE_LIMIT = 4 << 30
 
 
 def size(text: str | int) -> int:

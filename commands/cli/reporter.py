@@ -14,7 +14,7 @@ import typer
 from clspool.commands.cli.options import FAILED, INTERRUPTED
 from clspool.commands.cli.text import escape, escape_lines, print_stderr, print_stdout
 from clspool.commands.folder_run.errors import StopError
-from clspool.commands.folder_run.finding import HIDDEN, ZARR
+from clspool.commands.folder_run.finding import HIDDEN
 from clspool.commands.folder_run.run import Failure, RunSummary, Skipped
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Reporter:
 
     def __init__(self, output: Path, as_json: bool) -> None:
         self.summary = RunSummary()
+        self.table: Path | None = None  # once it is written
         self._output = output
         self._as_json = as_json
         self._start = time.monotonic()
@@ -96,6 +97,8 @@ class Reporter:
             "stopped": stopped,
             "seconds": round(seconds, 3),
         }
+        if self.table:
+            fields["table"] = str(self.table)
         return json.dumps(fields, indent=2)
 
     def _text(self, seconds: float) -> str:
@@ -104,6 +107,8 @@ class Reporter:
             f"{summary.done} done, {summary.up_to_date} up to date, {len(summary.skipped)} skipped, "
             f"{len(summary.failures)} failed in {seconds:.1f} s. Outputs are in {escape(str(self._output))}"
         )
+        if self.table:
+            text += f", and the table in {escape(str(self.table))}"
         if summary.renamed:
             text += f"\n{summary.renamed} renamed with a ~, so as not to overwrite another file."
         return text
@@ -132,8 +137,8 @@ def _skipped_lines(skipped: Sequence[Skipped]) -> Iterator[str]:
 
 
 def _kind(skipped: Skipped) -> str:
-    if skipped.reason in (HIDDEN, ZARR):
-        return "hidden" if skipped.reason == HIDDEN else "Zarr"
+    if skipped.reason == HIDDEN:
+        return "hidden"
     name = Path(skipped.file.lower())
     suffix = "".join(name.suffixes[-2:]) if name.suffix == ".gz" else name.suffix  # as in .nii.gz
     if suffix[1:].isdigit():

@@ -6,13 +6,21 @@ import gc
 import math
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
-from clspool.commands.cli.options import DECODE_LIMIT, AsJson, DecodeLimit, reporting_errors, size
+from clspool import files
+from clspool.commands.cli.options import AsJson, DecodeLimit, reporting_errors, size
 from clspool.commands.cli.text import stdout_to_stderr
+from clspool.commands.folder_run.errors import UsageError
 from clspool.commands.folder_run.formats import Format
+from clspool.errors import FormatError
+
+T = TypeVar("T")
+
+_ORDER = "clspool.order"
 
 
 def _seconds(text: str) -> float:
@@ -34,22 +42,64 @@ def _axes(text: str) -> str:
     return axes
 
 
+def _check_zarr() -> None:
+    try:
+        files.check_zarr()
+    except FormatError as error:
+        raise UsageError(str(error)) from None
+
+
+class RunCommand(TyperCommand):
+    """Notes the order of the options, since each --set and --with belongs to the operator before it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        ctx.meta[_ORDER] = [parameter.name for parameter in given]
+        return super().parse_args(ctx, args)
+
+
+def _by_step(context: typer.Context, name: str, values: list[T] | None) -> list[tuple[T, ...]]:
+    """The values of a repeated option, for each step."""
+    steps: list[list[T]] = [[]]
+    remaining = iter(values or ())
+    for option in context.meta[_ORDER]:
+        if option == "later":
+            steps.append([])
+        elif option == name:
+            steps[-1].append(next(remaining))
+    return list(map(tuple, steps))
+
+
 def run(
+    context: typer.Context,
     operator: Annotated[
-        str, typer.Argument(metavar="OP", help="edges, a built-in operator, file.py:name or module:name.")
+        str,
+        typer.Argument(
+            metavar="OP", help="edges, a built-in operator, an ndimage function, file.py:name or module:name."
+        ),
     ],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", parser=_path, help="Files and folders.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT", parser=_path, help="Files, folders and file.h5:/dataset.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", parser=_path, metavar="DIR", help="The output folder.")],
     file_format: Annotated[
         Format, typer.Option("--format", help="png is for viewing; the others are exact.")
     ] = Format.MSGPACK,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An argument of the operator.")
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An argument of the operator before it.")
+    ] = None,
+    later: Annotated[
+        list[str] | None, typer.Option("--then", metavar="OP", help="A further step, on the one before it.")
+    ] = None,
+    table_file: Annotated[
+        Path | None,
+        typer.Option("--table", parser=_path, metavar="FILE", help="Collect outputs of no or one dimension as CSV."),
     ] = None,
     constant_files: Annotated[
         list[Path] | None, typer.Option("--with", metavar="FILE", help="A further input of every job, such as weights.")
     ] = None,
     grey: Annotated[bool, typer.Option("--grey", help="Make colour grey, as edges always does.")] = False,
+    indices: Annotated[bool, typer.Option("--indices", help="Read a palette picture's numbers, as of a mask.")] = False,
     axes: Annotated[
         str | None,
         typer.Option(
@@ -80,7 +130,7 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, with shared storage.")
     ] = None,
-    decode_limit: DecodeLimit = DECODE_LIMIT,
+    decode_limit: DecodeLimit = files.DECODE_LIMIT,
     as_json: AsJson = False,
 ) -> None:
     """Run an operator on files and folders.
@@ -93,17 +143,24 @@ def run(
     from clspool.commands.folder_run.finding import check_inputs
     from clspool.commands.folder_run.on_cluster import open_on_cluster
     from clspool.commands.folder_run.on_threads import open_on_threads
-    from clspool.commands.folder_run.operator_spec import OperatorSpec
+    from clspool.commands.folder_run.operator_spec import OperatorSpec, StepSpec
     from clspool.commands.folder_run.output_folder import open_folder
     from clspool.commands.folder_run.run import FolderRun
+    from clspool.commands.folder_run.table import check_table, open_table
     from clspool.commands.folder_run.tasks import EngineOptions, RunSettings
 
     atexit.register(gc.freeze)  # skips Python's slow garbage collection at exit
     with reporting_errors(), Reporter(output, as_json) as reporter, contextlib.ExitStack() as stack:
         stack.enter_context(stdout_to_stderr())  # the user's code may print
         check_inputs(inputs, output)
+        if table_file:
+            check_table(table_file, [*inputs, *(constant_files or ())], output)
+        if file_format is Format.ZARR:
+            _check_zarr()
+        of_steps = _by_step(context, "settings", settings), _by_step(context, "constant_files", constant_files)
+        first, *then = map(StepSpec, [operator, *(later or ())], *of_steps)
         spec = OperatorSpec(
-            operator, tuple(settings or ()), tuple(constant_files or ()), grey, decode_limit, Path.cwd(), axes, series
+            *first, grey, decode_limit, Path.cwd(), axes, series, tuple(then), indices, bool(table_file)
         )
         loaded = spec.load()
         chosen = ",".join(devices).split(",") if devices else "auto"
@@ -113,10 +170,15 @@ def run(
             open_on_cluster(scheduler, options, reporter.waiting) if scheduler else open_on_threads(loaded, options)
         )
         folder = stack.enter_context(open_folder(output, reporter.waiting))
-        work = FolderRun(inputs, folder, file_format, loaded.fingerprint, force, reporter.summary, reporter.failure)
+        table = stack.enter_context(open_table(table_file, folder, file_format)) if table_file else None
+        work = FolderRun(
+            inputs, folder, file_format, loaded.fingerprint, force, reporter.summary, reporter.failure, table
+        )
         run_settings = RunSettings(spec, loaded.fingerprint, str(folder.drafts), file_format, timeout)
         with (
-            reporter.progress(operator, work.count),
+            reporter.progress(spec.label, work.count),
             contextlib.closing(process(run_settings, work.tasks())) as results,
         ):
             work.record_results(results)
+        work.write_table()
+        reporter.table = table_file

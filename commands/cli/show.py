@@ -6,23 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from clspool import files
-from clspool.commands.cli.options import DECODE_LIMIT, FAILED, AsJson, DecodeLimit, reporting_errors
+from clspool.commands.cli.options import FAILED, AsJson, DecodeLimit, reporting_errors
 from clspool.commands.cli.text import escape, escape_lines, print_stderr, print_stdout
 from clspool.commands.folder_run.errors import UsageError, cause_of
 from clspool.errors import Error, FormatError
 
+_READ_WHOLE = 256 << 20  # the most bytes of a volume
+
 
 def show(
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="Any file that `run` reads.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", readable=False, help="Any file, Zarr array or dataset that `run` reads.")
+    ],
     picture: Annotated[
         Path | None,
         typer.Option("--save", "-o", metavar="PICTURE", help="Save the tensors side by side, as in view.png."),
     ] = None,
-    decode_limit: DecodeLimit = DECODE_LIMIT,
+    decode_limit: DecodeLimit = files.DECODE_LIMIT,
     as_json: AsJson = False,
 ) -> None:
     """Print the tensors in a file, and save a picture of them."""
@@ -37,11 +40,11 @@ def show(
 
 
 def _load(file: Path, limit: int) -> files.Contents:
-    if not file.is_file():
+    if not (Path(files.split_dataset(str(file))[0]).is_file() or files.is_zarr(str(file))):
         raise UsageError(f"there is no file {file}")
     try:
         read_options = files.ReadOptions(
-            limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ)
+            limit, map_file=lambda huge: mmap.mmap(huge.fileno(), 0, access=mmap.ACCESS_READ), lazy_above=_READ_WHOLE
         )
         return files.read_contents(str(file), read_options)
     except (Error, OSError) as error:
@@ -70,19 +73,21 @@ def _facts(contents: files.Contents) -> dict[str, Any]:
 
 
 def _text(facts: dict[str, Any], contents: files.Contents) -> str:
+    from clspool.files.viewing import text_of
+
     lines = [f"{key}: {escape_lines(str(facts[key]))}" for key in ("id", "device", "error") if facts[key] is not None]
     for index, (tensor, labelled) in enumerate(zip(facts["tensors"], contents.arrays, strict=True)):
         values = "" if tensor["min"] is None else f", from {tensor['min']} to {tensor['max']}"
         axes = f", axes {escape(tensor['axes'])}" if "axes" in tensor else ""
         lines.append(f"{escape(tensor.get('name', str(index)))}: {tensor['dtype']} {tensor['shape']}{values}{axes}")
-        lines.append(np.array2string(labelled.array, threshold=100))
+        lines.append(text_of(labelled.array))
     return "\n".join(lines)
 
 
 def _save(arrays: Sequence[files.LabelledArray], path: Path, source: Path) -> None:
     from clspool.files.viewing import side_by_side
 
-    if path.exists() and path.samefile(source):
+    if path.exists() and path.samefile(files.split_dataset(str(source))[0]):
         raise UsageError(f"the picture would overwrite {source}; give it another name")
     picture = side_by_side(arrays)
     try:

@@ -12,15 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clspool.commands.folder_run.errors import UsageError, cause_of
+from clspool.files import ZARR_METADATA, is_zarr, split_dataset
 
 HIDDEN = "it is hidden"
-ZARR = "it is a Zarr store, which clspool does not read"
-
-_ZARR_METADATA = (".zarray", ".zgroup", "zarr.json")
 
 
 class FoundFile(NamedTuple):
-    """A file, or a folder that is not searched.
+    """A file, an HDF5 dataset, or a folder that is not searched, such as a Zarr array.
 
     `path` is absolute and the same however the input was spelled, and `real` has no link among its folders.
     `route` leads there from the output folder, and `shown` is as the user would write it. `is_named` marks an
@@ -42,12 +40,14 @@ class FoundFile(NamedTuple):
 def check_inputs(inputs: Sequence[Path], output: Path) -> None:
     for given in inputs:
         try:
-            mode = given.stat().st_mode
+            mode = os.stat(split_dataset(str(given))[0]).st_mode
         except OSError as error:
             raise UsageError(f"{given}: {cause_of(error)}") from None
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
             raise UsageError(f"{given} is neither a file nor a folder")
-        if output.is_dir() and output.samefile(given):
+        if is_zarr(str(given)) and given.resolve() in (output.resolve(), *output.resolve().parents):
+            raise UsageError(f"the output folder {output} is within the Zarr input {given}; choose another")
+        if stat.S_ISDIR(mode) and output.is_dir() and output.samefile(given):
             raise UsageError(f"{given} is both an input and the output folder; try -o {given / 'results'}")
 
 
@@ -87,10 +87,17 @@ class _Search:
             yield from self._follow(link)
 
     def _argument(self, given: Path) -> FoundFile:
-        is_folder = given.is_dir()
-        path = str(given.resolve() if is_folder else given.parent.resolve() / given.name)
+        text, dataset = split_dataset(str(given))
+        file = Path(text)
+        if file.is_dir():
+            path = str(file.resolve())
+            name = Path(os.path.abspath(file)).name if is_zarr(path) else ""  # noqa: PTH100 (a link keeps its name)
+        else:
+            path, name = str(file.parent.resolve() / file.name), file.name
         route = os.path.relpath(path, self._output)
-        return FoundFile(path, path, route, "" if is_folder else given.name, str(given), is_named=True)
+        if dataset := (dataset or "").strip("/"):
+            path, route, name = f"{path}:/{dataset}", f"{route}:/{dataset}", f"{name}_{dataset.replace('/', '_')}"
+        return FoundFile(path, path, route, name, str(given), is_named=True)
 
     def _walk(self, top: FoundFile) -> Iterator[FoundFile]:
         stack = [self._list(top)]  # not recursion, which Python limits
@@ -119,8 +126,8 @@ class _Search:
         except OSError as error:
             yield folder._replace(error=f"cannot list the folder: {cause_of(error)}"), False
             return
-        if any(name in kinds for name in _ZARR_METADATA):
-            yield folder._replace(skipped=ZARR), False
+        if any(name in kinds for name in ZARR_METADATA):
+            yield folder, False
             return
         self._searched.add(folder.real)
         starts = folder.path, folder.real, folder.route, folder.relative, folder.shown

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 LONGEST_FILE_NAME = 255  # in bytes
 
-_OUTPUT_SUFFIX = re.compile(r"\.(msgpack|[^./]+\.(npy|tiff|png))$", re.IGNORECASE)
+_OUTPUT_SUFFIX = re.compile(r"\.(msgpack|[^./]+\.(npy|tiff|png|zarr))$", re.IGNORECASE)
 # What some file system refuses, and the dot, which would let two inputs' outputs share a file.
 _UNSAFE = frozenset('./\\:*?"<>|')
 
@@ -18,6 +18,7 @@ class Format(StrEnum):
     NPY = "npy"
     TIFF = "tiff"
     PNG = "png"
+    ZARR = "zarr"
 
     def file_name(self, name: str, key: int | str) -> str:
         """msgpack has one file for all the outputs of a job. The others have one for each, by its index or key."""

@@ -6,13 +6,13 @@ its last newline.
 
 import json
 import os
-import stat
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from clspool.commands.folder_run.errors import StopError, UsageError
 from clspool.commands.folder_run.formats import Format, is_key
+from clspool.commands.folder_run.stamps import FileStamp
 
 VERSION = 1
 
@@ -23,37 +23,12 @@ _LINE = (
 )
 
 
-class FileStamp(NamedTuple):
-    """Tells whether a file has changed. A program can put `mtime_ns` back, but not `ctime_ns`."""
-
-    size: int = 0
-    mtime_ns: int = 0
-    ctime_ns: int = 0
-    inode: int = 0
-
-    @classmethod
-    def of(cls, path: str) -> Self | None:
-        """`None` for what is not a regular file. A link that is pointed elsewhere counts as a change."""
-        link = os.lstat(path)
-        status = Path(path).stat() if stat.S_ISLNK(link.st_mode) else link
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        return cls(status.st_size, status.st_mtime_ns, max(status.st_ctime_ns, link.st_ctime_ns), status.st_ino)
-
-    def is_unchanged_since(self, old: "FileStamp") -> bool:
-        # Some file systems number their inodes afresh at each mount.
-        return (self.size, self.mtime_ns, self.ctime_ns) == (old.size, old.mtime_ns, old.ctime_ns)
-
-    def may_be_moved_from(self, old: "FileStamp") -> bool:
-        return (self.size, self.mtime_ns, self.inode) == (old.size, old.mtime_ns, old.inode)
-
-
 class JournalRecord(NamedTuple):
     """`name` belongs to the file `input`. `sizes` are those of its output files, once all are in place.
 
     `route` is the input's path from the output folder, which lasts when both are copied or moved together.
     `reads` has the path and digest of each file that the operator read while it ran. `keys` stand in the
-    files' names in place of the indices, if the outputs have names.
+    files' names in place of the indices, if the outputs have names. `rows` is the size of its part of the table.
     """
 
     name: str
@@ -65,12 +40,14 @@ class JournalRecord(NamedTuple):
     sizes: tuple[int, ...] = ()
     reads: tuple[tuple[str, str], ...] = ()
     keys: tuple[str, ...] = ()
+    rows: int = 0
 
     def to_line(self) -> bytes:
         """From a template, since `json.dumps` of the whole record takes as long as processing a small file."""
         name, path, route, fingerprint = map(json.dumps, (self.name, self.input, self.route, self.fingerprint))
         others = f',"reads":{json.dumps(dict(self.reads))}' if self.reads else ""
         others += f',"keys":{json.dumps(self.keys)}' if self.keys else ""
+        others += f',"rows":{self.rows}' if self.rows else ""
         return (_LINE % (name, self.format, path, route, *self.stamp, fingerprint, [*self.sizes], others)).encode()
 
     @classmethod
@@ -89,8 +66,9 @@ class JournalRecord(NamedTuple):
                 keys := others.get("keys", []), list
             ):
                 has_valid_keys = not keys or (all(map(is_key, keys)) and len(sizes) in (0, len(keys)))
-                if has_valid_keys and all(type(number) is int for number in (*stamp.values(), *sizes)):
-                    outputs = tuple(sizes), tuple(reads.items()), tuple(keys)
+                rows: Any = others.get("rows", 0)
+                if has_valid_keys and all(type(number) is int for number in (*stamp.values(), *sizes, rows)):
+                    outputs = tuple(sizes), tuple(reads.items()), tuple(keys), rows
                     return cls(name, Format(file_format), path, route, FileStamp(**stamp), fingerprint, *outputs)
         raise ValueError("not a record")
 

@@ -7,19 +7,21 @@ from pathlib import Path
 
 from clspool.commands.folder_run.finding import FoundFile
 from clspool.commands.folder_run.formats import LONGEST_FILE_NAME, name_of_output
-from clspool.commands.folder_run.journal import FileStamp, Journal, JournalRecord
+from clspool.commands.folder_run.journal import Journal, JournalRecord
+from clspool.commands.folder_run.stamps import FileStamp
+from clspool.files import split_dataset
 
 _LONGEST_NAME = LONGEST_FILE_NAME - len(".9999.tiff")
 
 
 def reserved_names(inputs: Sequence[Path], output: Path) -> set[str]:
     """The names whose outputs would replace an input and, ending in "/", the input folders in `output`."""
-    top, names = output.resolve(), set()
+    top, names = output.resolve(), set[str]()
     for given in inputs:
         is_folder = given.is_dir()
         if (is_folder or name_of_output(given.name)) and top in (path := given.resolve()).parents:
             inside = str(path.relative_to(top))
-            names.add(f"{inside}/" if is_folder else name_of_output(inside) or "")
+            names.update([f"{inside}/"] * is_folder, [name_of_output(inside) or ""])
     return names
 
 
@@ -54,4 +56,4 @@ def _candidates(found: FoundFile, reserved: Collection[str], earlier: str | None
 def _is_same_file(owner: JournalRecord, found: FoundFile, stamp: FileStamp) -> bool:
     if owner.input == found.path or owner.route == found.route:
         return True
-    return stamp.may_be_moved_from(owner.stamp) and not os.path.lexists(owner.input)
+    return stamp.may_be_moved_from(owner.stamp) and not os.path.lexists(split_dataset(owner.input)[0])

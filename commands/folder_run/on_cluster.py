@@ -12,6 +12,7 @@ from clspool.commands.folder_run.tasks import EngineOptions, FileResult, FileRes
 from clspool.commands.folder_run.user_code import add_reads, watch_reads
 from clspool.engine.blocking.engine import BlockingEngine
 from clspool.errors import Error
+from clspool.files import split_dataset
 
 _CHUNK_FILES = 16
 _CONNECT_SECONDS = 10
@@ -77,7 +78,7 @@ class _ChunkFunction:
     def _check_storage(self, tasks: Sequence[FileTask]) -> None:
         if not Path(self._settings.drafts).is_dir():
             raise Error(f"the output folder is not visible (there is no {self._settings.drafts})")
-        for folder in {Path(task.record.input).parent for task in tasks}:
+        for folder in {Path(split_dataset(task.record.input)[0]).parent for task in tasks}:
             if not folder.is_dir():
                 raise Error(f"the input folder {folder} is not visible")
 

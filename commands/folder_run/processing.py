@@ -6,20 +6,21 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from clspool import files
 from clspool.commands.folder_run import axes
 from clspool.commands.folder_run.errors import StopError, cause_of
 from clspool.commands.folder_run.formats import Format
-from clspool.commands.folder_run.journal import FileStamp, JournalRecord
+from clspool.commands.folder_run.journal import JournalRecord
 from clspool.commands.folder_run.memory_budget import MemoryBudget, Reservation
 from clspool.commands.folder_run.operator_spec import LoadedOperator
+from clspool.commands.folder_run.stamps import FileStamp
 from clspool.commands.folder_run.tasks import FileResult, FileResults, FileTask, RunSettings
-from clspool.commands.folder_run.writing import DraftWriter, Names
+from clspool.commands.folder_run.writing import DraftWriter
 from clspool.engine.blocking.engine import BlockingEngine, job_type_of, run_as_item
 from clspool.engine.dispatch.admission import JobType
-from clspool.engine.jobs import Input
+from clspool.engine.jobs import Input, example_of
 from clspool.errors import Error, FormatError, InvalidJobError
 from clspool.files import LabelledArray
 from clspool.kernels import Operator
@@ -39,8 +40,7 @@ class _FileJob(NamedTuple):
     operator: Operator
     arrays: Sequence[LabelledArray]
     inputs: tuple[Input, ...]
-    outputs: tuple[TensorInfo, ...]
-    names: Names
+    type: JobType
     nbytes: int  # of its own inputs and its outputs
 
 
@@ -48,10 +48,12 @@ class FileProcessor:
     def __init__(self, engine: BlockingEngine, loaded: LoadedOperator, settings: RunSettings) -> None:
         self._engine = engine
         self._loaded = loaded
-        self._writer = DraftWriter(settings.drafts, settings.format)
-        self._read_options = loaded.read_options._replace(map_file=functools.partial(_map_copy, folder=settings.drafts))
-        self._keeps_labels = settings.format in (Format.TIFF, Format.PNG)
-        self._operator_for = axes.StencilAdapter(loaded.operator)
+        self._writer = DraftWriter(settings.drafts, settings.format, has_table=settings.spec.has_table)
+        self._read_options = loaded.read_options._replace(
+            map_file=functools.partial(_map_copy, folder=settings.drafts), lazy_above=_SMALL_BYTES
+        )
+        self._keeps_labels = settings.format in (Format.TIFF, Format.PNG, Format.ZARR)
+        self._operator_for = axes.AxesAdapter(loaded.operator)
         self._timeout = settings.timeout
         self._budget = MemoryBudget(_BUDGET_FOR_A_CORE * max(usable_cores(), 2))
 
@@ -87,7 +89,7 @@ class FileProcessor:
         inputs: tuple[Input, ...] = (*[each.array for each in arrays], *self._loaded.constants)
         operator, job_type = self._validate(inputs, tuple([each.axes for each in arrays]))
         reservation.grow_to(job_type.job_bytes)
-        return _FileJob(task, operator, arrays, inputs, job_type.outputs, job_type.names, job_type.job_bytes)
+        return _FileJob(task, operator, arrays, inputs, job_type, job_type.job_bytes)
 
     def _validate(self, inputs: tuple[Input, ...], file_axes: axes.Axes) -> tuple[Operator, JobType]:
         try:
@@ -99,7 +101,7 @@ class FileProcessor:
             raise InvalidJobError(
                 f"{error} (each of the file's {len(file_axes)} arrays is an input; --series N picks one)"
             ) from None
-        self._writer.check(job_type.outputs)
+        self._writer.check(job_type.outputs, job_type.names)
         return operator, job_type
 
     def _run_together(self, jobs: Sequence[_FileJob]) -> FileResults:
@@ -112,20 +114,29 @@ class FileProcessor:
                 result: FileResult
                 try:
                     job_result.unwrap()
-                    result = self._writer.write(job.task.record.name, self._label(job, job_result.outputs), job.names)
+                    outputs = self._label(job, job_result.outputs)
+                    result = self._writer.write(job.task.record.name, outputs, job.type.names)
                 except Exception as error:
                     result = _portable(error)
                 yield job.task, result
 
     def _run_alone(self, job: _FileJob) -> FileResult:
+        name, infos, names = job.task.record.name, job.type.outputs, job.type.names
+
         def compute(out: tuple[Array, ...] | None = None) -> list[LabelledArray]:
-            outputs = run_as_item(self._engine, job.operator, job.inputs, out, self._timeout)
-            outputs = tuple(outputs.values()) if job.names else outputs
+            try:
+                outputs = run_as_item(self._engine, job.operator, job.inputs, out, self._timeout)
+            finally:
+                if any(isinstance(each, files.StoredArray) for each in job.inputs):  # it was read only now
+                    _check_unchanged(job.task.record)
+            outputs = tuple(outputs.values()) if names else outputs
             return self._label(job, outputs if isinstance(outputs, tuple) else (outputs,))
 
-        if sum(info.nbytes for info in job.outputs) > _STREAMED_BYTES:
-            return self._writer.stream(job.task.record.name, job.outputs, job.names, compute)
-        return self._writer.write(job.task.record.name, compute(), job.names)
+        is_trimmed = job.type.status is not None and any(job.type.status.lengths)
+        if sum(info.nbytes for info in infos) > _STREAMED_BYTES and not is_trimmed:
+            examples = self._label(job, [cast(Array, example_of(info)) for info in infos])
+            return self._writer.stream(name, examples, names, compute)
+        return self._writer.write(name, compute(), names)
 
     def _label(self, job: _FileJob, outputs: Sequence[Array]) -> list[LabelledArray]:
         if not (self._keeps_labels and job.arrays):

@@ -11,12 +11,14 @@ from typing import NamedTuple
 from clspool.commands.folder_run.errors import StopError, cause_of, write_error
 from clspool.commands.folder_run.finding import FoundFile, find
 from clspool.commands.folder_run.formats import Format
-from clspool.commands.folder_run.journal import FileStamp, JournalRecord
+from clspool.commands.folder_run.journal import JournalRecord
 from clspool.commands.folder_run.names import choose_name, reserved_names
 from clspool.commands.folder_run.output_folder import OutputFolder
+from clspool.commands.folder_run.stamps import FileStamp
+from clspool.commands.folder_run.table import Entry, Table
 from clspool.commands.folder_run.tasks import FileResult, FileTask
 from clspool.commands.folder_run.user_code import digest, watch_reads
-from clspool.files import is_data
+from clspool.files import is_data, split_dataset
 
 
 class Failure(NamedTuple):
@@ -55,6 +57,7 @@ class FolderRun:
     force: bool
     summary: RunSummary
     on_failure: Callable[[Failure], None]
+    table: Table | None = None
     _digest: Callable[[str], str] = field(init=False, default_factory=lambda: functools.cache(digest))
 
     def count(self) -> int:
@@ -89,6 +92,17 @@ class FolderRun:
                 except OSError as error:
                     self._fail_or_stop(task.shown, write_error(error))
 
+    def write_table(self) -> None:
+        """Call it once every result is recorded."""
+
+        def fail(entry: Entry, cause: str) -> None:
+            self.summary.up_to_date -= entry.is_up_to_date
+            self.summary.done -= not entry.is_up_to_date
+            self._fail(entry.shown, cause)
+
+        if self.table:
+            self.table.write(fail)
+
     def _plan(self, found: FoundFile, reserved: set[str]) -> FileTask | None:
         try:
             stamp = FileStamp.of(found.path)
@@ -103,8 +117,8 @@ class FolderRun:
         name = choose_name(found, stamp, self.folder.journal, reserved)
         old = self.folder.journal.get(name, self.format)
         # A file that an earlier run took is not skipped: if it is unreadable now, it is damaged.
-        if old is None and not is_data(found.path):
-            self._leave_out(found, _why_not_data(found.path))
+        if old is None and not is_data(split_dataset(found.path)[0]):
+            self._leave_out(found, _why_not_data(split_dataset(found.path)[0]))
             return None
         self.summary.renamed += name != found.relative
         record = JournalRecord(name, self.format, found.path, found.route, stamp, self.fingerprint)
@@ -113,12 +127,16 @@ class FolderRun:
                 self.folder.journal.append(old._replace(route=record.route))
                 self.folder.journal.flush()
             self.summary.up_to_date += 1
+            if self.table:
+                self.table.add(Entry(name, found.shown, is_up_to_date=True))
             return None
         try:
             self.folder.begin(record, old)
         except OSError as error:
             self._fail_or_stop(found.shown, write_error(error))
             return None
+        if self.table:
+            self.table.add(Entry(name, found.shown, is_up_to_date=False))
         return FileTask(record, found.shown)
 
     def _is_up_to_date(self, old: JournalRecord, new: JournalRecord) -> bool:

@@ -28,7 +28,14 @@ _opened: dict[int, set[Path]] = {}  # for each thread that is loading an operato
 _imported: set[str] = set()  # the user's modules
 _watchers: list[dict[str, str]] = []  # one for each open `watch_reads`
 _watchers_lock = threading.Lock()
-_operator = ModuleType("clspool_operator")  # the module that was loaded last
+_operators: list[ModuleType] = []  # the modules that the latest command names
+
+
+def forget_imports() -> None:
+    """Call it before a command's first import. A cluster's worker outlives a run, and the code may have been edited."""
+    _operators.clear()
+    while _imported:
+        sys.modules.pop(_imported.pop(), None)
 
 
 @contextlib.contextmanager
@@ -38,10 +45,6 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
     At its end `files` gains the module's, those of the user's other modules that it imported, those that
     any of them opened, and the .cl files beside them, which an operator may read later.
     """
-    global _operator
-    # A cluster's worker outlives a run, and the code may have been edited since.
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
     importlib.invalidate_caches()
     _watch_opens()
     is_file = source.lower().endswith(".py")
@@ -52,7 +55,8 @@ def import_source(source: str, folder: Path, files: set[Path]) -> Iterator[Modul
     opened = _opened.setdefault(threading.get_ident(), set())
     try:
         with _uncached_imports():
-            module = _operator = _run_file(folder / source) if is_file else importlib.import_module(source)
+            module = _run_file(folder / source) if is_file else importlib.import_module(source)
+            _operators.append(module)
             yield module
     finally:
         del _opened[threading.get_ident()]
@@ -91,7 +95,8 @@ def digest(path: str) -> str:
         if Path(path).is_file():
             with Path(path).open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
-    return hashlib.sha256(content + os.fsencode(getattr(_operator, "__file__", None) or "")).hexdigest()[:32]
+    sources = "".join(getattr(module, "__file__", None) or "" for module in _operators)
+    return hashlib.sha256(content + os.fsencode(sources)).hexdigest()[:32]
 
 
 @contextlib.contextmanager
@@ -132,7 +137,8 @@ def _is_users(module_name: str) -> bool:
 
 def _is_operators(module_name: str) -> bool:
     """Whether the operator imported it. `_is_users` is also true of a library that lies outside site-packages."""
-    return module_name in _imported or module_name.split(".")[0] == _operator.__name__.split(".")[0] != "clspool"
+    package = module_name.split(".")[0]
+    return module_name in _imported or any(package == each.__name__.split(".")[0] != "clspool" for each in _operators)
 
 
 @functools.cache

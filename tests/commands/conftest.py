@@ -1,6 +1,10 @@
+import contextlib
 import sys
 
 import pytest
+
+import clspool
+from clspool.commands.folder_run import on_threads, processing
 
 
 @pytest.fixture
@@ -12,6 +16,20 @@ def source(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def one_engine(monkeypatch):
+    """For a test of many runs, each of which would load the kernels again."""
+
+    def open_on_threads(loaded, options):
+        return contextlib.nullcontext(
+            lambda settings, tasks: on_threads._on_threads(processing.FileProcessor(engine, loaded, settings), tasks)
+        )
+
+    monkeypatch.setattr(on_threads, "open_on_threads", open_on_threads)
+    with clspool.open_blocking() as engine:
+        yield
 
 
 @pytest.fixture(autouse=True)

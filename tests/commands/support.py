@@ -13,6 +13,10 @@ import clspool
 from clspool.commands.cli import app
 
 
+class Killed(BaseException):
+    """Stands for the end of the process, at a step of a test's choosing."""
+
+
 def call(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 

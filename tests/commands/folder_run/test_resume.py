@@ -1,6 +1,5 @@
 """Nothing lost, and nothing stale."""
 
-import contextlib
 import errno
 import fcntl
 import functools
@@ -19,7 +18,7 @@ from numpy.testing import assert_array_equal
 
 import clspool
 from clspool.commands.folder_run import on_threads, processing
-from tests.commands.support import blurred, call, contents, counts, load, outputs, picture, run, start
+from tests.commands.support import Killed, blurred, call, contents, counts, load, outputs, picture, run, start
 
 FILES = 500
 
@@ -113,24 +112,6 @@ def test_no_room_for_the_compiler_is_a_message_and_no_abort(source, out):
         stderr = process.communicate()[1]
     assert process.returncode == 1
     assert "File too large; make room, or set POCL_CACHE_DIR" in stderr
-
-
-class Killed(BaseException):
-    pass
-
-
-@pytest.fixture
-def one_engine(monkeypatch):
-    """For a test of many runs, each of which would load the kernels again."""
-
-    def open_on_threads(loaded, options):
-        return contextlib.nullcontext(
-            lambda settings, tasks: on_threads._on_threads(processing.FileProcessor(engine, loaded, settings), tasks)
-        )
-
-    monkeypatch.setattr(on_threads, "open_on_threads", open_on_threads)
-    with clspool.open_blocking() as engine:
-        yield
 
 
 @pytest.mark.mostly_slow

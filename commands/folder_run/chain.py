@@ -1,0 +1,147 @@
+"""Joins the steps of a command into one pipeline, and decides what each step is given."""
+
+import enum
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from clspool import kernels as k
+from clspool.commands.folder_run import axes
+from clspool.commands.folder_run.ndimage_axes import call_along_space, space_of
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.constant import Constant
+from clspool.kernels.operators.imaging.image_operator import ImageOperator
+from clspool.kernels.tracing.built_in_pipeline import BuiltInPipeline
+from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Source(enum.Enum):
+    """A value of `--set` that stands for the file's first array."""
+
+    INPUT = "input"
+
+
+@dataclass(frozen=True)
+class Step:
+    """An operator or an `ndimage` function. `named` has a function's arguments, or a pipeline's further inputs."""
+
+    action: k.Operator | Callable[..., Any]
+    named: Mapping[str, Any] = field(default_factory=dict)
+    constants: Sequence[Constant] = ()
+
+
+def parameters_of(pipeline: k.Pipeline) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(pipeline.compute if isinstance(pipeline, BuiltInPipeline) else pipeline).parameters
+
+
+def chained(steps: Sequence[Step], label: str) -> k.Pipeline:
+    def chain(*inputs: k.Symbol) -> Any:
+        return _run(steps, inputs)
+
+    chain.__name__ = label
+    return k.Pipeline(chain)
+
+
+def _run(steps: Sequence[Step], inputs: Sequence[k.Symbol]) -> Any:
+    """The first step gets all the file's arrays, and a later one as many outputs of the one before as it needs."""
+    letters, returned = next(iter(axes.file_axes.get()), None), tuple(inputs)
+    for number, step in enumerate(steps):
+        values = _as_tuple(returned)
+        named = {key: inputs[0] if value is Source.INPUT else value for key, value in step.named.items()}
+        action = step.action
+        if isinstance(action, ImageOperator):
+            action = _decided(axes.fit_to, action, values[0], letters)
+        if not isinstance(action, k.Operator):
+            returned = _call_function(action, values[:1] if number else values, named, letters)
+        elif isinstance(action, k.Pipeline):
+            if number:
+                values, named = _needed_by(action, returned, named, len(step.constants), inputs[0])
+            returned = _call_pipeline(action, [*values, *step.constants], named)
+        else:
+            returned = _call_operator(action, values, step.constants, may_drop=bool(number))
+        if number + 1 < len(steps):
+            if isinstance(action, k.Otsu):  # a threshold by itself is of no use to another step
+                returned = values[0] > returned
+            keeps_order = isinstance(action, ImageOperator) or not isinstance(action, k.Operator)
+            letters = _decided(axes.axes_after, values[0], _as_tuple(returned)[0], letters, keeps_order)
+    return returned
+
+
+def _decided(rule: Callable[..., Any], *arguments: Any) -> Any:
+    """On the tape, a rule can look at sizes, and files of any size that it treats alike still share one trace."""
+    return tracer().call("", rule, arguments, {})
+
+
+def _as_tuple(returned: Any) -> tuple[Any, ...]:
+    if isinstance(returned, dict):
+        return tuple(returned.values())
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def _call_function(
+    function: Callable[..., Any], values: Sequence[Any], named: Mapping[str, Any], letters: str | None
+) -> Any:
+    try:
+        if len(values) != 1:
+            raise InvalidJobError(f"takes one image but got {len(values)} inputs")
+        space = _decided(lambda image: space_of(image.node.info.shape, letters, function, named), values[0])
+        return call_along_space(function, values[0], named, space)
+    except InvalidJobError as error:
+        if isinstance(error, NotAnArrayError) or str(error).startswith(function.__name__):
+            raise
+        raise InvalidJobError(f"{function.__name__}: {error}") from None
+
+
+def _needed_by(
+    pipeline: k.Pipeline, returned: Any, named: dict[str, Any], constants: int, image: k.Symbol
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The outputs that a later step gets in order, and all that it gets by name."""
+    parameters = parameters_of(pipeline)
+    values = _as_tuple(returned)
+    if isinstance(pipeline, k.RegionProps) and "intensity" in str(pipeline.properties) and not constants:
+        named = {"intensity": image} | named
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
+        return values, named
+    free = [each for name, each in parameters.items() if each.kind in _POSITIONAL and name not in named]
+    count = max(sum(each.default is each.empty for each in free) - constants, 1)
+    if not isinstance(returned, dict):
+        return values[:count], named
+    wanted = [each.name for each in free[:count]]
+    others = iter([value for name, value in returned.items() if name not in wanted])
+    chosen = [returned[name] if name in returned else next(others, None) for name in wanted]
+    return tuple(each for each in chosen if each is not None), named
+
+
+def _call_pipeline(pipeline: k.Pipeline, values: list[Any], named: dict[str, Any]) -> Any:
+    """`values` go to the parameters that are not `named`."""
+    given: list[Any] = []
+    missing: list[str] = []
+    for name, parameter in parameters_of(pipeline).items():
+        is_next = parameter.kind in _POSITIONAL and not missing
+        if is_next and name in named and (values or parameter.kind is parameter.POSITIONAL_ONLY):
+            given.append(named.pop(name))
+        elif is_next and values:
+            given.append(values.pop(0))
+        elif name not in named and parameter.default is parameter.empty and "VAR" not in parameter.kind.name:
+            missing.append(name)
+    if missing:
+        raise pipeline.refusal(f"nothing is given for {' and '.join(missing)}; add --set {missing[0]}=VALUE")
+    return pipeline(*given, *values, **named)
+
+
+def _call_operator(
+    operator: k.Operator, values: Sequence[Any], constants: Sequence[Constant], *, may_drop: bool
+) -> Any:
+    """Only by its refusal does an operator tell how many inputs it takes."""
+    try:
+        return operator(*values, *constants)
+    except InvalidJobError as of_all:
+        if not may_drop or len(values) == 1:
+            raise
+        try:
+            return operator(values[0], *constants)
+        except InvalidJobError as of_first:
+            raise InvalidJobError(f"{of_first} (and given all {len(values)} outputs before it, {of_all})") from None
