@@ -20,10 +20,14 @@ from clspool.kernels.operators import numpy_functions  # noqa: F401 (importing i
 from clspool.kernels.operators.concatenate import Concatenate
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
+from clspool.kernels.operators.imaging.canny import Canny
+from clspool.kernels.operators.imaging.crop import Crop
 from clspool.kernels.operators.imaging.formulas import Activation, Convert, Threshold
+from clspool.kernels.operators.imaging.grey import Grey
 from clspool.kernels.operators.imaging.magnitude_phase import MagnitudePhase
 from clspool.kernels.operators.imaging.otsu import Otsu
 from clspool.kernels.operators.imaging.region_props import RegionProps
+from clspool.kernels.operators.imaging.resize import Resize
 from clspool.kernels.operators.imaging.simple_kernel import SimpleKernel
 from clspool.kernels.operators.imaging.stencil3x3 import Box3x3, Dilate, Erode, Gaussian3x3, Median3x3, Sobel3x3
 from clspool.kernels.operators.imaging.table_lookup import TableLookup
@@ -46,16 +50,19 @@ __all__ = [
     "Add",
     "Border",
     "Box3x3",
+    "Canny",
     "Concatenate",
     "Configuration",
     "Conv2d",
     "Convert",
+    "Crop",
     "CustomKernel",
     "Cut",
     "Dilate",
     "Erode",
     "Gaussian3x3",
     "GemmLowp",
+    "Grey",
     "Interleave4x4",
     "LocalMemory",
     "MagnitudePhase",
@@ -71,6 +78,7 @@ __all__ = [
     "QuantizedMatMul",
     "Recorder",
     "RegionProps",
+    "Resize",
     "SimpleKernel",
     "Sobel3x3",
     "Symbol",

@@ -1,5 +1,12 @@
 """SciPy's `ndimage` for pipelines: the same names, arguments and results, computed on the device."""
 
+from clspool.kernels.operators.ndimage.binary_morphology import (
+    binary_closing,
+    binary_dilation,
+    binary_erosion,
+    binary_hit_or_miss,
+    binary_opening,
+)
 from clspool.kernels.operators.ndimage.derivatives import (
     gaussian_gradient_magnitude,
     gaussian_laplace,
@@ -9,6 +16,7 @@ from clspool.kernels.operators.ndimage.derivatives import (
     prewitt,
     sobel,
 )
+from clspool.kernels.operators.ndimage.distances import distance_transform_edt
 from clspool.kernels.operators.ndimage.filters import (
     convolve,
     convolve1d,
@@ -19,6 +27,7 @@ from clspool.kernels.operators.ndimage.filters import (
     uniform_filter,
     uniform_filter1d,
 )
+from clspool.kernels.operators.ndimage.interpolation import affine_transform, map_coordinates, rotate, shift, zoom
 from clspool.kernels.operators.ndimage.labelling import label
 from clspool.kernels.operators.ndimage.morphology import (
     black_tophat,
@@ -30,6 +39,7 @@ from clspool.kernels.operators.ndimage.morphology import (
     morphological_laplace,
     white_tophat,
 )
+from clspool.kernels.operators.ndimage.propagation import binary_fill_holes, binary_propagation
 from clspool.kernels.operators.ndimage.ranks import (
     maximum_filter,
     maximum_filter1d,
@@ -42,11 +52,20 @@ from clspool.kernels.operators.ndimage.ranks import (
 from clspool.kernels.operators.ndimage.structures import generate_binary_structure, iterate_structure
 
 __all__ = [
+    "affine_transform",
+    "binary_closing",
+    "binary_dilation",
+    "binary_erosion",
+    "binary_fill_holes",
+    "binary_hit_or_miss",
+    "binary_opening",
+    "binary_propagation",
     "black_tophat",
     "convolve",
     "convolve1d",
     "correlate",
     "correlate1d",
+    "distance_transform_edt",
     "gaussian_filter",
     "gaussian_filter1d",
     "gaussian_gradient_magnitude",
@@ -61,6 +80,7 @@ __all__ = [
     "iterate_structure",
     "label",
     "laplace",
+    "map_coordinates",
     "maximum_filter",
     "maximum_filter1d",
     "median_filter",
@@ -71,8 +91,11 @@ __all__ = [
     "percentile_filter",
     "prewitt",
     "rank_filter",
+    "rotate",
+    "shift",
     "sobel",
     "uniform_filter",
     "uniform_filter1d",
     "white_tophat",
+    "zoom",
 ]

@@ -50,10 +50,12 @@ KERNELS = {
     "Add": "(*, relu=False)",
     "Border": "(top=0, right=0, bottom=0, left=0)",
     "Box3x3": f"(*, {BORDER})",
+    "Canny": "(low, high, *, aperture=3, l2=False, channels_last=None)",
     "Concatenate": "(axis=-1, *, quantization=None, output_quantization=None)",
     "Configuration": None,
     "Conv2d": "(stride=1, padding=0, layout='NCHW', algorithm='auto', relu=False)",
     "Convert": "(dtype, *, scale=1, offset=0)",
+    "Crop": "(size, *, channels_last=None)",
     "CustomKernel": (
         "(source, name, *, outputs, scalars=(), global_size=None, "
         "local_size=None, options=(), batched=False, shared=(), border_size=None)"
@@ -65,6 +67,7 @@ KERNELS = {
     "GemmLowp": (
         "(a_offset=0, b_offset=0, output_offset=0, output_mult_int=1, shift=0, rounding='nearest', reshaped=None)"
     ),
+    "Grey": "(*, channels_last=None)",
     "Interleave4x4": "()",
     "LocalMemory": "(nbytes)",
     "MagnitudePhase": "(magnitude='l2', phase='signed')",
@@ -80,6 +83,7 @@ KERNELS = {
     "QuantizedMatMul": "(a, b, out, *, relu=False)",
     "Recorder": None,
     "RegionProps": "(properties=('label', 'bbox'), *, max_regions=65536)",
+    "Resize": "(size, method='linear', *, like='pillow', fit='stretch', channels_last=None)",
     "SimpleKernel": f"(expression, *, {BORDER}, dtype=None, border_size=0)",
     "Sobel3x3": f"(*, {BORDER})",
     "Symbol": None,

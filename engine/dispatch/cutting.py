@@ -30,6 +30,7 @@ from clspool.workers.backend import TooLargeError
 # A larger job is cut even if it fits: whole, it would pin that much memory and overlap with nothing.
 _HUGE_BYTES = 512 << 20
 _PIECE_BYTES = 32 << 20
+_STORED_PIECE_BYTES = 12 << 20  # decoding sets the pace there, and tiles need the memory
 
 
 def goes_in_pieces(job: ValidJob, out: Sequence[Any] | None = None) -> bool:
@@ -158,7 +159,10 @@ class _CutJob:
         job = self._job
         graph = graph_for(job.operator, job.type.signature.inputs)
         nbytes = job.type.job_bytes + sum(each.nbytes for each in job.type.constants)
-        stages = plan_stages(graph, Limits(min(_piece_bytes(self._dispatcher), nbytes // 2), self._capacity // 4))
+        piece_bytes = min(_piece_bytes(self._dispatcher), nbytes // 2)
+        if job.type.is_stored:
+            piece_bytes = min(piece_bytes, _STORED_PIECE_BYTES)
+        stages = plan_stages(graph, Limits(piece_bytes, self._capacity // 4))
         usual = max((stage.usual_piece().nbytes for stage in stages), default=0)
         return graph, stages, usual, max((stage.smallest_piece().nbytes for stage in stages), default=0)
 

@@ -4,10 +4,13 @@
 #define SAMPLING
 #pragma OPENCL FP_CONTRACT OFF
 
+// SAMPLE_BELOW is the integer at or below `at`, or if that is outside the array, any other on the same side.
 #if HAS_BUILT_INS
+#define SAMPLE_BELOW(type, at, length) ((type)((at) > -1 ? MIN(sample_floor(at), (double)(length)) : -1))
 INLINE double sample_floor(const double at) { return __builtin_floor(at); }
 INLINE double sample_trunc(const double at) { return __builtin_trunc(at); }
 #else
+#define SAMPLE_BELOW(type, at, length) MIN(convert_##type##_sat_rtn(at), length)
 INLINE double sample_floor(const double at) { return floor(at); }
 INLINE double sample_trunc(const double at) { return trunc(at); }
 #endif
@@ -45,10 +48,10 @@ INLINE double sample_grid_wrap(const double at, const double length) { return sa
 #define DEFINE_SAMPLE_INDEX(type)                                                                                 \
     INLINE type sample_index_##type(const double at, const int step, const type length, const bool wraps,         \
                                     const bool mirrors) {                                                         \
-        const double below = sample_floor(at);                                                                    \
-        const type index = (type)(below > -1 ? MIN(below, (double)length) : -1) + step, last = length - 1;        \
-        const type after = wraps ? MIN(index - length, last) : mirrors ? MAX(2 * last - index, 0) : last;         \
-        return index < 0 ? (wraps ? last : 0) : index > last ? after : index;                                     \
+        const type index = SAMPLE_BELOW(type, at, length) + step, last = length - 1;                              \
+        if (index < 0) return wraps ? last : 0;                                                                   \
+        if (index <= last) return index;                                                                          \
+        return wraps ? MIN(index - length, last) : mirrors ? MAX(last - 1, 0) : last;                             \
     }
 DEFINE_SAMPLE_INDEX(int)
 DEFINE_SAMPLE_INDEX(long)
