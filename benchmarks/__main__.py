@@ -12,6 +12,8 @@ from benchmarks.report import draw_chart, format_row, table
 MODULES = [
     "frames",
     "numpy_pipelines",
+    "imaging",
+    "filters",
     "small_jobs",
     "long_pipeline",
     "compiling",
