@@ -19,7 +19,7 @@ measure = k.RegionProps(("label", "area", "centroid", "intensity_mean"))
 
 @k.pipeline
 def objects(image):
-    flat = ndimage.white_tophat(ndimage.gaussian_filter(image, 1), size=81)  # without the uneven background
+    flat = ndimage.white_tophat(ndimage.gaussian_filter(image, 2), size=81)  # without the uneven background
     mask = ndimage.binary_fill_holes(flat > k.Otsu()(flat))
     labels, _ = ndimage.label(ndimage.binary_opening(mask, iterations=2))  # without specks
     return {**measure(labels, image), "labels": labels}

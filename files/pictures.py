@@ -37,8 +37,8 @@ def read_bmp(file: BinaryIO, options: ReadOptions) -> Contents:
     if image.mode == "1" or (image.mode == "L" and bits < 8):
         greys = bytes(grey for grey in ((0, 255) if image.mode == "1" else range(16)) for _ in "RGB")
         image._mode, image.palette = "P", ImagePalette.raw("RGB", greys)
-        _, *layout = image.tile[0].args or ()
-        image.tile = [image.tile[0]._replace(args=(BIT2MODE[bits][1], *layout))]
+        tile: Any = image.tile[0]
+        image.tile = [tile._replace(args=(BIT2MODE[bits][1], *tile.args[1:]))]
     return read_frames(image, options)
 
 

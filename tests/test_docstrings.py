@@ -10,7 +10,8 @@ import pytest
 import clspool
 from clspool import kernels as k
 
-EXPORTED = {name: getattr(module, name) for module in (clspool, k) for name in module.__all__ if name != "kernels"}
+EXPORTED = {name: getattr(module, name) for module in (clspool, k) for name in module.__all__}
+del EXPORTED["kernels"], EXPORTED["ndimage"]
 WITH_EXAMPLES = [name for name, value in EXPORTED.items() if ">>>" in (value.__doc__ or "")]
 
 # Users are given these and never construct them, so their arguments are private.

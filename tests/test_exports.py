@@ -42,7 +42,7 @@ LIBRARY = {
     "open_cluster": "(client, devices='auto', *, memory_limit=None, isolate=True, divide_devices=True)",
     "open_engine": ENGINE,
     "pack": "(array)",
-    "read": "(path, *, grey=False, indices=False)",
+    "read": "(path, *, grey=False, indices=False, axes=None, series=None, decode_limit=4294967296)",
     "unpack": "(data, *, copy=True)",
 }
 KERNELS = {

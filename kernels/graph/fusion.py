@@ -12,7 +12,7 @@ from clspool.kernels.graph.graph import Graph, holder
 from clspool.kernels.graph.nodes import Kind, Node, is_alias, position
 
 # A kernel's limits, which keep its arguments near the kilobyte that every device takes, and its compile short.
-_MAX_TENSORS, _MAX_NODES, _MAX_MAPS, _MAX_COPIES = 10, 96, 6, 24
+_MAX_TENSORS, _MAX_NODES, _MAX_MAPS, _MAX_COPIES = 16, 96, 6, 24
 # In instructions, roughly: the cost of a slow formula, and the most that is computed again rather than stored.
 _SLOW, _RECOMPUTED = 10, 8
 

@@ -6,7 +6,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.caches import PerOperator
@@ -22,6 +22,10 @@ _lock = threading.Lock()
 @dataclass(frozen=True)
 class BuiltInPipeline(Pipeline):
     """Unlike a `Composite`, it can take per-job numbers, name outputs and fail a job, also when it runs alone."""
+
+    if TYPE_CHECKING:  # mypy gives a dataclass without fields the constructor of its base
+
+        def __init__(self) -> None: ...
 
     def __post_init__(self) -> None:
         normalise_arguments(self)

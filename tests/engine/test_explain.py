@@ -5,7 +5,7 @@ import pytest
 
 import clspool
 from clspool import kernels as k
-from clspool.kernels.operators.families import SAMPLE_JOBS
+from clspool.kernels.families import SAMPLE_JOBS
 from tests.engine.helpers import DEVICE
 from tests.engine.numpy_jobs import GOOD, LOOK_UP
 

@@ -14,8 +14,9 @@ import pyopencl as cl
 from clspool.errors import DeviceError, Error
 from clspool.kernels import Operator, SimpleKernel, TensorInfo
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.operators.families import SAMPLE_JOBS
+from clspool.kernels.families import SAMPLE_JOBS
 from clspool.kernels.planning.recorder import record_plan
+from clspool.kernels.tracing.pipeline import Pipeline
 from clspool.workers.cache_folder import driver_identity
 from clspool.workers.compiling.trials import PassedTests
 from clspool.workers.compiling.variants import Variants
@@ -100,7 +101,8 @@ def remedy(device: cl.Device) -> str:
 
 def _run(worker: Worker, operator: Operator, arrays: Sequence[Array]) -> list[Array]:
     infos = tuple(TensorInfo(array.shape, array.dtype) for array in arrays)
-    batch = HostBatch(operator, [JobSignature(infos, (), operator.validate(*infos))], (), [[each] for each in arrays])
+    outputs = operator.trace(infos)[1] if isinstance(operator, Pipeline) else operator.validate(*infos)
+    batch = HostBatch(operator, [JobSignature(infos, (), outputs)], (), [[each] for each in arrays])
     outcomes: queue.SimpleQueue[BatchOutcome] = queue.SimpleQueue()
     worker.submit(batch, outcomes.put)
     try:

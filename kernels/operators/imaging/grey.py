@@ -10,7 +10,6 @@ from clspool.kernels.authoring.checks import check_choice, check_dtype, check_in
 from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.operator import Cut, Trial
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.graph import nodes
 from clspool.kernels.graph.nodes import Node
 from clspool.kernels.operators.imaging.image_operator import ImageOperator
 from clspool.kernels.tracing.composite import Composite

@@ -71,7 +71,7 @@ def _of_floats(image: Any) -> Symbol:
     lowest, highest = image.min(), image.max()
     tracer().fail_if((~np.isfinite(lowest) | ~np.isfinite(highest)).node, "the image holds NaN or an infinity")
     is_constant = lowest == highest
-    ends = np.where(is_constant, 0, lowest), np.where(is_constant, 1, highest)
+    ends: Any = np.where(is_constant, 0, lowest), np.where(is_constant, 1, highest)
     counts, edges = np.histogram(image, _FLOAT_BINS, ends)
     centres: Any = (edges[:-1] + edges[1:]) / 2
     (best,) = tracer().apply(_BestSplit(), [as_node(counts), as_node(centres, working_dtype(image.dtype))])

@@ -80,7 +80,8 @@ class Regions(TableOperator):
 def _reference(op: Regions, labels: Array, intensity: Array | None = None) -> list[Array]:
     found = np.unique(labels[labels > 0])
     infos = op.validate(*(TensorInfo(each.shape, each.dtype) for each in (labels, intensity) if each is not None))
-    names, columns, totals = outputs = [np.ma.masked_all(info.shape, info.dtype) for info in infos]
+    outputs: list[Array] = [np.ma.MaskedArray(np.zeros(info.shape, info.dtype), mask=True) for info in infos]
+    names, columns, totals = outputs
     totals[3] = found.max(initial=0) >= 2**32
     if not totals[3]:
         names[: len(found)], totals[:3] = found, (len(found), found.max(initial=0), 0)

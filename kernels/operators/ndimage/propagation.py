@@ -109,7 +109,8 @@ def _dilation_offsets(structure: ArrayLike | None, origin: Integers, axes: Axes,
     given = binary_structure(structure, len(chosen))
     whole = np.flip(expanded("structure", given, chosen, ndim))
     origins = expanded_origin(reflected_origins(origin, given.shape), chosen, ndim)
-    return np.argwhere(whole) - np.array(box(whole.shape, origins, "constant", 0).before, int)
+    offsets: Array = np.argwhere(whole) - np.array(box(whole.shape, origins, "constant", 0).before, int)
+    return offsets
 
 
 def _neighbours(offsets: Array) -> Neighbourhood:

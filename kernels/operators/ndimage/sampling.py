@@ -72,7 +72,7 @@ class _Axis(NamedTuple):
     length: SizeLike
     extent: Node  # the length, for formulas
 
-    def index(self, step: int, order: int, mode: str) -> Node:
+    def position(self, step: int, order: int, mode: str) -> Node:
         dtype = np.dtype(np.int32 if self.length < _LONGEST_32_BIT_AXIS else np.int64)
         wraps, mirrors = int(mode == "grid-wrap"), int(mode in ("mirror", "wrap", "constant"))
         text = f"sample_index_{C_TYPES[dtype]}({{}}, {step}, {{}}, {wraps}, {mirrors})"
@@ -100,7 +100,7 @@ class Sampler(NamedTuple):
         if not axes:
             return self._stored(source)
 
-        choices = {axis.number: [axis.index(step, self.order, self.mode) for step in (0, 1)] for axis in axes}
+        choices = {axis.number: [axis.position(step, self.order, self.mode) for step in (0, 1)] for axis in axes}
 
         def element(steps: Sequence[int]) -> Node:
             chosen = {axis.number: choices[axis.number][step] for axis, step in zip(axes, steps, strict=True)}

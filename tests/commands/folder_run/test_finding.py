@@ -79,17 +79,15 @@ def test_a_file_behind_more_links_than_the_system_follows_is_done(out):
 
 def test_every_skipped_file_has_its_reason(source, out):
     picture(source / "a.png")
-    picture(source / "cells.zarr/0/0")
-    make("in/.git/config", "in/cells.zarr/zarr.json", "in/old/.zarray", "in/empty", "in/copy.png -> a.png")
+    make("in/.git/config", "in/empty", "in/copy.png -> a.png")
     make("in/gone -> nowhere", "in/loop -> loop", "in/null.png -> /dev/null", "in/last.png -> ../out/a.png.0.png")
     (source / "notes.txt").write_text("not data")
     os.mkfifo(source / "pipe")
     for state in ("done", "up_to_date"):
         summary = run("Gaussian3x3", "in", "-o", out, "--format", "png")
-        assert counts(summary) == {state: 1, "skipped": 11}
+        assert counts(summary) == {state: 1, "skipped": 9}
         assert reasons(summary) == {
             "in/.git": "it is hidden",
-            "in/cells.zarr": "it is a Zarr store, which clspool does not read",
             "in/copy.png": f"it is the same file as {source}/a.png",
             "in/empty": "the file is empty",
             "in/gone": "it is a broken link",
@@ -97,29 +95,28 @@ def test_every_skipped_file_has_its_reason(source, out):
             "in/loop": "it is a broken link",
             "in/notes.txt": "it is not a kind of file that clspool reads",
             "in/null.png": "it is a pipe, a socket or a device",
-            "in/old": "it is a Zarr store, which clspool does not read",
             "in/pipe": "it is a pipe, a socket or a device",
         }
 
 
 def test_the_terminal_names_a_few_skipped_files_and_the_kinds_of_the_rest(out):
-    make("in/.DS_Store", "in/[red]\x1b[2J\n.txt", "in/z.HEIC", "in/z.nii.gz", "in/z/.zgroup", "in/z.\x07", "in/zz")
+    make("in/.DS_Store", "in/[red]\x1b[2J\n.txt", "in/z.HEIC", "in/z.nii.gz", "in/z.\x07", "in/zz")
     make(*(f"in/{name}" for index in range(100) for name in (f"a{index}.txt", f"b.{index}")))
     lines = call("run", "edges", "in", "-o", out).stderr.splitlines()
     assert lines[0] == r"Skipped in/[red]\x1b[2J\n.txt: the file is empty"
     assert lines[5:] == [
-        "Skipped 202 more, which --json lists: 100 numbered, 96 .txt, "
-        r"1 Zarr, 1 .\x07, 1 .heic, 1 .nii.gz, 1 without a suffix, 1 hidden"
+        "Skipped 201 more, which --json lists: 100 numbered, 96 .txt, "
+        r"1 .\x07, 1 .heic, 1 .nii.gz, 1 without a suffix, 1 hidden"
     ]
 
 
-@pytest.mark.parametrize("inputs", ["in/notes.txt", "in in/notes.txt", "in in/link", "in/store", "in in/store"])
+@pytest.mark.parametrize("inputs", ["in/notes.txt", "in in/notes.txt", "in in/link"])
 def test_a_named_file_that_cannot_be_read_fails_and_is_skipped_again_later(out, inputs):
-    make("in/store/.zarray", "in/link -> notes.txt")
+    make("in/link -> notes.txt")
     Path("in/notes.txt").write_text("not data")
     summary = run("edges", *inputs.split(), "-o", out, status=1)
     assert [each["file"] for each in summary["failures"]] == inputs.split()[-1:]
-    assert counts(run("edges", "in", "-o", out)) == {"skipped": 3}
+    assert counts(run("edges", "in", "-o", out)) == {"skipped": 2}
 
 
 def test_a_folder_that_cannot_be_listed_fails_once(source, out, monkeypatch):

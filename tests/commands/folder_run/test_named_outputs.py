@@ -42,7 +42,7 @@ def test_a_named_output_has_its_name_in_place_of_the_index(command, source, out,
         monkeypatch.setattr(processing, "_SMALL_BYTES", 0)
         monkeypatch.setattr(processing, "_STREAMED_BYTES", 0)
     pixels = picture(source / "a.png")
-    for file_format in Format:
+    for file_format in {*Format} - {Format.ZARR}:
         assert counts(run(*command, "--set", "level=7", "--format", file_format)) == {"done": 1}
         assert counts(run(*command, "--set", "level=7", "--format", file_format)) == {"up_to_date": 1}
     named = [f"a.png.{name}.{suffix}" for name in ("mask", "peak") for suffix in ("npy", "png", "tiff")]

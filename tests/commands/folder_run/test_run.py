@@ -225,7 +225,7 @@ def test_names_print_as_plain_text(source, out, monkeypatch, terminal):
         ("edges in -o in", "both an input and the output"),
         ("edges in -o in/a.png", "cannot use in/a.png as the output folder"),
         ("edges in --output=", "it is empty"),
-        ("sobel in", "did you mean Sobel3x3"),
+        ("sobel3x3 in", "did you mean Sobel3x3"),
         ("missing.py:op in", "no file"),
         ("missing_module:op in", "No module named"),
         ("edges in --format gif", "gif"),

@@ -21,7 +21,7 @@ def textures(shape):
 
 
 def test_photographs(photographs):
-    for image in photographs.values():
+    for image in photographs:
         for op in k.Canny(50, 150), k.Canny(90.7, 20.2), k.Canny(-3, 0), k.Canny(100, 10**6):
             assert_same(run(op, image), opencv(op, image))
 

@@ -27,7 +27,7 @@ def assert_like_scipy(function, *inputs, **target):
 def fractions(rng, shape, limit):
     """Halves, thirds or tenths, which put many coordinates on an element's edge or next to it."""
     parts = rng.choice([2, 3, 10])
-    return np.round(rng.uniform(-limit, limit, shape) * parts) / parts
+    return np.round(rng.uniform(-1, 1, shape) * limit * parts) / parts
 
 
 @pytest.mark.mostly_slow
@@ -151,10 +151,11 @@ def test_sines_and_cosines_are_scipys_to_the_last_bit():
 
 def test_neighbours_are_fused_and_planes_can_be_cut_apart():
     op = k.pipeline(lambda x: ndimage.zoom(x.astype(np.float32), (1, 2, 2), order=1) * 2 + 1)
-    stack = np.zeros((5, 6, 7), np.uint8)
+    stack = random_array(np.random.default_rng(0), (40, 60, 70), "uint8")
     assert len(record(op, stack).plan.launches) == 1
-    assert op.cuts(*infos([stack])) == (k.Cut((0,), (0,)),)
-    with pytest.raises(InvalidJobError, match=r"zoom .* this device has no float64"):
+    with clspool.open_blocking(DEVICE, memory_limit=1 << 20) as engine:
+        assert_same(engine.run(op, stack), scipy.ndimage.zoom(stack.astype(np.float32), (1, 2, 2), order=1) * 2 + 1)
+    with pytest.raises(InvalidJobError, match="zoom: this device has no float64"):
         record(op, stack, features=frozenset())
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clspool import kernels as k
+from clspool.kernels import ndimage
+from clspool.kernels.authoring.dtypes import Array
 
 
 class SampleJob(NamedTuple):
@@ -17,15 +19,17 @@ class SampleJob(NamedTuple):
 
 @dataclass(frozen=True)
 class _AgainstNumPy(k.Operator):
-    """A function as a pipeline, whose trial is to give what the function gives on NumPy's arrays."""
+    """A function as a pipeline, whose trial is to give what `reference`, or else it, gives on NumPy's arrays."""
 
     function: Callable[..., Any]
+    reference: Callable[..., Any] | None = None
 
     def validate(self, *inputs: k.TensorInfo) -> tuple[k.TensorInfo, ...]:
         return k.pipeline(self.function).validate(*inputs)
 
     def configure(self, target: k.Target, *inputs: k.TensorInfo) -> k.Configuration:
-        trial = k.Trial(k.pipeline(self.function), inputs, lambda _, *arrays: self.function(*arrays))
+        reference = self.reference or self.function
+        trial = k.Trial(k.pipeline(self.function), inputs, lambda _, *arrays: reference(*arrays))
         return k.Configuration(config_id="generated", trial=trial)
 
     def run(self, window: k.Window, queue: k.Recorder) -> None:
@@ -36,10 +40,27 @@ def _job(family: str, operator: k.Operator, dtype: str, *shapes: tuple[int, ...]
     return SampleJob(family, operator, tuple(k.TensorInfo(shape, dtype) for shape in shapes))
 
 
+def _filter_job(function: Callable[..., Any], reduction: Callable[..., Any], window: Array, dtype: str) -> SampleJob:
+    """`reduction` makes the filter's result from the elements under the window, whose sides are odd."""
+
+    def reference(image: Array) -> Any:
+        padded = np.pad(image, [(side // 2,) * 2 for side in window.shape], "symmetric")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, window.shape)
+        return reduction(windows[..., window], axis=-1).astype(dtype)
+
+    return _job("ndimage's filters", _AgainstNumPy(lambda image: function(image, window), reference), dtype, _ODD)
+
+
+def _measured(image: Any) -> Any:
+    labels, _ = ndimage.label(image > k.Otsu()(image))
+    return labels, ndimage.distance_transform_edt(labels, return_distances=False, return_indices=True)
+
+
 _IMAGE = (8, 8)
 _IMAGES, _FILTERS = (1, 8, 8, 8), (8, 8, 3, 3)
 _ODD = (67, 131)
 _UNIT = k.Quantization(1)
+_BOX, _DISC = np.ones((5, 15), bool), np.hypot(*np.mgrid[-3:4, -3:4]) <= 3
 
 SAMPLE_JOBS = (
     _job("NumPy's slices", _AgainstNumPy(lambda x: x[1:, ::-1] // 3 - x[:-1]), "int16", _ODD),
@@ -53,6 +74,14 @@ SAMPLE_JOBS = (
     _job("3x3 stencils", k.Gaussian3x3(), "uint8", _IMAGE),
     _job("3x3 stencils", k.Sobel3x3(), "uint8", _IMAGE),
     _job("3x3 stencils", k.Median3x3(channels_last=True), "float32", (*_IMAGE, 3)),
+    _filter_job(lambda x, box: ndimage.uniform_filter(x, box.shape), np.mean, _BOX, "float32"),
+    _filter_job(ndimage.correlate, np.sum, _DISC, "float32"),
+    _filter_job(lambda x, box: ndimage.minimum_filter(x, box.shape), np.min, _BOX, "uint16"),
+    _filter_job(lambda x, disc: ndimage.maximum_filter(x, footprint=disc), np.max, _DISC, "uint8"),
+    _filter_job(lambda x, disc: ndimage.median_filter(x, footprint=disc), np.median, _DISC, "uint16"),
+    _job("Otsu, labels and distances", k.pipeline(_measured), "float32", _IMAGE),
+    _job("Resize", k.Resize((5, 5), channels_last=True), "uint8", (*_IMAGE, 3)),
+    _job("Grey", k.Grey(), "uint8", (*_IMAGE, 3)),
     _job("MagnitudePhase", k.MagnitudePhase(), "int16", _IMAGE, _IMAGE),
     _job("Concatenate", k.Concatenate(), "uint8", _IMAGE, _IMAGE),
     _job("Interleave4x4 and Transpose1xW", k.Interleave4x4(), "uint8", _IMAGE),
