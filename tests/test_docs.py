@@ -25,7 +25,7 @@ FOLDERS = [
 
 
 @pytest.mark.mostly_slow
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/numpy.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/ndimage.md", "docs/numpy.md"])
 def test_the_code_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
