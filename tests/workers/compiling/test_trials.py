@@ -11,6 +11,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels import families
+from clspool.kernels.operators.imaging.regions import Regions
 from clspool.kernels.operators.network.winograd import FORMS
 from clspool.kernels.planning.recorder import record_plan
 from clspool.workers import runner
@@ -259,8 +260,8 @@ def other_forms():
         yield job(k.Resize((7, 9), method, like=like), dtype, square)
     yield job(k.Resize((7, 9), "nearest"), "bool", square)
     yield job(k.Grey(), "uint16", (5, 5, 4))
-    yield job(k.RegionProps(), "uint8", square)
-    yield job(k.RegionProps(("label", "intensity_max")), "int16", square, square)
+    yield job(Regions(100), "uint8", (2, 3, 4))
+    yield job(Regions(100), "int16", (2, 3, 4), (2, 3, 4))
     for layout in ("NCHW", "NHWC"):
         yield job(k.Pool2d("average", layout=layout), "float32", (1, 6, 6, 6))
         yield job(k.Conv2d(2, 1, layout), "float32", (1, 6, 6, 6), (2, 6, 3, 3))

@@ -78,7 +78,7 @@ def test_only_the_job_whose_labels_do_not_fit_fails():
         fits, too_many, few = engine.map(labelling(output=np.uint8), masks)
     assert_same(fits.unwrap(), expected(masks[0], output=np.uint8))
     assert_same(few.unwrap(), expected(masks[2], output=np.uint8))
-    with pytest.raises(InvalidJobError, match=r"label .*insufficient bit-depth.* 255 that uint8"):
+    with pytest.raises(InvalidJobError, match=r"label: insufficient bit-depth.* 255 that uint8"):
         too_many.unwrap()
 
 
