@@ -11,13 +11,18 @@ from tests.engine.helpers import DEVICE
 from tests.kernels.harness import assert_gathers_and_splits, assert_same, bench, random_array, record, run
 from tests.kernels.operators.imaging.resizing import METHODS, by_library, largest_difference
 
+IS_OLD_PILLOW = int(Image.__version__.partition(".")[0]) < 13
+
 
 def random_cases(method, like, dtype, channels, count):
     """Each fit, with sides from 1 up, that shrink and grow in every combination."""
     rng = np.random.default_rng(count)
     for number in range(count):
         height, width, *size = map(int, rng.integers(1, [5, 40, 200][number // 3 % 3], 4))
-        op = k.Resize(size, method, like=like, fit=["stretch", "crop", "pad"][number % 3], channels_last=bool(channels))
+        fit = ["stretch", "crop", "pad"][number % 3]
+        if fit == "pad" and min(height * size[1] / width, width * size[0] / height) <= 0.5 and IS_OLD_PILLOW:
+            continue  # it refuses a side that shrinks to nothing
+        op = k.Resize(size, method, like=like, fit=fit, channels_last=bool(channels))
         yield op, random_array(rng, (*[2] * (number % 2), height, width, *channels), dtype)
 
 
@@ -63,6 +68,13 @@ def test_the_kernels_for_gpus(like, method):
     for op, image in random_cases(method, like, "uint8", [3], 18):
         assert largest_difference(op, image, run(op, image, kind="gpu")) <= (method != "nearest"), (op, image.shape)
     assert_passes_its_trial(op, image, kind="gpu")
+
+
+@pytest.mark.slow
+def test_a_very_tall_image_is_resized_in_pillows_order():
+    op = k.Resize((200, 2), "cubic", channels_last=True)
+    image = random_array(np.random.default_rng(0), (501, 5, 3), "uint8")
+    assert largest_difference(op, image, run(op, image)) <= 1
 
 
 @pytest.mark.slow
