@@ -13,7 +13,7 @@ import numpy as np
 from clspool.commands.folder_run.ndimage_axes import LOST, functions
 from clspool.engine.jobs import Input
 from clspool.files.contents import LabelledArray, Metadata, looks_like_colour, row_axis
-from clspool.kernels import Operator, Pipeline, Symbol, TensorInfo
+from clspool.kernels import Grey, Operator, Pipeline, Symbol, TensorInfo
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.sizes import Size
 from clspool.kernels.graph import nodes
@@ -28,7 +28,7 @@ Axes: TypeAlias = tuple[str | None, ...]  # of each array in a file
 _FEW_BANDS, _MAX_BANDS = 16, 512
 _LEAST_SIDE = 16  # of an image with many bands
 _COMPARED_CELLS = 1 << 22
-_MOVING = ("Resize", "zoom", "rotate", "shift", "affine_transform")
+MOVING = ("Resize", "zoom", "rotate", "shift", "affine_transform")
 
 # While a pipeline is traced for a file with more than a plane in it.
 file_axes: ContextVar[Axes] = ContextVar("file_axes", default=())
@@ -107,6 +107,8 @@ def _fit(stencil: ImageOperator, shape: Shape, files: Sequence[tuple[str | None,
     axes, original = related[0] if related else (None, shape)
     rows = row_axis(axes)
     after_columns = None if rows is None else len(original) - rows - 2
+    if isinstance(stencil, Grey) and shape[-1] == 2 and axes and axes[-1] in "CB":
+        raise stencil.refusal("the file has two channels, which are not grey and alpha; pick one in a pipeline")
     if stencil.channels_last is not None:
         if shape == original and after_columns in (0, 1) and stencil.channels_last != after_columns:
             mistake = "columns for channels" if stencil.channels_last else "channels for columns"
@@ -160,7 +162,7 @@ def label_outputs(
     if isinstance(operator, Pipeline):
         pairs = zip(labelled, operator.trace(inputs)[0].fused.graph.outputs, strict=False)
         labelled = [_corrected(each, source, _effects_on(node)) for each, node in pairs]
-    if operator.label in _MOVING and isinstance(operator, ImageOperator):
+    if operator.label in MOVING and isinstance(operator, ImageOperator):
         labelled = [_corrected(each, source, {_Effect.MOVES}) for each in labelled]
     if None in cut_axes:  # as in a product with a square matrix: it keeps the shape, but not the input's columns
         return [each._replace(metadata=Metadata()) if each.array.ndim <= inputs[0].ndim else each for each in labelled]
@@ -195,7 +197,7 @@ def _effects_on(output: Node) -> set[_Effect]:
 
 def _effect_of(node: Node, positions: Sequence[str]) -> _Effect | None:
     """A built-in image step is known by its name, whatever primitives it is made of."""
-    if node.origin.name in _MOVING:
+    if node.origin.name in MOVING:
         return _Effect.MOVES
     if node.origin.name == "Crop":
         return _Effect.CROPS

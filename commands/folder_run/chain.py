@@ -2,9 +2,12 @@
 
 import enum
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from clspool import kernels as k
 from clspool.commands.folder_run import axes
@@ -32,6 +35,11 @@ class Step:
     named: Mapping[str, Any] = field(default_factory=dict)
     constants: Sequence[Constant] = ()
 
+    @property
+    def changes_geometry(self) -> bool:
+        name = self.action.label if isinstance(self.action, k.Operator) else self.action.__name__
+        return name in (*axes.MOVING, "Crop", "Grey")
+
 
 def parameters_of(pipeline: k.Pipeline) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(pipeline.compute if isinstance(pipeline, BuiltInPipeline) else pipeline).parameters
@@ -54,17 +62,24 @@ def _run(steps: Sequence[Step], inputs: Sequence[k.Symbol]) -> Any:
         action = step.action
         if isinstance(action, ImageOperator):
             action = _decided(axes.fit_to, action, values[0], letters)
+        elif isinstance(action, k.RegionProps):
+            if letters and "S" in letters:
+                raise action.refusal("the labels have colours; pass --grey, or --indices for a mask with a palette")
+            if number and "intensity" in str(action.properties) and not (step.constants or "intensity" in named):
+                moves = [each for each in steps[:number] if each.changes_geometry]
+                named["intensity"] = _as_tuple(_run(moves, inputs[:1]))[0]
+        is_last = number + 1 == len(steps)
         if not isinstance(action, k.Operator):
             returned = _call_function(action, values[:1] if number else values, named, letters)
+        elif isinstance(action, k.Otsu) and not is_last:  # a threshold by itself is of no use to another step
+            returned = _above_otsu(values[0], letters)
         elif isinstance(action, k.Pipeline):
             if number:
-                values, named = _needed_by(action, returned, named, len(step.constants), inputs[0])
+                values = _needed_by(action, returned, named, len(step.constants))
             returned = _call_pipeline(action, [*values, *step.constants], named)
         else:
             returned = _call_operator(action, values, step.constants, may_drop=bool(number))
-        if number + 1 < len(steps):
-            if isinstance(action, k.Otsu):  # a threshold by itself is of no use to another step
-                returned = values[0] > returned
+        if not is_last:
             keeps_order = isinstance(action, ImageOperator) or not isinstance(action, k.Operator)
             letters = _decided(axes.axes_after, values[0], _as_tuple(returned)[0], letters, keeps_order)
     return returned
@@ -87,7 +102,7 @@ def _call_function(
     try:
         if len(values) != 1:
             raise InvalidJobError(f"takes one image but got {len(values)} inputs")
-        space = _decided(lambda image: space_of(image.node.info.shape, letters, function, named), values[0])
+        space = _decided(lambda image: space_of(image.node.info.shape, letters, function.__name__, named), values[0])
         return call_along_space(function, values[0], named, space)
     except InvalidJobError as error:
         if isinstance(error, NotAnArrayError) or str(error).startswith(function.__name__):
@@ -95,24 +110,33 @@ def _call_function(
         raise InvalidJobError(f"{function.__name__}: {error}") from None
 
 
-def _needed_by(
-    pipeline: k.Pipeline, returned: Any, named: dict[str, Any], constants: int, image: k.Symbol
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The outputs that a later step gets in order, and all that it gets by name."""
+def _above_otsu(image: Any, letters: str | None) -> Any:
+    """Each colour, channel and time has its own threshold."""
+
+    def counts_of(image: k.Symbol) -> tuple[int, ...]:
+        space = space_of(shape := image.node.info.shape, letters, "Otsu", {})
+        return tuple(0 if axis in space else size for axis, size in enumerate(shape))
+
+    if not any(counts := _decided(counts_of, image)):
+        return image > k.Otsu()(image)
+    places = itertools.product(*(range(count) or [slice(None)] for count in counts))
+    return image > np.stack([k.Otsu()(image[place]) for place in places]).reshape([count or 1 for count in counts])
+
+
+def _needed_by(pipeline: k.Pipeline, returned: Any, named: Mapping[str, Any], constants: int) -> tuple[Any, ...]:
+    """The outputs that a later step gets in order."""
     parameters = parameters_of(pipeline)
     values = _as_tuple(returned)
-    if isinstance(pipeline, k.RegionProps) and "intensity" in str(pipeline.properties) and not constants:
-        named = {"intensity": image} | named
     if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
-        return values, named
+        return values
     free = [each for name, each in parameters.items() if each.kind in _POSITIONAL and name not in named]
     count = max(sum(each.default is each.empty for each in free) - constants, 1)
     if not isinstance(returned, dict):
-        return values[:count], named
+        return values[:count]
     wanted = [each.name for each in free[:count]]
     others = iter([value for name, value in returned.items() if name not in wanted])
     chosen = [returned[name] if name in returned else next(others, None) for name in wanted]
-    return tuple(each for each in chosen if each is not None), named
+    return tuple(each for each in chosen if each is not None)
 
 
 def _call_pipeline(pipeline: k.Pipeline, values: list[Any], named: dict[str, Any]) -> Any:

@@ -61,15 +61,13 @@ def call_along_space(
     return function(image, **arguments)
 
 
-def space_of(
-    shape: tuple[int, ...], letters: str | None, function: Callable[..., Any], named: Mapping[str, Any]
-) -> list[int]:
-    """The axes to work along: those that the user's settings imply, or else the file's."""
+def space_of(shape: tuple[int, ...], letters: str | None, name: str, named: Mapping[str, Any]) -> list[int]:
+    """The axes for the function `name` to work along: those that the user's settings imply, or else the file's."""
     ndim = len(shape)
     every = list(range(ndim))
     if "axes" in named:
         return every if named["axes"] is None else _checked(named["axes"], ndim)
-    count = 2 if function.__name__ == "rotate" else _count_implied(function, named, ndim)
+    count = 2 if name == "rotate" else _count_implied(name, named, ndim)
     if ndim < 3 or count == ndim:
         return every
     if letters and LOST in letters:
@@ -93,9 +91,9 @@ def space_of(
     return space
 
 
-def _count_implied(function: Callable[..., Any], named: Mapping[str, Any], ndim: int) -> int | None:
+def _count_implied(name: str, named: Mapping[str, Any], ndim: int) -> int | None:
     """How many axes the settings have values for, if that is two or all."""
-    if function.__name__.endswith("1d"):
+    if name.endswith("1d"):
         return ndim if "axis" in named else 2
     counts = {np.ndim(named[key]) for key in _WINDOWS if named.get(key) is not None}
     counts |= {len(named[key]) for key in _FOR_EACH_AXIS if np.ndim(named.get(key, 0)) == 1}

@@ -129,7 +129,8 @@ class OperatorSpec:
             later = [[*step.facts(), len(step.constant_files), *loader.source_of(step)] for step in self.then]
             facts.append({"then": later, "indices": self.indices, "table": self.has_table})
         fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-        if isinstance(alone := steps[0].action, k.Operator) and not (self.then or steps[0].named):
+        alone = steps[0].action
+        if isinstance(alone, k.Operator) and not (self.then or steps[0].named or isinstance(alone, k.RegionProps)):
             return LoadedOperator(alone, tuple(steps[0].constants), read_options, fingerprint)
         return LoadedOperator(chained(steps, self.label), (), read_options, fingerprint)
 

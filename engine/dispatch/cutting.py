@@ -192,8 +192,8 @@ class _CutJob:
 
     def _too_large(self, of_smallest_piece: str) -> InvalidJobError:
         whole = self._refusal or f"{self._job.operator.label}: {of_smallest_piece}"
-        if step := obstacle(self._graph, self._capacity // 16):
-            return InvalidJobError(f"{whole}, and cannot be cut into pieces that fit because of {step}")
+        if step := obstacle(self._graph, lambda block: block.nbytes > self._capacity // 16):
+            return InvalidJobError(f"{whole}, and cannot be cut into pieces that fit: {step}")
         return InvalidJobError(
             f"{self._refusal or self._job.operator.label}; even its smallest piece {of_smallest_piece}"
         )

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -87,4 +89,9 @@ def _foreign_array(value: Any, subject: str) -> Array:
         raise
     except Exception as error:
         raise InvalidJobError(f"{subject} that does not convert to an array: {type(error).__name__}: {error}") from None
-    raise InvalidJobError(f"{subject}, not a NumPy array; convert it with numpy.asarray")
+    remedy = "convert it with numpy.asarray"
+    if isinstance(value, str | os.PathLike):
+        remedy = "read a file with clspool.read"
+    elif isinstance(value, tuple | Mapping):
+        remedy = f"pass one of the arrays in it, or {remedy}"
+    raise InvalidJobError(f"{subject}, not a NumPy array; {remedy}")

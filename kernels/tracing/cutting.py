@@ -1,6 +1,6 @@
 """Any operator's job as a graph with known sizes, which is the form in which it is cut, and its pieces as operators."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from clspool.kernels.authoring.caches import RecentlyUsed
 from clspool.kernels.authoring.operator import Operator
@@ -33,16 +33,17 @@ def graph_for(operator: Operator, inputs: Sequence[TensorInfo]) -> Graph:
 
 def why_not_cut(operator: Operator, inputs: Sequence[TensorInfo]) -> str | None:
     """The step that forbids cutting a job with these valid inputs, with the user's line, or `None` if none does."""
-    return obstacle(graph_for(operator, inputs), max((info.nbytes for info in inputs), default=0) // 2)
+    half = max((info.size for info in inputs), default=0) // 2
+    return obstacle(graph_for(operator, inputs), lambda block: block.size > half)
 
 
-def obstacle(graph: Graph, nbytes: int) -> str | None:
-    """Describes the step that needs most of an array at once however it is cut, if that is over `nbytes`."""
+def obstacle(graph: Graph, is_too_large: Callable[[TensorInfo], bool]) -> str | None:
+    """Describes the step that needs most of an array at once however it is cut, if that is too large."""
     summed = {summed_call(node) for node in graph.nodes if node.kind is Kind.REDUCE}
     blocks = [(node, block) for node in graph.nodes if node not in summed for block in _blocks(node)]
-    node, block = max(blocks, key=lambda each: each[1].nbytes, default=(None, None))
-    if node is None or block is None or block.nbytes <= nbytes or block.size == 1:
+    if not (blocks := [(node, block) for node, block in blocks if block.size > 1 and is_too_large(block)]):
         return None
+    node, block = max(blocks, key=lambda each: each[1].nbytes)
     return described(node.origin, f"it needs {block} at once")
 
 

@@ -178,8 +178,8 @@ class Selection(Symbol):
     def node(self) -> NoReturn:
         refuse(
             "",
-            "the shape of array[mask] depends on values, so it takes only element-wise functions, sum, mean and "
-            "their like, and assignment through the same mask; use np.where",
+            "the shape of array[mask] depends on values, as does that of a column from RegionProps, so it takes only "
+            "element-wise functions, sum, mean and their like, and assignment through the same mask; use np.where",
         )
 
     @property

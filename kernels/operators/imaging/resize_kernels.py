@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import PIL
 
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType, bits_type
 from clspool.kernels.authoring.job_table import Routine, TableLaunch, TableOperator
@@ -22,7 +21,6 @@ _SOURCE = Path(__file__).with_name("resize.cl")
 _CPU_WEIGHED, _CPU_PICKED = 512, 4096  # a work-item's rows and columns in `weigh`, and its pixels in `pick`
 _CPU_FEWEST_ROWS = 32  # for a work-item, since each repeats some of its neighbour's work
 _MOST_32_BIT_ELEMENTS = 2**31
-_PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 
 # The width of each method's curve, in pixels.
 _WIDTHS = {
@@ -157,8 +155,10 @@ def _grows(length: int, size: int) -> int:
 
 
 def _pillow_goes_across_first(height: int, width: int, new_height: int, new_width: int) -> int:
-    if _PILLOW < (13,):
-        return int(_PILLOW < (12, 2) or height <= max(100 * width, new_height))
+    import PIL
+
+    if (version := tuple(map(int, PIL.__version__.split(".")[:2]))) < (13,):
+        return int(version < (12, 2) or height <= max(100 * width, new_height))
     return int(height - new_height <= max(2 * (width - new_width), 0))
 
 

@@ -104,7 +104,8 @@ INLINE void join_word(const Row row, SPACE const Word *words, SPACE int *parents
         if (!inside) continue;
 
         // The 34 elements of that row which lie beside this word's.
-        const int place = index * 32 - (int)behind, at = (place - 1) >> 5, skipped = (place - 1) & 31;
+        const int place = index * 32 - (int)behind, at = (place - 1) >> 5;
+        const long skipped = place - 1 - 32L * at;  // for `& 31`, LLVM makes a 5-bit integer, which Oclgrind gets wrong
         ulong beside = ((ulong)BITS(at + 1) << 32 | BITS(at)) >> skipped;
         if (skipped == 31) beside |= (ulong)BITS(at + 2) << 33;
         const uint above = beside >> 1;

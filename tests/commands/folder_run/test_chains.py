@@ -109,6 +109,38 @@ def test_a_volume_is_filtered_in_depth_and_each_time_alone(source):
     assert_array_equal(found[0], ndimage.label(stack[0] > 0.7)[0])
 
 
+@pytest.mark.slow
+def test_a_dim_channel_has_its_own_threshold(source):
+    stack = noise(2, 3, 9, 11) // np.uint8([[1, 2, 4], [8, 1, 16]])[..., None, None]
+    tifffile.imwrite(source / "a.tif", stack, imagej=True, metadata={"axes": "TCYX"})
+    expected = [[(plane > threshold_otsu(plane)) + 1 for plane in frame] for frame in stack]
+    assert_array_equal(result_of("Otsu --then ops.py:upper", "a.tif"), expected)
+
+
+@pytest.mark.slow
+def test_intensities_move_with_the_labels(source):
+    Image.fromarray(image := noise(9, 11, 3)).save(source / "a.png")
+    grey = ndimage.shift(np.asarray(Image.fromarray(image).convert("L")), 2, order=0)
+    steps = "Grey --then Threshold --set threshold=150 --then shift --set shift=2 --set order=0 --then label"
+    found = result_of(f"{steps} --then RegionProps --set properties=label,intensity_mean")
+    assert_allclose(found["intensity_mean"], ndimage.mean(grey, ndimage.label(grey > 150)[0], found["label"]))
+
+
+@pytest.mark.parametrize("steps", ["RegionProps", "label --then RegionProps"])
+def test_colours_are_not_measured_as_a_third_dimension(source, steps):
+    Image.fromarray(noise(9, 11, 3)).save(source / "a.png")
+    (failure,) = run(*steps.split(), source, "-o", "out", status=1)["failures"]
+    assert "--grey, or --indices" in failure["error"]
+
+
+def test_grey_drops_alpha_but_no_channel(source):
+    Image.fromarray(image := noise(9, 11, 2)).save(source / "a.png")
+    assert_array_equal(result_of("Grey"), image[..., 0])
+    np.save(source / "b.npy", image)
+    (failure,) = run("Grey", "in/b.npy", "--axes", "YXC", "-o", "out", status=1)["failures"]
+    assert "two channels" in failure["error"]
+
+
 def test_axes_that_are_unknown_or_lost_fail_the_file(source):
     np.save(source / "a.npy", noise(9, 11, 3))
     Image.fromarray(noise(9, 11, 3)).save(source / "b.png")

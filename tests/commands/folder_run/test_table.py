@@ -306,14 +306,14 @@ def test_memory_does_not_grow_with_the_inputs(tmp_path):
         with open_table(Path("t.csv"), Folder(), Format.NPY) as table:
             table.add(Entry("first", "first", False))
             tracemalloc.reset_peak()
-            for index in range(3000):
+            for index in range(6000):
                 table.add(Entry(f"{index:0300}", "", False))
             table.write(pytest.fail)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert len(read()) == 1 + 3001 * 20
-    assert peak < 400_000
+    assert len(read()) == 1 + 6001 * 20
+    assert peak < 6000 * 300 / 2
 
 
 def test_a_table_is_added_to_a_folder_of_the_first_release(tmp_path):

@@ -122,7 +122,8 @@ def test_the_trials_references_are_scipys(ndim):
 
 
 def test_it_cannot_be_cut():
-    assert "label" in why_not_cut(labelling(), [k.TensorInfo((1000, 1000), bool)])
+    for dtype in bool, np.float32:
+        assert "label" in why_not_cut(labelling(), [k.TensorInfo((1000, 1000), dtype)])
 
 
 @pytest.mark.parametrize(
