@@ -16,7 +16,7 @@ _CPU_COUNTED_ROWS = 4  # each takes two of its sixteen registers
 _LONGEST_RUN = 5
 _UNROLLED_PLACES = 32
 _SPREADS = (3, 4, 6, 8)
-_LARGEST_NETWORK = {True: 1700, False: 2700}  # in values, for a CPU and a GPU. The compile time sets this limit
+_LARGEST_NETWORK, _LARGEST_CPU_NETWORK, _LARGEST_PTX_NETWORK = 650, 1700, 2700  # in values, for the compile time
 _MOST_NETWORK_PLACES = 128
 _MOST_CARRIED = 127 * 16  # what lanes of a byte can count in footprint_runs.cl
 _MOST_TABLE_ENTRIES = 12_000  # a device need have only 64 KiB of constant memory
@@ -66,8 +66,10 @@ def _ranks(source: FilterSource, footprint: Array, lanes: int, rows: int) -> Ite
     if count <= _MOST_NETWORK_PLACES:
         choices = [each for each in (8, 4, 2, 1) if each <= (rows if footprint.shape[1] > 1 else 1)]
         networks = (selection_network(_cells(footprint), source.filter.rank, each) for each in choices)
-        if network := next((each for each in networks if len(each.values) <= _LARGEST_NETWORK[is_cpu]), None):
-            yield _by_network(network)
+        in_ptx = "ptx" in source.target.features and itemsize <= 4
+        largest = _LARGEST_PTX_NETWORK if in_ptx else _LARGEST_CPU_NETWORK if is_cpu else _LARGEST_NETWORK
+        if network := next((each for each in networks if len(each.values) <= largest), None):
+            yield _by_network(network, in_ptx)
     if not (is_cpu and itemsize == 1 and count > _MOST_CARRIED):
         passes = 1 if source.dtype.kind == "b" else 8 * itemsize
         for method in _by_runs(footprint[np.newaxis], min(rows, _CPU_COUNTED_ROWS) if is_cpu else rows):
@@ -76,7 +78,7 @@ def _ranks(source: FilterSource, footprint: Array, lanes: int, rows: int) -> Ite
         yield from _by_sliding(footprint, itemsize, lanes)
 
 
-def _by_network(network: Network) -> Method:
+def _by_network(network: Network, in_ptx: bool) -> Method:
     def text(value: Step | Cell) -> str:
         if isinstance(value, Step):
             return f"{value.function}(v{value.first}, v{value.second})"
@@ -85,7 +87,8 @@ def _by_network(network: Network) -> Method:
     lines = [f"const Vector v{number} = {text(value)};" for number, value in network.values.items()]
     lines += [f"results[{row}] = v{number};" for row, number in enumerate(network.results)]
     rows = len(network.results)
-    return Method("footprint_network", len(network.values) / rows, rows, {"NETWORK": " \\\n    ".join(lines)})
+    defines: Defines = {"NETWORK": " \\\n    ".join(lines), "PTX_WORDS": in_ptx}
+    return Method("footprint_network", len(network.values) / rows, rows, defines)
 
 
 def _by_sliding(footprint: Array, itemsize: int, lanes: int) -> Iterator[Method]:
