@@ -66,7 +66,7 @@ def _ranks(source: FilterSource, footprint: Array, lanes: int, rows: int) -> Ite
     if count <= _MOST_NETWORK_PLACES:
         choices = [each for each in (8, 4, 2, 1) if each <= (rows if footprint.shape[1] > 1 else 1)]
         networks = (selection_network(_cells(footprint), source.filter.rank, each) for each in choices)
-        in_ptx = "ptx" in source.target.features and itemsize <= 4
+        in_ptx = "ptx" in source.target.features and lanes == 1 and itemsize <= 4
         largest = _LARGEST_PTX_NETWORK if in_ptx else _LARGEST_CPU_NETWORK if is_cpu else _LARGEST_NETWORK
         if network := next((each for each in networks if len(each.values) <= largest), None):
             yield _by_network(network, in_ptx)
