@@ -1,4 +1,7 @@
-"""Small jobs that between them use every family of built-in kernels. `clspool doctor` runs them."""
+"""Small jobs that between them use every family of built-in kernels. `clspool doctor` runs them.
+
+None may need float64, since a sound device can lack it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,11 +54,6 @@ def _filter_job(function: Callable[..., Any], reduction: Callable[..., Any], win
     return _job("ndimage's filters", _AgainstNumPy(lambda image: function(image, window), reference), dtype, _ODD)
 
 
-def _measured(image: Any) -> Any:
-    labels, _ = ndimage.label(image > k.Otsu()(image))
-    return labels, ndimage.distance_transform_edt(labels, return_distances=False, return_indices=True)
-
-
 _IMAGE = (8, 8)
 _IMAGES, _FILTERS = (1, 8, 8, 8), (8, 8, 3, 3)
 _ODD = (67, 131)
@@ -79,7 +77,7 @@ SAMPLE_JOBS = (
     _filter_job(lambda x, box: ndimage.minimum_filter(x, box.shape), np.min, _BOX, "uint16"),
     _filter_job(lambda x, disc: ndimage.maximum_filter(x, footprint=disc), np.max, _DISC, "uint8"),
     _filter_job(lambda x, disc: ndimage.median_filter(x, footprint=disc), np.median, _DISC, "uint16"),
-    _job("Otsu, labels and distances", k.pipeline(_measured), "float32", _IMAGE),
+    _job("Otsu and label", k.pipeline(lambda x: ndimage.label(x > k.Otsu()(x))), "float32", _IMAGE),
     _job("Resize", k.Resize((5, 5), channels_last=True), "uint8", (*_IMAGE, 3)),
     _job("Grey", k.Grey(), "uint8", (*_IMAGE, 3)),
     _job("MagnitudePhase", k.MagnitudePhase(), "int16", _IMAGE, _IMAGE),

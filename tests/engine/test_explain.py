@@ -6,6 +6,7 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels.families import SAMPLE_JOBS
+from clspool.kernels.tracing.explanation import explanation_of
 from tests.engine.helpers import DEVICE
 from tests.engine.numpy_jobs import GOOD, LOOK_UP
 
@@ -82,6 +83,11 @@ def test_every_kind_of_operator_is_explained_with_nothing_compiled(monkeypatch):
     monkeypatch.setattr("pyopencl.Program", None)
     for job in SAMPLE_JOBS:
         assert launches(explain(job.operator, *job.inputs, source=True))
+
+
+def test_the_doctors_jobs_need_no_float64():
+    for job in SAMPLE_JOBS:
+        assert explanation_of(job.operator, k.Target(kind="gpu"), job.inputs, []).stages
 
 
 def test_an_invalid_job_is_refused():

@@ -104,12 +104,18 @@ def _real_pass(node: Node, whole: Pass, dtype: DType) -> Node:
         return converted(neighbourhood.filtered("correlate", node, border, as_node(weights, working)), dtype)
     name = "average" if _is_average(weights, neighbourhood, working) else "correlate"
     if not (factors := _factors(weights, working)):
-        return converted(neighbourhood.filtered(name, node, border, as_node(weights, working)), dtype)
+        return converted(neighbourhood.filtered(name, node, border, _rounded(weights, working)), dtype)
     for axis, factor in zip(neighbourhood.long_axes, factors, strict=True):
-        node = neighbourhood.along(axis).filtered(name, node, border, as_node(factor, working))
+        node = neighbourhood.along(axis).filtered(name, node, border, _rounded(factor, working))
         if name != "average":  # the next pass reads sums of the border's value
             border = nodes.formula("multiply", working, border, as_node(factor.sum(), working))
     return converted(node, dtype)
+
+
+def _rounded(weights: Array, dtype: DType) -> Node:
+    """On the host, since the device may lack float64."""
+    with np.errstate(over="ignore"):
+        return as_node(weights.astype(dtype))
 
 
 def _whole_mean(node: Node, neighbourhood: Neighbourhood, dtype: DType) -> Node:

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+from clspool import kernels as k
 from clspool.kernels import ndimage
 from clspool.kernels.graph.nodes import Kind
+from tests.kernels import harness
 from tests.kernels.harness import assert_same, random_array
 from tests.kernels.operators.ndimage.random_calls import graph_of, on_device, on_host
 
@@ -133,3 +135,14 @@ def test_a_users_derivative_gets_its_extra_arguments(name):
 
     x = random_array(np.random.default_rng(5), (5, 6), np.uint8)
     assert_same(on_host(function, x), function(x, scipy.ndimage))
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize(
+    ("name", "argument"), [("gaussian_filter", 2), ("uniform_filter", 5), ("correlate", BINOMIAL), ("sobel", 0)]
+)
+def test_a_device_without_float64(name, argument):
+    x = np.random.default_rng(0).random((9, 35), np.float32)
+    op = k.pipeline(lambda x: getattr(ndimage, name)(x, argument))
+    actual = harness.run(op, x, features=frozenset())
+    np.testing.assert_allclose(actual, getattr(scipy.ndimage, name)(x, argument), rtol=1e-5, atol=1e-5)
