@@ -1,6 +1,8 @@
 """Calls the command, and makes and inspects folders."""
 
+import itertools
 import json
+import os
 import subprocess
 import sys
 
@@ -15,6 +17,23 @@ from clspool.commands.cli import app
 
 class Killed(BaseException):
     """Stands for the end of the process, at a step of a test's choosing."""
+
+
+def fail_writes_from(last, error, patch):
+    """Makes each change to a file raise `error`, from the one numbered `last` on. Returns the counter of changes."""
+    taken = itertools.count()
+
+    def failing(function):
+        def step(*arguments, **options):
+            if next(taken) >= last:
+                raise error
+            return function(*arguments, **options)
+
+        return step
+
+    for name in ("replace", "unlink", "fsync", "write", "writev"):
+        patch.setattr(os, name, failing(getattr(os, name)))
+    return taken
 
 
 def call(*arguments):

@@ -18,7 +18,19 @@ from numpy.testing import assert_array_equal
 
 import clspool
 from clspool.commands.folder_run import on_threads, processing
-from tests.commands.support import Killed, blurred, call, contents, counts, load, outputs, picture, run, start
+from tests.commands.support import (
+    Killed,
+    blurred,
+    call,
+    contents,
+    counts,
+    fail_writes_from,
+    load,
+    outputs,
+    picture,
+    run,
+    start,
+)
 
 FILES = 500
 
@@ -123,24 +135,12 @@ def test_a_change_of_operator_can_stop_at_every_step(source, out, tmp_path, monk
     old, new = (["Sobel3x3", source, "--format", "npy", "--set", f"border={b}"] for b in ("reflect", "replicate"))
     run(*old, "-o", tmp_path / "old")
     run(*new, "-o", tmp_path / "new")
-    steps = [(os, "replace"), (os, "unlink"), (os, "fsync"), (os, "write"), (os, "writev")]
 
     for last in itertools.count():
-        taken = itertools.count()
-
-        def failing(function, taken=taken, last=last):
-            def step(*arguments, **options):
-                if next(taken) >= last:
-                    raise error
-                return function(*arguments, **options)
-
-            return step
-
         shutil.rmtree(out, ignore_errors=True)
         shutil.copytree(tmp_path / "old", out)
         with monkeypatch.context() as patch:
-            for owner, name in steps:
-                patch.setattr(owner, name, failing(getattr(owner, name)))
+            taken = fail_writes_from(last, error, patch)
             try:
                 result = call("run", *new, "-o", out)
                 assert result.exit_code == 0 or "No space left on device" in result.stderr

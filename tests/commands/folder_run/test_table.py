@@ -25,7 +25,7 @@ from clspool.commands.folder_run.journal import JournalRecord
 from clspool.commands.folder_run.stamps import FileStamp
 from clspool.commands.folder_run.table import Entry, open_table
 from clspool.errors import FormatError
-from tests.commands.support import Killed, call, contents, counts, load, noise, outputs, picture, run
+from tests.commands.support import Killed, call, contents, counts, fail_writes_from, load, noise, outputs, picture, run
 
 pytestmark = pytest.mark.usefixtures("one_engine")
 
@@ -262,21 +262,10 @@ def test_the_table_is_whole_or_absent_wherever_a_run_stops(source, out, tmp_path
     unbroken = contents(tmp_path)
 
     for last in itertools.count():
-        taken = itertools.count()
-
-        def failing(function, taken=taken, last=last):
-            def step(*arguments, **options):
-                if next(taken) >= last:
-                    raise error
-                return function(*arguments, **options)
-
-            return step
-
         shutil.rmtree(out)
         shutil.copytree("old", ".", dirs_exist_ok=True)
         with monkeypatch.context() as patch, contextlib.suppress(Killed):
-            for name in ("replace", "unlink", "fsync", "write", "writev"):
-                patch.setattr(os, name, failing(getattr(os, name)))
+            taken = fail_writes_from(last, error, patch)
             result = call("run", "ops.py:named", "in", "-o", "out", "--table", "t.csv")
             assert result.exit_code == 0 or "No space left on device" in result.stderr
         if next(taken) <= last:
