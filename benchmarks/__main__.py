@@ -15,6 +15,7 @@ MODULES = [
     "imaging",
     "filters",
     "small_jobs",
+    "own_kernels",
     "long_pipeline",
     "compiling",
     "overlap",

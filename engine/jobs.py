@@ -60,7 +60,7 @@ class Job:
     op : Operator
         What to compute.
     *inputs : array, Constant or number
-        The operator's inputs. Only a pipeline takes Python numbers.
+        The operator's inputs. Only a pipeline, and a `CustomKernel` with `arguments`, take Python numbers.
     id : any msgpack value, optional
         Comes back with the result. By default it is the job's position in its channel.
     priority : float

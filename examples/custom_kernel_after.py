@@ -24,8 +24,13 @@ def main():
     vignette = k.CustomKernel(
         SOURCE,
         "vignette",
-        outputs=lambda frame: frame,  # the input's shape and dtype
-        scalars=lambda frame: (*frame.shape, 1.5),
+        arguments={
+            "frame": k.In(),
+            "out": k.Out(lambda frame: frame),  # the input's shape and dtype
+            "height": lambda frame: frame.shape[0],
+            "width": lambda frame: frame.shape[1],
+            "strength": 1.5,
+        },
         global_size=lambda frame: frame.shape[::-1],
     )
 

@@ -12,13 +12,14 @@ An operator describes a computation, and an engine runs it. The examples in the 
 from clspool.kernels import ndimage
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder, Trial
-from clspool.kernels.authoring.program import LocalMemory, Program
+from clspool.kernels.authoring.program import LocalMemory, Program, Sampler
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators import numpy_functions  # noqa: F401 (importing it registers them)
 from clspool.kernels.operators.concatenate import Concatenate
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
+from clspool.kernels.operators.custom.entries import In, InOut, Out, Scratch
 from clspool.kernels.operators.gemm import GemmLowp, Interleave4x4, MatMulInteger, QuantizedMatMul, Transpose1xW
 from clspool.kernels.operators.imaging.canny import Canny
 from clspool.kernels.operators.imaging.crop import Crop
@@ -63,6 +64,8 @@ __all__ = [
     "Gaussian3x3",
     "GemmLowp",
     "Grey",
+    "In",
+    "InOut",
     "Interleave4x4",
     "LocalMemory",
     "MagnitudePhase",
@@ -71,6 +74,7 @@ __all__ = [
     "Median3x3",
     "Operator",
     "Otsu",
+    "Out",
     "Pipeline",
     "Pool2d",
     "Program",
@@ -79,6 +83,8 @@ __all__ = [
     "Recorder",
     "RegionProps",
     "Resize",
+    "Sampler",
+    "Scratch",
     "SimpleKernel",
     "Sobel3x3",
     "Symbol",

@@ -57,7 +57,7 @@ KERNELS = {
     "Convert": "(dtype, *, scale=1, offset=0)",
     "Crop": "(size, *, channels_last=None)",
     "CustomKernel": (
-        "(source, name, *, outputs, scalars=(), global_size=None, "
+        "(source, name, *, arguments=None, outputs=(), scalars=(), global_size=None, "
         "local_size=None, options=(), batched=False, shared=(), border_size=None)"
     ),
     "Cut": "(inputs, outputs, before=0, after=0)",
@@ -68,6 +68,8 @@ KERNELS = {
         "(a_offset=0, b_offset=0, output_offset=0, output_mult_int=1, shift=0, rounding='nearest', reshaped=None)"
     ),
     "Grey": "(*, channels_last=None)",
+    "In": "(*, normalized=None)",
+    "InOut": "(*, normalized=None)",
     "Interleave4x4": "()",
     "LocalMemory": "(nbytes)",
     "MagnitudePhase": "(magnitude='l2', phase='signed')",
@@ -76,6 +78,7 @@ KERNELS = {
     "Median3x3": f"(*, {BORDER})",
     "Operator": None,
     "Otsu": "()",
+    "Out": "(info, *, normalized=None)",
     "Pipeline": None,
     "Pool2d": "(mode='max', size=2, stride=None, padding=0, layout='NCHW', *, count_padding=False)",
     "Program": "(source, options=(), name='program', patches=())",
@@ -84,6 +87,8 @@ KERNELS = {
     "Recorder": None,
     "RegionProps": "(properties=('label', 'bbox'), *, max_regions=65536)",
     "Resize": "(size, method='linear', *, like='pillow', fit='stretch', channels_last=None)",
+    "Sampler": "(normalized=False, addressing='clamp_to_edge', filter='nearest')",
+    "Scratch": "(info, *, normalized=None)",
     "SimpleKernel": f"(expression, *, {BORDER}, dtype=None, border_size=0)",
     "Sobel3x3": f"(*, {BORDER})",
     "Symbol": None,

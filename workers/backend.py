@@ -19,6 +19,10 @@ class TooLargeError(InvalidJobError):
     """The batch does not fit in the device's memory."""
 
 
+class JobValueError(InvalidJobError):
+    """A number of one of the batch's jobs does not fit the kernel's parameter."""
+
+
 class CompileError(BuildError):
     """`program` did not compile."""
 

@@ -1,7 +1,7 @@
 """A batch as a worker gets it: an operator, and the arrays of its jobs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from clspool.kernels.authoring.constant import Constant
@@ -26,6 +26,8 @@ class HostBatch:
 
     Set `withdrawn` to skip it, if it is not too late. A dry run only gets everything ready: a user's kernel returns at
     once where it can be made to, so the outputs mean nothing.
+
+    The worker enters in `failures`, by position, the jobs that fail without the others.
     """
 
     operator: Operator
@@ -34,3 +36,4 @@ class HostBatch:
     columns: Sequence[Column]
     is_dry: bool = False
     withdrawn: bool = False
+    failures: dict[int, Exception] = field(default_factory=dict)

@@ -132,9 +132,6 @@ class Planner:
             if trace:
                 schedule = trace.fused.schedule(self._variants.target, constants, sizes_in(infos))
                 prepared = prepared._replace(numbers=trace.numbers, takes_any_address=schedule.shares_launches)
-        elif not any(info.nbytes % self._backend.target.alignment for info in (*signature.inputs, *signature.outputs)):
-            inputs, outputs = ([[each[0]] for each in offsets] for offsets in prepared[3:5])
-            prepared = prepared._replace(input_offsets=inputs, output_offsets=outputs)
         key = signature.inputs, signature.constants, jobs
         own_size = {key: len(prepared.plan.all_launches) * _BYTES_FOR_A_LAUNCH + jobs * _BYTES_FOR_A_JOB}
         with self._lock:

@@ -8,12 +8,24 @@ from contextlib import AbstractContextManager
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.window import round_up
 from clspool.kernels.planning.recorder import Recording
-from clspool.workers.backend import Backend, BatchReport, DeviceBatch, InlineJob, Part, TooLargeError, shortage
+from clspool.workers.backend import (
+    Backend,
+    BatchReport,
+    DeviceBatch,
+    InlineJob,
+    JobValueError,
+    Part,
+    TooLargeError,
+    shortage,
+)
 from clspool.workers.compiling.variants import Variants
 from clspool.workers.host_batch import HostBatch, JobSignature
 from clspool.workers.memory.pool import Block, HostPool
@@ -56,7 +68,7 @@ class Runner:
         )
 
     def run(self, batch: HostBatch, report: BatchReport, compiling: Compiling = _no_precompiling) -> list[Column]:
-        """The output columns. A batch that does not fit runs in halves."""
+        """The output columns. A batch that does not fit, or in which a job's number does not, runs in halves."""
         return self._run(batch, slice(0, len(batch.signatures)), report, compiling)
 
     def start_inline(
@@ -74,7 +86,7 @@ class Runner:
         _, captured, compiled, input_offsets, output_offsets, numbers, *_ = prepared
         if numbers:
             arrays = [column[0] for column in numbers.columns([[each] for each in arrays], signature.constants)]
-        inputs = [(offsets[0], array) for offsets, array in zip(input_offsets, arrays, strict=True)]
+        inputs = [(offsets[0], np.asarray(array)) for offsets, array in zip(input_offsets, arrays, strict=True)]
         if job := self._backend.start_inline(compiled, constants + captured, inputs, may_block):
             return job, [(offsets[0], info, 1) for offsets, info in zip(output_offsets, signature.outputs, strict=True)]
         return None
@@ -95,6 +107,10 @@ class Runner:
             if stop - start == 1 and not retry:
                 inputs = ", ".join(map(str, batch.signatures[start].inputs))
                 raise TooLargeError(f"{batch.operator.label} on {inputs}: {error}") from None
+        except JobValueError as error:
+            if stop - start == 1:
+                batch.failures[start] = InvalidJobError(str(error))
+                return [[np.empty(0)] for _ in batch.signatures[start].outputs]
         if stop - start == 1:  # the failure emptied the pools, which may be enough
             return self._run(batch, jobs, report, compiling, retry=False)
         middle = (start + stop) // 2
@@ -205,8 +221,8 @@ class Runner:
 
 
 def _input_stacks(start: int, offsets: Sequence[int], arrays: Column) -> list[tuple[int, Column]]:
-    if len(offsets) == 1:
-        return [(start + offsets[0], arrays)]
+    if len(offsets) == 1:  # a column of numbers is one array
+        return [(start + offsets[0], arrays if type(arrays[0]) is np.ndarray else [np.array(arrays)])]
     return [(start + offset, (array,)) for offset, array in zip(offsets, arrays, strict=True)]
 
 

@@ -5,7 +5,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -41,8 +41,15 @@ class Step:
         return name in (*axes.MOVING, "Crop", "Grey")
 
 
-def parameters_of(pipeline: k.Pipeline) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(pipeline.compute if isinstance(pipeline, BuiltInPipeline) else pipeline).parameters
+def names_its_inputs(operator: object) -> TypeGuard[k.Operator]:
+    return isinstance(operator, k.Pipeline) or (isinstance(operator, k.CustomKernel) and operator.takes_numbers)
+
+
+def parameters_of(operator: k.Operator) -> Mapping[str, inspect.Parameter]:
+    """For one that `names_its_inputs`."""
+    if isinstance(operator, k.CustomKernel):
+        return {name: inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in operator.wiring.inputs}
+    return inspect.signature(operator.compute if isinstance(operator, BuiltInPipeline) else operator).parameters
 
 
 def chained(steps: Sequence[Step], label: str) -> k.Pipeline:
@@ -73,7 +80,7 @@ def _run(steps: Sequence[Step], inputs: Sequence[k.Symbol]) -> Any:
             returned = _call_function(action, values[:1] if number else values, named, letters)
         elif isinstance(action, k.Otsu) and not is_last:  # a threshold by itself is of no use to another step
             returned = _above_otsu(values[0], letters)
-        elif isinstance(action, k.Pipeline):
+        elif names_its_inputs(action):
             if number:
                 values = _needed_by(action, returned, named, len(step.constants))
             returned = _call_pipeline(action, [*values, *step.constants], named)
@@ -123,7 +130,7 @@ def _above_otsu(image: Any, letters: str | None) -> Any:
     return image > np.stack([k.Otsu()(image[place]) for place in places]).reshape([count or 1 for count in counts])
 
 
-def _needed_by(pipeline: k.Pipeline, returned: Any, named: Mapping[str, Any], constants: int) -> tuple[Any, ...]:
+def _needed_by(pipeline: k.Operator, returned: Any, named: Mapping[str, Any], constants: int) -> tuple[Any, ...]:
     """The outputs that a later step gets in order."""
     parameters = parameters_of(pipeline)
     values = _as_tuple(returned)
@@ -139,7 +146,7 @@ def _needed_by(pipeline: k.Pipeline, returned: Any, named: Mapping[str, Any], co
     return tuple(each for each in chosen if each is not None)
 
 
-def _call_pipeline(pipeline: k.Pipeline, values: list[Any], named: dict[str, Any]) -> Any:
+def _call_pipeline(pipeline: k.Operator, values: list[Any], named: dict[str, Any]) -> Any:
     """`values` go to the parameters that are not `named`."""
     given: list[Any] = []
     missing: list[str] = []

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard
 import clspool
 from clspool import files
 from clspool import kernels as k
-from clspool.commands.folder_run.chain import Source, Step, chained, parameters_of
+from clspool.commands.folder_run.chain import Source, Step, chained, names_its_inputs, parameters_of
 from clspool.commands.folder_run.errors import UsageError, cause_of
 from clspool.commands.folder_run.ndimage_axes import functions, settable
 from clspool.commands.folder_run.settings import check_arguments, parse_settings, refusal, split_settings
@@ -218,7 +218,7 @@ class _Loader:
         return target, settings
 
     def _inputs(self, operator: k.Operator, settings: _Settings) -> dict[str, Any]:
-        parsed = parse_settings(operator, settings, self._read_one)
+        parsed = parse_settings(operator if isinstance(operator, k.Pipeline) else object, settings, self._read_one)
         return parsed | {key: Source.INPUT for key, text in dict(settings).items() if text == Source.INPUT.value}
 
     def _read(self, path: Path) -> list[Array]:
@@ -240,9 +240,10 @@ def _is_ndimage_function(target: object) -> TypeGuard[Callable[..., Any]]:
 
 
 def _further_inputs(operator: k.Operator) -> list[str]:
-    """The names of a pipeline's parameters after the first."""
-    parameters = list(parameters_of(operator).values()) if isinstance(operator, k.Pipeline) else []
-    return [each.name for each in parameters[1:] if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    """The names of a pipeline's parameters after the first, or of all a kernel's inputs, of which any may be first."""
+    parameters = list(parameters_of(operator).values()) if names_its_inputs(operator) else []
+    further = parameters[1:] if isinstance(operator, k.Pipeline) else parameters
+    return [each.name for each in further if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 
 def _is_operator_class(value: object) -> bool:

@@ -26,7 +26,7 @@ from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, as_array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo
+from clspool.kernels.authoring.tensor import SCALAR_INFOS, TensorInfo
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -206,7 +206,7 @@ class Cluster(BlockingBase["ClientEngine"]):
 
 
 def _to_send(example: InputLike | TensorInfo, name: str) -> object:
-    if isinstance(example, Constant | TensorInfo) or type(example) in NUMBER_INFOS:
+    if isinstance(example, Constant | TensorInfo) or type(example) in SCALAR_INFOS or isinstance(example, np.void):
         return example
     stored = as_stored(example, name)
     return TensorInfo(stored.shape, stored.dtype) if stored else as_array(example, name)

@@ -17,9 +17,10 @@ from clspool.kernels.authoring.caches import PerOperator, arguments_of, array_by
 from clspool.kernels.authoring.constant import Constant, next_serial
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, as_array
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import NUMBER_INFOS, TensorInfo, info_of
+from clspool.kernels.authoring.tensor import NUMBER_INFOS, SCALAR_INFOS, TensorInfo, info_of
 from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.operators.custom.small_jobs import SMALL_JOB_BYTES
+from clspool.kernels.operators.custom.values import as_number
 from clspool.kernels.tracing.number_uses import Numbers
 from clspool.kernels.tracing.pipeline import Pipeline
 from clspool.kernels.tracing.status import JobStatus
@@ -115,6 +116,7 @@ class _Known:
     """What is known of one operator. Its dicts are emptied when they are full, which is safe from any thread."""
 
     is_pipeline: bool = False  # `isinstance` is slow for an abstract class
+    takes_scalars: bool = False  # as a user's kernel does, to which NumPy's are numbers too
     serial: int = field(default_factory=next_serial)
     types: dict[Hashable, JobType] = field(default_factory=dict)
     groups: dict[Hashable, Group] = field(default_factory=dict)
@@ -148,6 +150,10 @@ class Admission:
                     key += (), type(value).__name__
                     continue
                 name = f"{operator.label}: input {len(key) // 2}"
+                if known.takes_scalars and (number := as_number(value, name)) is not None:
+                    arrays.append(number)
+                    key += (number.shape, number.dtype) if type(number) is np.ndarray else ((), type(number).__name__)
+                    continue
                 if stored := as_stored(value, name):
                     arrays.append(cast(Array, stored))
                     key += stored.shape, (StoredArray, stored.dtype)
@@ -181,6 +187,7 @@ class Admission:
         except TypeError as error:
             raise operator.refusal(f"an operator and its arguments must be hashable ({error})") from None
         known.is_pipeline = isinstance(operator, Pipeline)
+        known.takes_scalars = isinstance(operator, CustomKernel) and operator.takes_numbers
         self._latest = weakref.ref(operator), known
         return known
 
@@ -203,7 +210,7 @@ def _validate(
     may_trace: bool,
 ) -> JobType:
     """`key` has two entries for each input: an array's shape and dtype, or `None` and a constant's key."""
-    infos = [NUMBER_INFOS.get(type(each)) or info_of(each) for each in arrays]
+    infos = [SCALAR_INFOS.get(type(each)) or info_of(each) for each in arrays]
     job_bytes = sum([getattr(each, "nbytes", _NUMBER_BYTES) for each in arrays])
     positions: tuple[int, ...] = ()
     if constants:
@@ -235,7 +242,8 @@ def _validate(
     if trace:
         constants += trace.constants
     held = tuple({*known.held, *_infos_of(constants)}) if constants else known.held
-    signature = JobSignature(tuple(infos), positions, outputs, call if job_bytes <= SMALL_JOB_BYTES else None)
+    is_small = call and job_bytes + sum(map(_nbytes, call.scratch)) <= SMALL_JOB_BYTES
+    signature = JobSignature(tuple(infos), positions, outputs, call if is_small else None)
     is_stored = StoredArray in map(type, arrays)
     if trace:
         return JobType(signature, group, job_bytes, held, trace.names, trace.status, trace.numbers, is_stored)

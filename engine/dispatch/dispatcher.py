@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, repeat
 
@@ -218,7 +218,9 @@ class Dispatcher:
             workers=workers,
         )
 
-    def _execute(self, commands: list[Command], outputs: Sequence[Column] = ()) -> None:
+    def _execute(
+        self, commands: list[Command], outputs: Sequence[Column] = (), failures: Mapping[int, Exception] | None = None
+    ) -> None:
         # Receivers may submit or cancel, so they hear last, when the workers match the scheduler again.
         for command in commands:
             if type(command) is not Deliver:
@@ -226,7 +228,7 @@ class Dispatcher:
         for command in commands:
             match command:
                 case Deliver():
-                    self._deliver(command, outputs)
+                    self._deliver(command, outputs, failures)
                 case Fail(span, error, worker):
                     self._fail(span, error, None if worker is None else self.slots[worker].id)
                 case Expire(span):
@@ -262,7 +264,7 @@ class Dispatcher:
         else:
             worker.submit(host_batch, on_end, partial(self._from_thread, self._on_compile, batch))
 
-    def _deliver(self, command: Deliver, outputs: Sequence[Column]) -> None:
+    def _deliver(self, command: Deliver, outputs: Sequence[Column], failures: Mapping[int, Exception] | None) -> None:
         span, batch, position = command
         submission: Submission = span.request.payload
         slot, jobs = self.slots[batch.worker], span.stop - span.start
@@ -271,9 +273,13 @@ class Dispatcher:
         ids, job_type = submission.ids[span.start : span.stop], submission.first.type
         results = list(map(Result, ids, rows, repeat(None), repeat(slot.id), repeat(job_type.names)))
         runs, start = [results], span.start
-        if job_type.status and not submission.is_dry:  # a receiver takes the results of one call to have ended alike
-            judged = (_judged(result, job_type.status) for result in results)
-            runs = [list(run) for _, run in groupby(judged, lambda result: result.error is None)]
+        for index in range(jobs) if failures else ():
+            if failures and (error := failures.get(position + index)):
+                results[index] = Result(ids[index], (), error, slot.id)
+        if status := None if submission.is_dry else job_type.status:
+            results = [result if result.error else _judged(result, status) for result in results]
+        if status or failures:  # a receiver takes the results of one call to have ended alike
+            runs = [list(run) for _, run in groupby(results, lambda result: result.error is None)]
         for run in runs:
             count = len(run)  # the receiver may keep the list, and empty it
             with self._counting:
@@ -300,7 +306,7 @@ class Dispatcher:
         if outcome.outputs is not None:
             ended = max(now - (time.monotonic() - outcome.ended), batch.started)
             timing = Timing(ended, report.kernel_seconds + report.planning_seconds, report.warm_up)
-            self._execute(self._scheduler.batch_done(batch, timing, now), outcome.outputs)
+            self._execute(self._scheduler.batch_done(batch, timing, now), outcome.outputs, host_batch.failures)
         elif error is None:
             self._execute(self._scheduler.batch_skipped(batch, now))
         elif isinstance(error, DeviceError):

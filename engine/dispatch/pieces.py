@@ -14,6 +14,7 @@ from clspool.engine.stored import StoredArray
 from clspool.kernels.authoring.constant import Constant, constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.tensor import SCALAR_INFOS
 from clspool.kernels.graph.boxes import Box, slices_of, volume, whole
 from clspool.kernels.graph.graph import Graph
 from clspool.kernels.graph.nodes import Kind, Node
@@ -37,6 +38,7 @@ def host_values(job: ValidJob, graph: Graph, out: Sequence[Array | StoredArray])
         columns = numbers.columns([[each] for each in inputs], ())
         arrays = len(numbers.arrays)
         inputs = [column[0] for column in columns[:arrays]] + [column[0].reshape(()) for column in columns[arrays:]]
+    inputs = [np.asarray(each) if type(each) in SCALAR_INFOS else each for each in inputs]
     values: Values = {node: inputs[node.detail] for node in graph.nodes if node.kind is Kind.INPUT}
     values |= {node: node.detail for node in graph.nodes if node.kind is Kind.CONSTANT}
     return values | dict(zip(graph.outputs, out, strict=True))

@@ -13,7 +13,7 @@ from clspool.engine.stored import as_stored
 from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import as_array
-from clspool.kernels.authoring.tensor import NUMBER_INFOS
+from clspool.kernels.authoring.tensor import SCALAR_INFOS
 
 # An input, a tuple of inputs, or whatever the map's `load` takes.
 Item: TypeAlias = Any
@@ -39,9 +39,9 @@ def copy_of(item: Item, *, convert: bool = True) -> Item:
     if isinstance(item, tuple):
         copies = [copy_of(each, convert=convert) for each in item]
         return item if all(map(is_, copies, item)) else getattr(type(item), "_make", tuple)(copies)
-    if isinstance(item, np.ndarray):
+    if isinstance(item, np.ndarray | np.void):
         return item.copy()
-    if convert and not isinstance(item, Constant) and type(item) not in NUMBER_INFOS:
+    if convert and not isinstance(item, Constant) and type(item) not in SCALAR_INFOS:
         with contextlib.suppress(Error):
             return as_array(as_stored(item, "") or item, "").copy()
     return item

@@ -11,9 +11,10 @@ from clspool.engine.streams.intake import Intake
 from clspool.engine.streams.items import Item
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
-from clspool.kernels.authoring.tensor import NUMBER_INFOS
+from clspool.kernels.authoring.tensor import SCALAR_INFOS
 
 END: Any = object()  # in place of an item
+_LEAST = -(2**63)
 
 
 def repeater(like: Item, item: Item) -> Callable[[Intake, ValidJob, Any, Iterator[Item], float], Item] | None:
@@ -69,6 +70,9 @@ def _is_like(item: Any, like: tuple[Any, ...]) -> bool:
         if kind is np.ndarray:
             if value.shape != other.shape or value.dtype != other.dtype:
                 return False
-        elif kind not in NUMBER_INFOS and not (kind is Constant and value is other):
+        elif kind is int:
+            if not (_LEAST <= value < -_LEAST and _LEAST <= other < -_LEAST):  # admission gives these another dtype
+                return False
+        elif kind not in SCALAR_INFOS and not (kind is Constant and value is other):
             return False
     return True

@@ -1,9 +1,11 @@
-"""OpenCL C source with its build options, and the local memory that a kernel asks for."""
+"""OpenCL C source with its build options, and the local memory and samplers that a kernel asks for."""
 
 from typing import NamedTuple
 
 # Marks a program whose line numbers mean nothing to the user, who wrote only an expression in it.
 WRITTEN_AS_EXPRESSION = "// Made from an expression."
+# Begins a line that gives the next one's place in a file of the user's, as path:line.
+FROM_FILE = "// clspool: from "
 
 
 class Program(NamedTuple):
@@ -34,7 +36,7 @@ class Program(NamedTuple):
 
 
 class LocalMemory(NamedTuple):
-    """The value for a kernel's `local` pointer parameter. Pass it among the scalars.
+    """The value for a kernel's `local` pointer parameter.
 
     Parameters
     ----------
@@ -48,3 +50,26 @@ class LocalMemory(NamedTuple):
     """
 
     nbytes: int
+
+
+class Sampler(NamedTuple):
+    """The value for a kernel's `sampler_t` parameter.
+
+    Parameters
+    ----------
+    normalized : bool
+        Whether coordinates run from 0 to 1 across the image.
+    addressing : {"clamp_to_edge", "clamp", "repeat", "mirrored_repeat", "none"}
+        What lies outside the image. The two that repeat need `normalized`.
+    filter : {"nearest", "linear"}
+        "linear" is only for `read_imagef`.
+
+    Examples
+    --------
+    >>> k.Sampler(filter="linear")
+    Sampler(normalized=False, addressing='clamp_to_edge', filter='linear')
+    """
+
+    normalized: bool = False
+    addressing: str = "clamp_to_edge"
+    filter: str = "nearest"

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from clspool.errors import InvalidJobError
-from clspool.kernels.authoring.dtypes import Array, DType, native
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType, native
 from clspool.kernels.authoring.sizes import Size
 
 
@@ -62,15 +62,18 @@ class TensorInfo:
 
 
 class NumberInfo(TensorInfo):
-    """Describes a Python `bool`, `int` or `float` that is a job's input, by NumPy's default dtype for it."""
+    """Describes a number that is a job's input. A Python `bool`, `int` or `float` has NumPy's default dtype for it."""
 
     __slots__ = ()
 
     def __str__(self) -> str:
-        return f"a Python {type(self.dtype.type().item()).__name__}"
+        kind = type(self.dtype.type().item())
+        return f"a Python {kind.__name__}" if self.dtype == kind else f"a {self.dtype}"
 
 
 NUMBER_INFOS: dict[type, TensorInfo] = {kind: NumberInfo((), kind) for kind in (bool, int, float)}
+# NumPy's scalars too, which a user's kernel takes as numbers. To a pipeline they are arrays, as they are to NumPy.
+SCALAR_INFOS = NUMBER_INFOS | {dtype.type: NumberInfo((), dtype) for dtype in C_TYPES if dtype.kind != "c"}
 
 
 def info_of(array: Array) -> TensorInfo:

@@ -2,22 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from clspool.kernels.authoring.tensor import Space, Storage
 from clspool.kernels.authoring.window import round_up
-from clspool.kernels.planning.plan import Launch, Plan, PointerArgument, Slot
+from clspool.kernels.planning.copies import Use, without_needless_copies
+from clspool.kernels.planning.plan import Launch, Plan, Slot
 from clspool.kernels.planning.scratch import ScratchBlock
 
 # Scratch that starts as zeros is never shared, so it is limited: for each tensor, and for the plan.
 _LARGEST_ZEROED, _MAX_ZEROED = 256 << 10, 32 << 20
-
-
-class _Use(NamedTuple):
-    launch: Launch
-    reads: Sequence[Storage]
-    writes: Sequence[Storage]
-    is_private_copy: bool
 
 
 class Linker:
@@ -26,7 +19,7 @@ class Linker:
     def __init__(self, alignment: int) -> None:
         self._alignment = alignment
         self._slots: dict[Storage, int] = {}
-        self._uses: list[_Use] = []
+        self._uses: list[Use] = []
         self._ends = [0] * len(Space)
         self._zeroed: dict[Storage, int] = {}  # scratch, and its offset
         self._zeroes_outputs = False
@@ -56,10 +49,13 @@ class Linker:
         return self._slots.setdefault(storage, len(self._slots))
 
     def add(
-        self, launch: Launch, reads: Sequence[Storage], writes: Sequence[Storage], *, is_private_copy: bool = False
+        self,
+        launch: Launch,
+        reads: Sequence[Storage],
+        writes: Sequence[Storage],
+        places: tuple[object, object] | None = None,
     ) -> None:
-        """A private copy only protects its whole source from a writer, so it is left out if no one else reads that."""
-        self._uses.append(_Use(launch, reads, writes, is_private_copy))
+        self._uses.append(Use(launch, reads, writes, places))
 
     @property
     def launch_count(self) -> int:
@@ -71,7 +67,7 @@ class Linker:
 
     def link(self, inputs: Sequence[Storage], outputs: Sequence[Storage]) -> Plan:
         input_slots, output_slots = tuple(map(self.slot, inputs)), tuple(map(self.slot, outputs))
-        self._drop_needless_copies()
+        self._uses = without_needless_copies(self._uses, self._slots, self._zeroed)
         scratch = ScratchBlock(self._ends[Space.SCRATCH], self._alignment)
         launches = self._order(self._place_scratch(scratch))
         return Plan(
@@ -93,29 +89,6 @@ class Linker:
 
     def _last_uses(self) -> dict[Storage, int]:
         return {storage: position for position, use in enumerate(self._uses) for storage in (*use.reads, *use.writes)}
-
-    def _drop_needless_copies(self) -> None:
-        """The kernel that was to get such a copy gets its source instead, and counts as a writer of that."""
-        if not any(use.is_private_copy for use in self._uses):
-            return
-        last, kept = self._last_uses(), []
-        sources: dict[Storage, Storage] = {}
-        for position, use in enumerate(self._uses):
-            launch, reads, writes, is_private_copy = use
-            if is_private_copy and reads[0].space is Space.SCRATCH and last[reads[0]] == position:
-                sources[writes[0]] = reads[0]
-            elif replaced := {self._slots[each]: sources[each] for each in reads if each in sources}:
-                arguments = tuple(
-                    each._replace(slot=self._slots[replaced[each.slot]])
-                    if isinstance(each, PointerArgument) and each.slot in replaced
-                    else each
-                    for each in launch.arguments
-                )
-                others = [each for each in reads if each not in sources]
-                kept.append(_Use(launch._replace(arguments=arguments), others, [*writes, *replaced.values()], False))
-            else:
-                kept.append(use)
-        self._uses = kept
 
     def _place_scratch(self, block: ScratchBlock) -> dict[Storage, list[Storage]]:
         """Give each scratch storage its offset. Returns the earlier ones that each overlays."""

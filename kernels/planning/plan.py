@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from clspool.kernels.authoring.program import LocalMemory, Program
+from clspool.kernels.authoring.program import LocalMemory, Program, Sampler
 
 
 class Uploaded(NamedTuple):
@@ -49,13 +49,27 @@ class TensorArgument(NamedTuple):
 
 
 class PointerArgument(NamedTuple):
-    """A bare pointer, `offset` bytes into a slot. The offset is a multiple of `Target.alignment`."""
+    """An array, `offset` bytes into a slot. The offset is a multiple of `Target.alignment`.
+
+    Only the compiled kernel knows whether it takes that as a bare pointer, as an image of its `shape`, or by value. A
+    value is read on the host: at the slot and offset of the `original`, if the array is a copy.
+    """
 
     slot: int
     dtype: str
     offset: int
     nbytes: int
     written: bool
+    shape: tuple[int, ...] = ()
+    original: tuple[int, int] | None = None
+
+
+class JobNumberArgument(NamedTuple):
+    """A number among a job's inputs, `offset` bytes into a slot. The host reads it for each batch."""
+
+    slot: int
+    offset: int
+    dtype: str
 
 
 class ScalarArgument(NamedTuple):
@@ -71,22 +85,30 @@ class NumberArgument(NamedTuple):
     numbers: tuple[int | float, ...]
 
 
-Argument: TypeAlias = TensorArgument | PointerArgument | ScalarArgument | NumberArgument | LocalMemory
+Argument: TypeAlias = (
+    TensorArgument | PointerArgument | JobNumberArgument | ScalarArgument | NumberArgument | LocalMemory | Sampler
+)
+# For each argument, its parameter's name, and whether an image is normalized if the user has said so.
+Names: TypeAlias = tuple[tuple[str, bool | None], ...]
 
 
 class Launch(NamedTuple):
-    """One kernel launch. It starts when the launches at the positions in `after` have ended."""
+    """One kernel launch. It starts when the launches at the positions in `after` have ended.
+
+    Without `names`, the arguments are in the order of the kernel's parameters.
+    """
 
     program: Program
     kernel: str
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
     arguments: tuple[Argument, ...]
+    names: Names = ()
     after: tuple[int, ...] = ()
 
 
-# One job of a table: its global size, the offset and bytes of each of its pointers, and its scalars.
-JobRow: TypeAlias = tuple[tuple[int, ...], Sequence[int], Sequence[int], Sequence[Argument]]
+# One job of a table: its global size, the offset and shape of each of its arrays and numbers, and its scalars.
+JobRow: TypeAlias = tuple[tuple[int, ...], Sequence[int], Sequence[tuple[int, ...]], Sequence[Argument]]
 
 
 class JobTable(NamedTuple):
@@ -107,8 +129,9 @@ class JobTable(NamedTuple):
 class Plan(NamedTuple):
     """`inputs` and `outputs` are positions in `slots`; constants are not among the inputs.
 
-    The first `zeroed_output_bytes` and `zeroed_scratch_bytes` of those blocks start as zeros. `derivations` has the
-    digest and plan of every `Derived` that is needed, directly or by another, in one flat list.
+    The first `zeroed_output_bytes` and `zeroed_scratch_bytes` of those blocks start as zeros. Each of the `copies`
+    is an offset in the input block, one in the output block, and how many bytes start alike there. `derivations` has
+    the digest and plan of every `Derived` that is needed, directly or by another, in one flat list.
     """
 
     slots: tuple[Slot, ...]
@@ -122,6 +145,7 @@ class Plan(NamedTuple):
     zeroed_scratch_bytes: int = 0
     derivations: tuple[tuple[str, Plan], ...] = ()
     table: JobTable | None = None
+    copies: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def residents(self) -> list[Resident]:

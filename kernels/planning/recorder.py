@@ -21,6 +21,7 @@ from clspool.kernels.authoring.target import Choice, Target
 from clspool.kernels.authoring.tensor import Space, Storage, Tensor, TensorInfo
 from clspool.kernels.authoring.vectorisation import vectorise
 from clspool.kernels.authoring.window import Dimension, Window, round_up
+from clspool.kernels.planning.copies import place_in_storage
 from clspool.kernels.planning.linker import Linker
 from clspool.kernels.planning.plan import (
     Argument,
@@ -139,7 +140,7 @@ class _Planning:
 
 
 class PlanRecorder(Recorder):
-    """The one `Recorder`. `clear` and `private_copy` are for `CustomKernel` alone."""
+    """The one `Recorder`. The methods that it adds are for `CustomKernel` alone."""
 
     def __init__(
         self,
@@ -157,7 +158,8 @@ class PlanRecorder(Recorder):
         self.inputs = inputs
         self.outputs = outputs
         self.jobs = outputs[0].jobs
-        self._may_miss_jobs = self._is_copying_privately = False
+        self._may_miss_jobs = False
+        self._copying: tuple[object, object] | None = None
 
     def launch(
         self,
@@ -183,7 +185,7 @@ class PlanRecorder(Recorder):
             local_size = (*(local_size or self._local_size(len(grid), program)), 1, 1)[: len(grid)]
         rounded = tuple(round_up(int(size), group) for size, group in zip(global_size, local_size, strict=True))
         arguments = (*window, *map(self._tensor, (*reads, *writes)), *map(_scalar, scalars))
-        self._add(Launch(self._program(program), kernel, rounded, tuple(local_size), arguments), reads, writes)
+        self.add(Launch(self._program(program), kernel, rounded, tuple(local_size), arguments), reads, writes)
 
     def launch_plain(
         self,
@@ -199,13 +201,12 @@ class PlanRecorder(Recorder):
     ) -> None:
         self._may_miss_jobs |= not whole_batch
         arguments = (
-            *(self._pointer(tensor, written=False) for tensor in reads),
-            *(self._pointer(tensor, written=True) for tensor in writes),
+            *(self.pointer(tensor, tensor.shape, written=False) for tensor in reads),
+            *(self.pointer(tensor, tensor.shape, written=True) for tensor in writes),
             *map(_scalar, scalars),
         )
         group = None if local_size is None else tuple(map(int, local_size))
-        launch = Launch(self._program(program), kernel, tuple(map(int, global_size)), group, arguments)
-        self._add(launch, reads, writes)
+        self.add(Launch(self._program(program), kernel, tuple(map(int, global_size)), group, arguments), reads, writes)
 
     def record(self, operator: Operator, *inputs: Tensor, outputs: Sequence[Tensor | None] = ()) -> tuple[Tensor, ...]:
         infos = operator.validate(*(tensor.info for tensor in inputs))
@@ -244,11 +245,10 @@ class PlanRecorder(Recorder):
         )
 
     def private_copy(self, source: Tensor, destination: Tensor) -> None:
-        """A `copy` to new scratch memory for a kernel that may overwrite its input. The linker may find it needless."""
-        layouts = [(each.storage.nbytes, each.jobs, each.job_stride, each.offset) for each in (source, destination)]
-        self._is_copying_privately = layouts[0] == layouts[1]
+        """A `copy` to memory that holds nothing yet, which the linker may find needless."""
+        self._copying = place_in_storage(source.as_bytes()), place_in_storage(destination.as_bytes())
         self.copy(source, destination)
-        self._is_copying_privately = False
+        self._copying = None
 
     def clear(self, tensor: Tensor) -> None:
         """Set each job's tensor to zero."""
@@ -275,6 +275,28 @@ class PlanRecorder(Recorder):
         )
         if is_first:
             zero_from[storage] = 0
+
+    def place_of(self, tensor: Tensor) -> tuple[int, int]:
+        """Its slot, and its offset there in bytes."""
+        return self._linker.slot(tensor.storage), tensor.offset * tensor.dtype.itemsize
+
+    def pointer(
+        self, tensor: Tensor, shape: tuple[int, ...], *, written: bool, original: tuple[int, int] | None = None
+    ) -> PointerArgument:
+        slot, offset = self.place_of(tensor)
+        if offset % self.target.alignment:
+            raise ValueError(f"a bare pointer must start on a multiple of {self.target.alignment} bytes")
+        nbytes = tensor.stacked().info.nbytes
+        return PointerArgument(slot, name_of(tensor.dtype), offset, nbytes, written, shape, original)
+
+    def add(self, launch: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
+        zero_from = self._planning.zero_from
+        for tensor in writes:
+            if tensor.storage in zero_from:
+                end = (tensor.offset + (tensor.jobs - 1) * tensor.job_stride + tensor.size) * tensor.dtype.itemsize
+                zero_from[tensor.storage] = max(zero_from[tensor.storage], end)
+        if all(launch.global_size):
+            self._linker.add(launch, [each.storage for each in reads], [each.storage for each in writes], self._copying)
 
     def _aligned(self, tensor: Tensor) -> Tensor:
         """The tensor if a bare pointer can point to each of its jobs, or else scratch memory where one can."""
@@ -315,23 +337,6 @@ class PlanRecorder(Recorder):
         layout = (tensor.job_stride, *(0, 0, 0, 0, *tensor.strides)[-4:])
         slot = self._linker.slot(tensor.storage)
         return TensorArgument(slot, name_of(tensor.dtype), tensor.dtype.itemsize, tensor.offset, layout)
-
-    def _pointer(self, tensor: Tensor, *, written: bool) -> PointerArgument:
-        offset = tensor.offset * tensor.dtype.itemsize
-        if offset % self.target.alignment:
-            raise ValueError(f"a bare pointer must start on a multiple of {self.target.alignment} bytes")
-        nbytes = tensor.stacked().info.nbytes
-        return PointerArgument(self._linker.slot(tensor.storage), name_of(tensor.dtype), offset, nbytes, written)
-
-    def _add(self, launch: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
-        zero_from = self._planning.zero_from
-        for tensor in writes:
-            if tensor.storage in zero_from:
-                end = (tensor.offset + (tensor.jobs - 1) * tensor.job_stride + tensor.size) * tensor.dtype.itemsize
-                zero_from[tensor.storage] = max(zero_from[tensor.storage], end)
-        if all(launch.global_size):
-            storages = ([tensor.storage for tensor in tensors] for tensors in (reads, writes))
-            self._linker.add(launch, *storages, is_private_copy=self._is_copying_privately)
 
 
 def _default_local_size(target: Target, ndim: int) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.operator import Operator
-from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.tensor import SCALAR_INFOS, TensorInfo
 from clspool.kernels.graph.nodes import Kind, Node
 from clspool.kernels.tracing.number import Number
 from clspool.kernels.tracing.protocols import (
@@ -203,6 +203,11 @@ def _shape(symbol: Symbol) -> tuple[int, ...]:
 @implements(Operator)
 def _run_operator(adapt: Adapt | None, op: Operator, *operands: Any) -> tuple[Symbol, ...]:
     current = tracer()
+    numbers = {i: each for i, each in enumerate(operands) if type(each) in SCALAR_INFOS or type(each) is Number}
+    if numbers and getattr(op, "takes_numbers", False):  # a user's kernel, which takes them by value
+        fixed = {i: each for i, each in numbers.items() if type(each) is not Number}
+        op = op.with_numbers(dict.fromkeys(numbers) | fixed, len(operands))  # type: ignore[attr-defined]
+        operands = tuple(each for i, each in enumerate(operands) if i not in fixed)
     inputs = [
         each.to(np.dtype(each.kind)) if isinstance(each, Number) else current.node_of(each, f"{op.label}: input {i}")
         for i, each in enumerate(operands)

@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-from clspool.kernels.authoring.program import WRITTEN_AS_EXPRESSION, Program
+from clspool.kernels.authoring.program import FROM_FILE, WRITTEN_AS_EXPRESSION, Program
 from clspool.workers.quirks.include_folders import restore_folders
 
 _ERRORS_SHOWN = 10
@@ -55,6 +55,11 @@ def _show(error: re.Match[str], lines: list[str], hidden: int) -> str:
     if not _MAIN_FILE.fullmatch(error["file"]):
         return f"{error['file']}:{line}:{column}: {error['text']}"
     place = f"line {line - hidden}" if line > hidden else f"prelude line {line}"
+    for distance, text in enumerate(reversed(lines[: max(line - 1, 0)])):
+        if text.startswith(FROM_FILE):
+            file, _, first = text.removeprefix(FROM_FILE).rpartition(":")
+            place = f"{file}:{int(first) + distance}"
+            break
     heading = f"{place}:{column}: {error['text']}"
     if not 1 <= line <= len(lines):
         return heading

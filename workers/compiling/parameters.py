@@ -33,6 +33,11 @@ _BASES = {
 }
 _BUILT_IN = re.compile(rf"({'|'.join(_BASES)})(2|3|4|8|16)?")
 _OPAQUE = re.compile(r"image\w+_t|sampler_t|queue_t")
+_ACCESS: dict[object, str] = {
+    cl.kernel_arg_access_qualifier.READ_ONLY: "read_only",
+    cl.kernel_arg_access_qualifier.WRITE_ONLY: "write_only",
+    cl.kernel_arg_access_qualifier.READ_WRITE: "read_write",
+}
 _SPACES: dict[object, str] = {
     cl.kernel_arg_address_qualifier.GLOBAL: "global",
     cl.kernel_arg_address_qualifier.CONSTANT: "constant",
@@ -56,7 +61,7 @@ class CType(NamedTuple):
 class Parameter(NamedTuple):
     """`type_name` and `type` are those of the pointer's elements, unless `space` is "private".
 
-    A pointer that takes an offset has a `lane` among the offsets.
+    A pointer that takes an offset has a `lane` among the offsets. Only an image has an `access`.
     """
 
     name: str
@@ -65,23 +70,28 @@ class Parameter(NamedTuple):
     type_name: str
     type: CType
     lane: int | None = None
+    access: str = ""
 
     @property
     def is_opaque(self) -> bool:
-        """Whether it is an image, a sampler or their like, which no array or number can stand for."""
-        return bool(_OPAQUE.fullmatch(self.type_name))
+        """Whether it is an image, a sampler or their like."""
+        return bool(self.access or _OPAQUE.fullmatch(self.type_name))
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.space in ("global", "constant") and not self.is_opaque
 
     def __str__(self) -> str:
         if self.space == "private" or self.is_opaque:
-            return f"{self.type_name} {self.name}"
+            return f"{self.access} {self.type_name} {self.name}".lstrip()
         const = "const " if self.is_const and self.space != "constant" else ""
         return f"{self.space} {const}{self.type_name} *{self.name}"
 
 
-def read_parameters(kernel: cl.Kernel) -> list[Parameter] | None:
+def read_parameters(kernel: cl.Kernel, quirks: Quirks) -> list[Parameter] | None:
     """`None` if the driver does not tell, as for a program that was loaded from a binary."""
     try:
-        return [_read_parameter(kernel, index) for index in range(kernel.num_args)]
+        return [_read_parameter(kernel, index, quirks) for index in range(kernel.num_args)]
     except cl.Error as error:
         if error.code != cl.status_code.KERNEL_ARG_INFO_NOT_AVAILABLE:
             raise
@@ -98,20 +108,26 @@ def resolve_typedefs(
     return [each._replace(type=types.get(each.type_name, each.type)) for each in parameters]
 
 
-def _read_parameter(kernel: cl.Kernel, index: int) -> Parameter:
+def _read_parameter(kernel: cl.Kernel, index: int, quirks: Quirks) -> Parameter:
     info = cl.kernel_arg_info
-    type_name = str(kernel.get_arg_info(index, info.TYPE_NAME)).rstrip("* \0")
-    type_name = re.sub(r"^unsigned ", "u", type_name).removeprefix("signed ")
+    declared = str(kernel.get_arg_info(index, info.TYPE_NAME))
+    type_name = re.sub(r"^unsigned ", "u", declared.rstrip("* \0")).removeprefix("signed ")
+    type_name = re.sub(r"^_*(read_only|write_only|read_write) ", "", type_name)
+    space = _SPACES[kernel.get_arg_info(index, info.ADDRESS_QUALIFIER)]
+    is_image = type_name.startswith("image") and _OPAQUE.fullmatch(type_name)
+    is_hidden_image = space == "global" and "*" not in declared  # by a typedef, unless that is of a pointer
+    access = _ACCESS.get(kernel.get_arg_info(index, info.ACCESS_QUALIFIER), "read_only" if is_image else "")
     qualifiers = cast(int, kernel.get_arg_info(index, info.TYPE_QUALIFIER))
-    name = str(kernel.get_arg_info(index, info.NAME))
+    name = str(kernel.get_arg_info(index, info.NAME)).removeprefix(quirks.built_in_prefix)
     renamed = OFFSET_POINTER.fullmatch(name)
     return Parameter(
         name=renamed[2] if renamed else name,
-        space=_SPACES[kernel.get_arg_info(index, info.ADDRESS_QUALIFIER)],
+        space=space,
         is_const=bool(qualifiers & cl.kernel_arg_type_qualifier.CONST),
         type_name=type_name,
         type=_built_in(type_name),
         lane=int(renamed[1]) if renamed else None,
+        access=access if is_image or is_hidden_image else "",
     )
 
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from clspool.errors import BuildError
+from clspool.errors import BuildError, InvalidJobError
 from clspool.kernels.authoring.caches import RecentlyUsed
-from clspool.kernels.authoring.program import Program
+from clspool.kernels.authoring.program import Program, Sampler
 from clspool.kernels.operators.custom.rewriting import rewritten, table_kernel_name
-from clspool.kernels.operators.custom.source import kernel_names
+from clspool.kernels.operators.custom.source import kernel_names, takes_images
 from clspool.kernels.planning.plan import (
     Argument,
+    JobNumberArgument,
     Launch,
     NumberArgument,
     PointerArgument,
@@ -28,9 +30,11 @@ from clspool.workers.backend import CompileError
 from clspool.workers.compiling.binaries import binary_of
 from clspool.workers.compiling.build_logs import explain_failure
 from clspool.workers.compiling.building import build, build_binary
+from clspool.workers.compiling.image_formats import ImageChooser
 from clspool.workers.compiling.invokers import create_kernel, set_scalar_dtypes
 from clspool.workers.compiling.parameters import read_parameters
-from clspool.workers.compiling.signatures import Converter, KernelSignature
+from clspool.workers.compiling.signatures import KernelSignature
+from clspool.workers.compiling.values import Reader
 from clspool.workers.quirks.drivers import Quirks
 
 PROGRAMS_KEPT = 512
@@ -40,12 +44,16 @@ _LAYOUT, _OFFSETS = np.dtype("V64"), np.dtype("V128")
 class Kernel(NamedTuple):
     """A kernel that suits a launch's arguments. Callers take turns to set those.
 
-    `converters` has, by an argument's position, what gives its bytes. `table_kernel` runs it for many jobs at once.
+    By an argument's position, `converters` has what gives its value, `readers` what gives that from a job's input, and
+    `images` what gives its format. `order` has the position for each parameter. `table_kernel` runs it for many jobs.
     """
 
     opencl: cl.Kernel
     signature: KernelSignature
-    converters: dict[int, Converter]
+    order: Sequence[int]
+    converters: Mapping[int, Callable[[Any], Any]] = {}
+    readers: Mapping[int, Reader] = {}
+    images: Mapping[int, ImageChooser] = {}
     table_kernel: Kernel | None = None
 
 
@@ -54,7 +62,7 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     built: cl.Program | None = None
     failure: str | None = None
-    signatures: dict[str, KernelSignature] = field(default_factory=dict)
+    signatures: dict[object, KernelSignature] = field(default_factory=dict)
     kernels: dict[object, Kernel] = field(default_factory=dict)
 
 
@@ -71,7 +79,7 @@ class ProgramCache:
         """The kernel of each launch, checked against its arguments."""
         kernels, known = [], dict[object, Kernel]()
         for launch in launches:
-            key = (launch.program, launch.kernel, *map(kind_of, launch.arguments))
+            key = (launch.program, launch.kernel, launch.names, *map(kind_of, launch.arguments))
             kernel = known.get(key)
             if kernel is None:
                 entry = self._entry(launch.program)
@@ -92,7 +100,7 @@ class ProgramCache:
                 # The user's own source may yet build, or else gives the clearer log.
                 with contextlib.suppress(cl.Error):
                     built = self._build(program._replace(source=source))
-                    entry.built = built if read_parameters(create_kernel(built, launch.kernel)) else None
+                    entry.built = built if read_parameters(self._kernel(built, launch.kernel), self._quirks) else None
             try:
                 entry.built = entry.built or self._build(program)
             except cl.Error as error:
@@ -113,9 +121,13 @@ class ProgramCache:
         return built
 
     def _create(self, entry: _Entry, launch: Launch) -> Kernel:
+        if not self._context.devices[0].image_support and takes_images(launch.program.source, launch.kernel):
+            raise InvalidJobError(
+                f"{launch.program.name}: the kernel {launch.kernel} takes images, and this device has none"
+            )
         built = self._built(entry, launch)
         try:
-            kernel = create_kernel(built, launch.kernel)
+            kernel = self._kernel(built, launch.kernel)
         except cl.Error as error:
             if error.code not in _NO_SUCH_KERNEL:
                 raise
@@ -124,24 +136,33 @@ class ProgramCache:
             raise BuildError(
                 f"{launch.program.name} has no kernel named {launch.kernel!r}; its source declares {found}"
             ) from None
-        if launch.kernel not in entry.signatures:
-            entry.signatures[launch.kernel] = KernelSignature(kernel, launch, self._quirks)
-        signature = entry.signatures[launch.kernel]
+        if (key := (launch.kernel, launch.names)) not in entry.signatures:
+            entry.signatures[key] = KernelSignature(kernel, launch, self._quirks)
+        signature = entry.signatures[key]
         signature.check_types(launch)
+        signature.check_values(launch)
+        order, readers = signature.order or range(len(launch.arguments)), signature.readers(launch)
         converters = signature.converters(launch)
-        dtypes = [_dtypes(each, converters.get(position)) for position, each in enumerate(launch.arguments)]
+        samplers = functools.cache(functools.partial(_sampler, self._context))
+        converters |= {at: samplers for at, each in enumerate(launch.arguments) if type(each) is Sampler}
+        dtypes = [_dtypes(launch.arguments[at], converters.get(at), readers.get(at)) for at in order]
         # Untyped, each scalar costs pyopencl 12 µs to recognise.
         set_scalar_dtypes(kernel, [dtype for each in dtypes for dtype in each] + [_OFFSETS] * signature.takes_offsets)
         table_kernel = self._table_kernel(built, launch) if signature.has_all_offsets else None
-        return Kernel(kernel, signature, converters, table_kernel)
+        images = signature.images(launch, self._context, self._quirks)
+        return Kernel(kernel, signature, order, converters, readers, images, table_kernel)
+
+    def _kernel(self, built: cl.Program, name: str) -> cl.Kernel:
+        renamed = self._quirks.built_in_prefix + name
+        return create_kernel(built, renamed if renamed != name and renamed in built.kernel_names.split(";") else name)
 
     def _table_kernel(self, built: cl.Program, launch: Launch) -> Kernel | None:
         if table_kernel_name(launch.kernel) not in built.kernel_names.split(";"):
             return None
         kernel = create_kernel(built, table_kernel_name(launch.kernel))
-        signature = KernelSignature(kernel, launch, self._quirks)
+        signature = KernelSignature(kernel, launch._replace(names=()), self._quirks)
         set_scalar_dtypes(kernel, [None] * (kernel.num_args - 1) + [_OFFSETS])
-        return Kernel(kernel, signature, {})
+        return Kernel(kernel, signature, range(kernel.num_args - 1))
 
 
 _BUILD_FAILURES = (
@@ -159,12 +180,23 @@ def kind_of(argument: Argument) -> object:
         return argument.dtype, argument.written
     if type(argument) is TensorArgument:
         return argument.dtype
+    if type(argument) is JobNumberArgument:
+        return (argument.dtype,)
     if type(argument) is ScalarArgument:
         return argument.dtype, len(argument.data), None
     return type(argument)
 
 
-def _dtypes(argument: Argument, converter: Converter | None) -> list[np.dtype[np.void] | None]:
+def _sampler(context: cl.Context, sampler: Sampler) -> cl.Sampler:
+    addressing = getattr(cl.addressing_mode, sampler.addressing.upper())
+    return cl.Sampler(context, sampler.normalized, addressing, getattr(cl.filter_mode, sampler.filter.upper()))
+
+
+def _dtypes(
+    argument: Argument, converter: Callable[[Any], Any] | None, reader: Reader | None
+) -> list[np.dtype[np.void] | None]:
+    if reader:
+        return [np.dtype((np.void, reader.nbytes))]
     if isinstance(argument, TensorArgument):
         return [None, _LAYOUT]
     if isinstance(argument, ScalarArgument | NumberArgument):

@@ -1,21 +1,23 @@
 """Checks a launch against the kernel that the compiler made, since a mismatch gives silent garbage."""
 
+import difflib
 import math
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import le, mod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, DType
-from clspool.kernels.authoring.program import LocalMemory
+from clspool.kernels.authoring.program import LocalMemory, Sampler
+from clspool.kernels.operators.custom.image_uses import asks_for_rows, suffixes_used
 from clspool.kernels.operators.custom.rewriting import OFFSETS
 from clspool.kernels.planning.plan import (
     Argument,
+    JobNumberArgument,
     Launch,
     NumberArgument,
     PointerArgument,
@@ -23,10 +25,10 @@ from clspool.kernels.planning.plan import (
     TensorArgument,
 )
 from clspool.workers.backend import WorkGroupError
+from clspool.workers.compiling.image_formats import ImageChooser
 from clspool.workers.compiling.parameters import CType, Parameter, read_parameters, resolve_typedefs
+from clspool.workers.compiling.values import Converter, Reader
 from clspool.workers.quirks.drivers import Quirks
-
-Converter: TypeAlias = Callable[[Any], bytes]
 
 _LAYOUT = ScalarArgument("int64", bytes(64))
 
@@ -36,20 +38,29 @@ class KernelSignature:
 
     A kernel with bare pointers is a user's, and is checked in full. One with `TENSOR`s may treat an element
     as its bits, and may use more local memory than its driver reports, so only its sizes must agree.
+
+    It is for launches with the same `names`. `order` has, for each parameter, the position of its argument in those.
     """
 
     def __init__(self, kernel: cl.Kernel, launch: Launch, quirks: Quirks) -> None:
         self._name = f"{launch.program.name}: the kernel {launch.kernel}"
         self._count = kernel.num_args
         self._is_plain = not any(isinstance(argument, TensorArgument) for argument in launch.arguments)
-        self._parameters = read_parameters(kernel)
+        self._parameters = read_parameters(kernel, quirks)
         self.takes_offsets = bool(self._parameters and self._parameters[-1].name == OFFSETS)
         if self._parameters and self.takes_offsets:
             self._count -= 1
             del self._parameters[-1]
-        # Whether every pointer has its offset, in order. One that a macro or a typedef hides has none.
-        lanes = [each.lane for each in self._parameters or () if each.space in ("global", "constant")]
-        self.has_all_offsets = self.takes_offsets and lanes == list(range(len(lanes)))
+        self._declaration = f". The kernel is {launch.kernel}({', '.join(map(str, self._parameters or ()))})"
+        self.order: list[int] | None = None
+        if names := [name for name, _ in launch.names]:
+            declared, self._parameters = self._parameters or (), self._in_launch_order(names)
+            self.order = [names.index(each.name) for each in declared]
+        # Each argument's lane among the offsets. A pointer that is `constant`, or that a macro hides, has none.
+        self.lanes = [each.lane for each in self._parameters or ()] if self.takes_offsets else None
+        self.has_all_offsets = self.takes_offsets and all(
+            each.lane is not None for each in self._parameters or () if each.is_pointer or each.is_opaque
+        )
         if self._parameters and self._is_plain:
             self._parameters = resolve_typedefs(self._parameters, kernel.context, launch.program, quirks)
 
@@ -65,17 +76,16 @@ class KernelSignature:
         if quirks.overstates_local_memory:
             self._local_memory = max(self._local_memory, self._own_local_memory)
         # Any array fits a global pointer to its own elements. The others are checked for each launch.
-        self._pointers_to_check = [
+        self._arrays_to_check = [
             (position, parameter)
             for position, parameter in enumerate(self._parameters or ())
-            if parameter.space == "constant" or (parameter.space == "global" and not _is_scalar(parameter.type))
+            if not (parameter.space == "global" and _is_scalar(parameter.type))
         ]
         self._has_local_pointers = self._parameters is None or any(each.space == "local" for each in self._parameters)
         self._fitting_group: tuple[int, ...] | None = ()  # the latest local size that passed
 
-    @property
-    def checks_extents(self) -> bool:
-        return bool(self._pointers_to_check)
+    def checks_extents(self, launch: Launch) -> bool:
+        return any(type(launch.arguments[position]) is PointerArgument for position, _ in self._arrays_to_check)
 
     def fits(self, group: tuple[int, ...]) -> bool:
         return all(map(le, group, self._largest_sides)) and math.prod(group) <= self._largest_group
@@ -90,7 +100,8 @@ class KernelSignature:
                 f"{_census(launch)}, in that order"
             )
         for parameter, argument in zip(self._parameters or (), arguments, strict=False):
-            if reason := _wrong_space(parameter, argument) or self._wrong_type(parameter, argument):
+            order = "" if launch.names else "; the arguments are the inputs, then the outputs, then the scalars"
+            if reason := _wrong_space(parameter, argument, order) or self._wrong_type(parameter, argument):
                 raise self._refusal(parameter, reason)
 
     def check_values(self, launch: Launch) -> None:
@@ -114,13 +125,19 @@ class KernelSignature:
             raise InvalidJobError(
                 f"{self._name} needs {local} bytes of local memory, but this device has {self._local_memory}"
             )
-        for position, parameter in self._pointers_to_check:
-            if isinstance(argument := launch.arguments[position], PointerArgument):
+        for position, parameter in self._arrays_to_check:
+            if type(argument := launch.arguments[position]) is not PointerArgument:
+                continue
+            if parameter.is_pointer:
                 self._check_extent(parameter, argument, launch)
+            elif parameter.access:
+                self._check_image_grid(parameter, argument, launch)
+            elif reason := _wrong_value(parameter.type, argument):
+                raise self._refusal(parameter, reason)
 
-    def converters(self, launch: Launch) -> dict[int, Converter]:
+    def converters(self, launch: Launch) -> dict[int, Callable[[Any], Any]]:
         """By position in the launch, what turns an argument into its parameter's bytes, where it has others or none."""
-        converters: dict[int, Converter] = {}
+        converters: dict[int, Callable[[Any], Any]] = {}
         index = 0
         for position, argument in enumerate(launch.arguments):
             parameter = self._parameters[index] if self._parameters else None
@@ -131,41 +148,73 @@ class KernelSignature:
                         f"{self._name} got a Python number, but this driver does not tell its type; "
                         "pass a NumPy scalar, such as np.int32(1)"
                     )
-                converters[position] = self._number_converter(parameter)
+                converters[position] = Converter(parameter.type, partial(self._refusal, parameter))
             elif isinstance(argument, ScalarArgument) and parameter and parameter.type.lanes == 3:
                 converters[position] = partial(_padded, parameter.type.nbytes or 0)
         return converters
 
-    def _number_converter(self, parameter: Parameter) -> Converter:
-        base, lanes, _ = parameter.type
-        if base is None or base.kind not in "iu" or lanes > 1:
-            return partial(self._convert, parameter)
-        pack = struct.Struct(base.char).pack
+    def readers(self, launch: Launch) -> dict[int, Reader]:
+        """By position, for the parameters that take one of the job's inputs by value."""
+        return {
+            position: Reader(np.dtype(argument.dtype), parameter.type, partial(self._refusal, parameter))
+            for position, parameter, argument in self._inputs(launch)
+            if parameter.space == "private"
+        }
 
-        def convert(argument: NumberArgument) -> bytes:
-            try:
-                return pack(*argument.numbers)  # mostly a size, and new for each job
-            except struct.error:
-                return self._convert(parameter, argument)
+    def images(self, launch: Launch, context: cl.Context, quirks: Quirks) -> dict[int, ImageChooser]:
+        """By position, for the parameters that take an array as an image."""
+        choosers = {}
+        for position, parameter, argument in self._inputs(launch):
+            if parameter.access:
+                is_written = parameter.access == "write_only"
+                suffixes, is_certain = suffixes_used(
+                    launch.program, launch.kernel, parameter.name, is_written=is_written
+                )
+                choosers[position] = ImageChooser(
+                    context,
+                    quirks,
+                    parameter,
+                    np.dtype(argument.dtype),
+                    suffixes,
+                    is_certain=is_certain,
+                    normalized=launch.names[position][1] if launch.names else None,
+                    refusal=partial(self._refusal, parameter),
+                )
+        return choosers
 
-        return convert
+    def not_on_the_host(self, position: int) -> InvalidJobError:
+        """The error for a value that another launch computes."""
+        reason = "got a value that is computed on the device; pass a number, or declare it as a pointer"
+        return self._refusal((self._parameters or [])[position], reason)
 
-    def _convert(self, parameter: Parameter, argument: NumberArgument) -> bytes:
-        (base, lanes, nbytes), numbers = parameter.type, argument.numbers
-        if base is not None and len(numbers) == lanes and all(_fits(number, base) for number in numbers):
-            return np.array(numbers, base).tobytes().ljust(nbytes or 0, b"\0")
-        given = repr(numbers[0] if len(numbers) == 1 else numbers)
-        if base is None:
-            raise self._refusal(parameter, f"got {given}; pass a NumPy scalar that is laid out like it")
-        if len(numbers) != lanes:
-            raise self._refusal(parameter, f"got {given}; it needs {_counted(lanes, 'number')}")
-        raise self._refusal(parameter, f"got {given}, which {base} cannot hold")
+    def _inputs(self, launch: Launch) -> Iterator[tuple[int, Parameter, PointerArgument | JobNumberArgument]]:
+        for position, pair in enumerate(zip(self._parameters or (), launch.arguments, strict=False)):
+            if self._is_plain and isinstance(pair[1], PointerArgument | JobNumberArgument):
+                yield position, pair[0], pair[1]
+
+    def _in_launch_order(self, names: Sequence[str]) -> list[Parameter]:
+        if self._parameters is None:
+            raise InvalidJobError(
+                f"{self._name}: this driver does not tell its parameters' names; use outputs and scalars"
+            )
+        by_name = {each.name: each for each in self._parameters}
+        missing, reasons = [name for name in by_name if name not in names], []
+        for name in (name for name in names if name not in by_name):
+            close = difflib.get_close_matches(name, missing, 1)
+            reasons.append(f"has no parameter {name!r}" + (f" (did you mean {close[0]!r}?)" if close else ""))
+        if missing:
+            reasons.append(f"gets nothing for {', '.join(f'`{by_name[name]}`' for name in missing)}")
+        if reasons:
+            raise InvalidJobError(f"{self._name} {', and '.join(reasons)}{self._declaration}")
+        return [by_name[name] for name in names]
 
     def _wrong_type(self, parameter: Parameter, argument: Argument) -> str | None:
         base = parameter.type.base
         if isinstance(argument, ScalarArgument):
             return _wrong_scalar(parameter.type, argument, exactly=self._is_plain)
-        if isinstance(argument, LocalMemory | NumberArgument) or base is None:
+        if isinstance(argument, JobNumberArgument) and not _is_scalar(parameter.type):
+            return f"got a number; pass {_needed_value(parameter.type)}"
+        if not isinstance(argument, TensorArgument | PointerArgument) or base is None or parameter.space == "private":
             return None
         dtype = np.dtype(argument.dtype)
         if isinstance(argument, TensorArgument):
@@ -214,8 +263,14 @@ class KernelSignature:
                 f"{elements} and no scalar says where to stop; pass a global_size that counts vectors",
             )
 
+    def _check_image_grid(self, parameter: Parameter, argument: PointerArgument, launch: Launch) -> None:
+        is_flat = argument.written and len(argument.shape) > 1 and launch.global_size == (math.prod(argument.shape),)
+        if is_flat and asks_for_rows(launch.program, launch.kernel):
+            reason = f"has the shape {argument.shape}, but the grid has one dimension; pass a global_size, x first"
+            raise self._refusal(parameter, reason)
+
     def _refusal(self, parameter: Parameter, reason: str) -> InvalidJobError:
-        return InvalidJobError(f"{self._name}: `{parameter}` {reason}")
+        return InvalidJobError(f"{self._name}: `{parameter}` {reason}{self._declaration}")
 
 
 def _is_scalar(kind: CType) -> bool:
@@ -239,7 +294,9 @@ def _flattened(launch: Launch) -> list[Argument]:
 def _is_default_grid(launch: Launch, argument: PointerArgument) -> bool:
     """Whether this is the first output, with a work-item for each element and no scalar to bound them."""
     outputs = [each for each in launch.arguments if isinstance(each, PointerArgument) and each.written]
-    has_scalars = any(isinstance(each, ScalarArgument | NumberArgument) for each in launch.arguments)
+    has_scalars = any(
+        isinstance(each, ScalarArgument | NumberArgument | JobNumberArgument) for each in launch.arguments
+    )
     elements = argument.nbytes // np.dtype(argument.dtype).itemsize
     return outputs[:1] == [argument] and not has_scalars and launch.global_size == (elements,)
 
@@ -257,22 +314,42 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _wrong_space(parameter: Parameter, argument: Argument) -> str | None:
-    order = "the arguments are the inputs, then the outputs, then the scalars"
-    if parameter.is_opaque:
-        return "cannot be given: kernels get arrays as global pointers, never images or samplers"
+def _wrong_space(parameter: Parameter, argument: Argument, order: str) -> str | None:
+    """`order` is added where the arguments may be in the wrong one."""
+    is_array = isinstance(argument, PointerArgument | TensorArgument)
+    is_output = isinstance(argument, PointerArgument) and argument.written
+    if (parameter.type_name == "sampler_t") != isinstance(argument, Sampler):
+        return "got a Sampler" if isinstance(argument, Sampler) else f"needs a Sampler(){order}"
     if parameter.space == "local":
-        return None if isinstance(argument, LocalMemory) else f"needs a LocalMemory(nbytes); {order}"
+        return None if isinstance(argument, LocalMemory) else f"needs a LocalMemory(nbytes){order}"
     if isinstance(argument, LocalMemory):
         return "got a LocalMemory, which only a local pointer takes"
-    if isinstance(argument, ScalarArgument | NumberArgument):
-        return None if parameter.space == "private" else f"got a scalar; {order}"
-    if parameter.space == "private":
-        return f"got an array; {order}"
-    is_output = isinstance(argument, PointerArgument) and argument.written
-    if is_output and (parameter.is_const or parameter.space == "constant"):
-        return f"is read-only but got an output; {order}"
+    if parameter.type_name == "queue_t":
+        return "cannot be given: there is no queue on the device"
+    if not (parameter.is_pointer or parameter.access):
+        return f"got an array{order}" if is_output or isinstance(argument, TensorArgument) else None
+    if not is_array:
+        return f"got a scalar{order or '; it needs an array, through In, InOut, Out or Scratch'}"
+    if is_output and (parameter.access == "read_only" or parameter.is_const or parameter.space == "constant"):
+        return f"is read-only but got an output{order or '; make it an In'}"
+    if not is_output and parameter.access == "write_only":
+        return f"is write-only but got an input{order or '; make it an Out or an InOut'}"
     return None
+
+
+def _wrong_value(wanted: CType, argument: PointerArgument) -> str | None:
+    """An array that a parameter takes by value is one number, a vector's lanes or a struct's bytes."""
+    if wanted.base is None:
+        fits = argument.nbytes == wanted.nbytes
+    else:
+        fits = argument.shape == (wanted.lanes,)[: wanted.lanes - 1] and np.dtype(argument.dtype).kind != "c"
+    return None if fits else f"got an array, {argument.dtype} {argument.shape}; pass {_needed_value(wanted)}"
+
+
+def _needed_value(wanted: CType) -> str:
+    if wanted.base is None:
+        return f"a structured NumPy scalar of {wanted.nbytes} bytes"
+    return f"an array of {wanted.lanes} numbers" if wanted.lanes > 1 else "a number"
 
 
 def _wrong_scalar(wanted: CType, argument: ScalarArgument, *, exactly: bool) -> str | None:
@@ -300,12 +377,3 @@ def _views(dtype: DType) -> tuple[DType, ...]:
 
 def _stored_as_integer(dtype: DType, base: DType) -> bool:
     return base.kind in "iu" and (dtype.kind in "iu" or dtype == np.float16)
-
-
-def _fits(number: float, dtype: DType) -> bool:
-    """Exactly, for an integer type. A float type may round, but neither to infinity nor to zero."""
-    if dtype.kind != "f":
-        return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number))
-    limits = np.finfo(dtype)
-    size = abs(number)
-    return not (float(limits.max) < size < math.inf or 0 < size < float(limits.smallest_subnormal))

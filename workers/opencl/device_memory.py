@@ -1,4 +1,4 @@
-"""All of a device's buffers, kept under one limit: those in use, an idle pool, and resident constants."""
+"""All of a device's buffers and images, kept under one limit: those in use, an idle pool, and resident constants."""
 
 import threading
 from collections import OrderedDict
@@ -10,6 +10,7 @@ from typing import TypeAlias
 import pyopencl as cl
 
 from clspool.workers.backend import Capacity, TooLargeError
+from clspool.workers.compiling.image_formats import ImageFormat
 from clspool.workers.memory.pool import size_class
 
 _MAX_IDLE_BUFFERS = 32
@@ -32,6 +33,7 @@ class Reservation:
 
     exact: bool
     buffers: list[cl.Buffer] = field(default_factory=list)
+    images: list[tuple[ImageFormat, cl.Image]] = field(default_factory=list)
     residents: list[_Resident] = field(default_factory=list)
     host_bytes: int = 0
     allocated: bool = False
@@ -47,6 +49,7 @@ class DeviceMemory:
         self._changed = threading.Condition(self._lock)
         self._acquiring = threading.Lock()
         self._idle: list[cl.Buffer] = []
+        self._idle_images: list[tuple[ImageFormat, cl.Image]] = []
         self._residents: OrderedDict[ResidentKey, _Resident] = OrderedDict()
         self._running: set[Reservation] = set()
         self.used = 0
@@ -75,6 +78,28 @@ class DeviceMemory:
         """Like `take`, but only an idle buffer. No batch waits for its return, so it is a small share of the limit."""
         with self._lock:
             return self._take_idle(reservation, nbytes, self._capacity.total // 64)
+
+    def take_image(self, reservation: Reservation, wanted: ImageFormat) -> cl.Image:
+        """As `take`."""
+        with self._lock:
+            if (image := self.borrow_image(reservation, wanted)) is not None:
+                return image
+            self._reserve(wanted.nbytes)
+            try:
+                reservation.images.append((wanted, wanted.create(self._context)))
+            except BaseException:
+                self.used -= wanted.nbytes
+                raise
+            return reservation.images[-1][1]
+
+    def borrow_image(self, reservation: Reservation, wanted: ImageFormat) -> cl.Image | None:
+        """Like `take_image`, but only an idle one."""
+        with self._lock:
+            for position, (own, image) in enumerate(self._idle_images):
+                if own == wanted:
+                    reservation.images.append(self._idle_images.pop(position))
+                    return image
+        return None
 
     def count(self, reservation: Reservation, nbytes: int) -> None:
         """Count host memory that the device works in directly."""
@@ -109,14 +134,17 @@ class DeviceMemory:
         with self._lock:
             self._running.discard(reservation)
             self._idle += reservation.buffers
+            self._idle_images += reservation.images
             self.used -= reservation.host_bytes
-            reservation.buffers, reservation.host_bytes = [], 0
+            reservation.buffers, reservation.images, reservation.host_bytes = [], [], 0
             for entry in reservation.residents:
                 entry.users.discard(reservation)
             if any(entry.forgotten for entry in reservation.residents):
                 self._drop_residents(lambda entry: entry.forgotten)
             while len(self._idle) > _MAX_IDLE_BUFFERS or self._idle_surplus() > 0:
                 self.used -= self._idle.pop(0).size
+            while len(self._idle_images) > _MAX_IDLE_BUFFERS:
+                self.used -= self._idle_images.pop(0)[0].nbytes
             self._changed.notify_all()
 
     def forget_constant(self, key: str) -> None:
@@ -163,7 +191,7 @@ class DeviceMemory:
     def _reserve(self, nbytes: int) -> None:
         while self.used + nbytes > self._capacity.total:
             # Waiting for a batch is cheaper than evicting a constant that the next one uploads again.
-            if self._idle or not self._running:
+            if self._idle or self._idle_images or not self._running:
                 if not self._evict():
                     raise TooLargeError(
                         f"needs {self.used + nbytes:,} bytes or more on a device limited to {self._capacity.total:,}"
@@ -174,6 +202,9 @@ class DeviceMemory:
         self.peak = max(self.peak, self.used)
 
     def _evict(self) -> bool:
+        if self._idle_images:
+            self.used -= self._idle_images.pop(0)[0].nbytes
+            return True
         if self._idle:
             self.used -= self._idle.pop(0).size
             return True

@@ -37,10 +37,10 @@ _BORROWED = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
 
 
 class _Commands(NamedTuple):
-    """What a batch enqueues: copies to (buffer, offset), each part's launches with its buffers, and one download."""
+    """What a batch enqueues: copies to (buffer, offset), each part's launches and their values, and one download."""
 
     uploads: list[tuple[cl.Buffer, int, Array]]
-    parts: list[tuple[BoundPlan, list[cl.Buffer | None]]]
+    parts: list[tuple[BoundPlan, list[Any]]]
     outputs: cl.Buffer
     result: Array
 
@@ -177,6 +177,7 @@ class Executor:
             scratch_bytes = starts[-1][2] + part.compiled.plan.scratch_bytes
 
         with self.memory.acquiring(reservation):
+            images = [[self.memory.take_image(reservation, each) for each in p.compiled.images] for p in batch.parts]
             residents = [self._residents(part, reservation, report) for part in batch.parts]
             if self._in_host_memory:
                 # The kernels work in the host's blocks. Drivers skip a transfer onto itself.
@@ -199,13 +200,11 @@ class Executor:
         for offset, array in batch.in_place:
             in_place.append((_input_slot(batch, offset, array.nbytes), 0))
             own_buffers.append(cl.Buffer(self._context, _BORROWED, hostbuf=array))
-        parts = [
-            (
-                part.compiled.bound(Layout(start, tuple(in_place), batch.is_dry)),
-                [inputs, outputs, scratch, *buffers, *own_buffers],
-            )
-            for part, start, buffers in zip(batch.parts, starts, residents, strict=True)
-        ]
+        parts = []
+        for part, start, buffers, own_images in zip(batch.parts, starts, residents, images, strict=True):
+            bound = part.compiled.bound(Layout(start, tuple(in_place), batch.is_dry))
+            values = part.compiled.job_values(bound, batch.staging, part.constants)
+            parts.append((bound, [inputs, outputs, scratch, *buffers, *own_buffers, *own_images, *values]))
         return _Commands(uploads, parts, outputs, batch.output.array[:output_bytes])
 
     def _read_in_place(self, upload: Upload, batch: DeviceBatch) -> int | None:
@@ -270,16 +269,14 @@ class Executor:
             report.kernel_seconds = (end - computed[0].profile.start) / 1e9
         if queues.profile:
             names = [("upload", "upload")] * len(uploads)
-            for part, (bound, _) in zip(batch.parts, commands.parts, strict=True):
-                names += [("compute", "clear")] * len(bound.zeroed)
-                names += [("compute", launch.kernel) for launch in part.compiled.launches]
+            names += [("compute", name) for bound, _ in commands.parts for name in bound.command_names()]
             for (queue, name), event in zip([*names, ("download", "download")], events, strict=True):
                 report.intervals.append(queues.interval(queue, name, event, enqueued_ns))
 
     def _residents(self, part: Part, reservation: Reservation, report: BatchReport) -> list[cl.Buffer]:
         if not part.compiled.residents:
             return []
-        upload, derive = functools.partial(self._upload, report), functools.partial(self._derive, report)
+        upload, derive = functools.partial(self._upload, report), functools.partial(self._derive, report, part)
         return fetch_residents(self.memory, part.compiled, part.constants, reservation, upload, derive)
 
     def _upload(self, report: BatchReport, constant: Constant, buffer: cl.Buffer) -> None:
@@ -287,12 +284,16 @@ class Executor:
             cl.enqueue_copy(self._queues.upload, buffer, constant.array.reshape(-1))
             report.add(BatchReport(uploads=1, bytes_uploaded=constant.array.nbytes))
 
-    def _derive(self, report: BatchReport, compiled: Compiled, buffers: list[cl.Buffer | None]) -> None:
-        queues, enqueued = self._queues, Enqueued()
+    def _derive(
+        self, report: BatchReport, part: Part, compiled: Compiled, reservation: Reservation, buffers: list[Any]
+    ) -> None:
+        queues, enqueued, bound = self._queues, Enqueued(), compiled.bound(ALONE)
+        images = [self.memory.take_image(reservation, each) for each in compiled.images]
+        given = [*buffers, *images, *compiled.job_values(bound, None, part.constants)]
         with self._in_launch_order([compiled]), queues.serial() as queue:
             try:
                 with queues.lock:
-                    compiled.bound(ALONE).enqueue_in_order(queue, buffers, enqueued)
+                    bound.enqueue_in_order(queue, given, enqueued)
                     queue.flush()
                 queues.wait(enqueued.events)
             except BaseException:

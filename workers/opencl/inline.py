@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -15,7 +15,7 @@ import pyopencl as cl
 from clspool.errors import DeviceError, Error
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.authoring.dtypes import Array, native
-from clspool.workers.backend import BatchReport
+from clspool.workers.backend import BatchReport, JobValueError
 from clspool.workers.compiling import building
 from clspool.workers.memory.pool import Block
 from clspool.workers.opencl.compiled import ALONE, Compiled
@@ -42,6 +42,7 @@ class _Limits(NamedTuple):
         return (
             compiled.last_seconds < self.last_seconds
             and max(compiled.plan.input_bytes, compiled.plan.output_bytes) <= self.nbytes
+            and all(image.nbytes <= _BLOCK_BYTES for image in compiled.images)
             and len(compiled.launches) <= self.launches
         )
 
@@ -74,7 +75,7 @@ class InlineQueue:
         except BaseException:
             memory.release(reservation)
             raise
-        self.buffers = [*(pinned[block] for block in blocks), *own] if in_host else own
+        self.buffers: list[Any] = [*(pinned[block] for block in blocks), *own] if in_host else own
         self.job: _Job | None = None
         self._is_closed = False
 
@@ -94,6 +95,8 @@ class InlineQueue:
                     return job
             except cl.Error:  # a lane will meet it again
                 compiled.last_seconds = math.inf
+            except JobValueError:  # and this
+                pass
             job.drop()
             return None
 
@@ -137,19 +140,22 @@ class _Job:
             self._ticket = Ticket(compiled.widths.kernels, widens=False)
             if not owner.order.try_admit(self._ticket, compiled.widths):
                 return False
-        if (borrows := plan.scratch_bytes > _BLOCK_BYTES) or compiled.residents:
+        if (borrows := plan.scratch_bytes > _BLOCK_BYTES) or compiled.residents or compiled.images:
             reservation = self._reservation = Reservation(exact=True)
             scratch = owner.memory.borrow(reservation, plan.scratch_bytes) if borrows else buffers[2]
             residents = find_all_residents(owner.memory, compiled, constants, reservation) if compiled.residents else []
-            if scratch is None or residents is None:
+            images = [owner.memory.borrow_image(reservation, each) for each in compiled.images]
+            if scratch is None or residents is None or any(image is None for image in images):
                 return False
-            buffers = [*buffers[:2], scratch, *residents]
+            buffers = [*buffers[:2], scratch, *residents, *images]
         for offset, array in inputs:
             np.ndarray(array.shape, native(array.dtype), staging, offset)[...] = array
         compiled.write_table(owner.staging, 0)
+        if (bound := compiled.bound(ALONE)).job_values:
+            buffers = [*buffers, *compiled.job_values(bound, owner.staging, constants)]
         if plan.input_bytes:
             events.append(cl.enqueue_copy(queue, buffers[0], staging[: plan.input_bytes], is_blocking=False))
-        compiled.bound(ALONE).enqueue_in_order(queue, buffers, self._enqueued)
+        bound.enqueue_in_order(queue, buffers, self._enqueued)
         events.append(cl.enqueue_copy(queue, owner.output.array[: plan.output_bytes], buffers[1], is_blocking=False))
         queue.flush()
         self.is_enqueued = True

@@ -38,7 +38,7 @@ def fetch_residents(
     constants: Sequence[Constant],
     reservation: Reservation,
     upload: Callable[[Constant, cl.Buffer], None],
-    derive: Callable[[Compiled, list[cl.Buffer | None]], None],
+    derive: Callable[[Compiled, Reservation, list[cl.Buffer | None]], None],
 ) -> list[cl.Buffer]:
     """The buffers of the plan's residents, held by `reservation`. `upload` and `derive` make those that are missing.
 
@@ -50,7 +50,8 @@ def fetch_residents(
 
     def run(step: _Step, output: cl.Buffer) -> None:
         nbytes = step.compiled.plan.scratch_bytes
-        derive(step.compiled, [None, output, memory.take(step.reservation, nbytes) if nbytes else None, *step.buffers])
+        scratch = memory.take(step.reservation, nbytes) if nbytes else None
+        derive(step.compiled, step.reservation, [None, output, scratch, *step.buffers])
 
     try:
         while len(stack) > 1 or len(stack[0].buffers) < len(compiled.residents):

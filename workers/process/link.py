@@ -10,10 +10,18 @@ from typing import Any
 import msgpack
 
 from clspool.errors import BuildError, DeviceError, InvalidJobError
-from clspool.kernels.authoring.program import LocalMemory, Program
+from clspool.kernels.authoring.program import LocalMemory, Program, Sampler
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.planning import plan
-from clspool.workers.backend import BatchReport, Capacity, CompileError, Interval, TooLargeError, WorkGroupError
+from clspool.workers.backend import (
+    BatchReport,
+    Capacity,
+    CompileError,
+    Interval,
+    JobValueError,
+    TooLargeError,
+    WorkGroupError,
+)
 
 _HEADER = struct.Struct("<Q")
 # Python ignores SIGPIPE, but a program may have restored it. Older macOS lacks the flag.
@@ -32,11 +40,13 @@ _TUPLES: tuple[Any, ...] = (
     plan.PointerArgument,
     plan.ScalarArgument,
     plan.NumberArgument,
+    plan.JobNumberArgument,
     LocalMemory,
+    Sampler,
     Capacity,
     Interval,
 )
-_ERRORS = (TooLargeError, WorkGroupError, InvalidJobError, CompileError, BuildError, DeviceError)
+_ERRORS = (TooLargeError, JobValueError, WorkGroupError, InvalidJobError, CompileError, BuildError, DeviceError)
 _TYPES: tuple[Any, ...] = (*_TUPLES, *_ERRORS, BatchReport, Target, frozenset)
 
 

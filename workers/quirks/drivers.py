@@ -53,6 +53,14 @@ class Quirks:
     # opencl/executor.py then has them read a caller's large array, and not a copy of it.
     reads_any_host_array: bool = False
 
+    # The compiler puts this before every name that is also a built-in function's, such as a kernel or parameter `step`.
+    # compiling/programs.py and compiling/parameters.py allow for it.
+    built_in_prefix: str = ""
+
+    # The driver offers float16 images of one channel, but their pixels come out as zeros.
+    # compiling/image_formats.py refuses them.
+    garbles_grey_half_images: bool = False
+
     # Two extensions of the language that no OpenCL query reveals: inline PTX, and Clang's built-ins for x86.
     # opencl/targets.py offers them to operators as features of the `Target`.
     compiles_ptx: bool = False
@@ -74,6 +82,8 @@ def quirks_of(device: cl.Device) -> Quirks:
         needs_linker_and_disk=is_pocl,
         is_last_resort="PoCL 3.0-rc2" in platform.version,  # the one that is installed with pyopencl
         reads_any_host_array=is_pocl and bool(device.type & cl.device_type.CPU),
+        built_in_prefix="_cl_" if is_pocl else "",
+        garbles_grey_half_images=is_pocl,
         compiles_ptx=is_nvidia and "cl_nv_device_attribute_query" in device.extensions.split(),
         compiles_x86_builtins=is_pocl and bool(device.type & cl.device_type.CPU),
     )

@@ -1,12 +1,14 @@
 """The user's own OpenCL C as an operator."""
 
+import copy
 import math
-from collections.abc import Callable, Hashable, Sequence
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import NamedTuple, Self, TypeAlias, cast
 
-from clspool.kernels.authoring.checks import check_dtype, check_flag, check_integer, size_class
-from clspool.kernels.authoring.dtypes import C_TYPES
+from clspool.errors import InvalidJobError
+from clspool.kernels.authoring.checks import check_flag, check_integer, size_class
 from clspool.kernels.authoring.headers import find_headers
 from clspool.kernels.authoring.operator import Border, Configuration, Cut, Operator, Recorder
 from clspool.kernels.authoring.program import Program
@@ -14,15 +16,16 @@ from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, round_up
 from clspool.kernels.operators.custom.pointers import Pointers
-from clspool.kernels.operators.custom.source import read_only_parameters
-from clspool.kernels.operators.custom.values import as_argument, as_integers, as_tuple, identity
-from clspool.kernels.planning.plan import Argument
+from clspool.kernels.operators.custom.source import declaration, read_only_names, read_only_parameters
+from clspool.kernels.operators.custom.source_files import read_source
+from clspool.kernels.operators.custom.values import as_integers, as_tuple, identity, snapshot
+from clspool.kernels.operators.custom.wiring import Given, Wiring, WiringError
+from clspool.kernels.planning.plan import Argument, Launch
 from clspool.kernels.planning.recorder import PlanRecorder
 
 Outputs: TypeAlias = TensorInfo | Sequence[TensorInfo]
 Size: TypeAlias = int | Sequence[int]
 
-_DTYPES = tuple(dtype.name for dtype in C_TYPES)
 _NVIDIA_REGISTERS = 65536  # for each work-group
 _LARGEST_SIZE = 2**63 - 1
 
@@ -34,28 +37,55 @@ class Call(NamedTuple):
     scalars: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    scratch: tuple[TensorInfo, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class CustomKernel(Operator):
-    """The kernel `name` in `source`, whose arguments are the inputs, the outputs, and then `scalars`.
+    """A kernel in OpenCL C, which runs unchanged.
 
-    `outputs`, `scalars`, `global_size` and `local_size` are values, or functions of the inputs'
-    `TensorInfo`s. The default global size is the first output's element count. Outputs start as zeros,
-    and an input whose pointer is not `const` is a copy that the kernel may overwrite.
+    Wherever a value may be a function, that function gets a `TensorInfo` for each of the job's inputs.
 
-    With `batched=True` jobs share a launch: the kernel and those functions see them stacked along a new
-    first axis. With `border_size`, row i of the outputs depends only on input rows that near to i, so a
-    job too large for the device can be cut. The inputs at the positions in `shared`, such as weights,
-    are neither stacked nor cut. `options` go to the compiler.
+    Parameters
+    ----------
+    source : str or Path
+        OpenCL C, or its file. The file and the headers beside it are read now: make the operator again after an edit.
+    name : str
+        The kernel's.
+    arguments : dict
+        For each of the kernel's parameters, by name: an `In`, `InOut`, `Out`, `Scratch`, `Sampler` or `LocalMemory`, a
+        number, vector or struct, or a function that gives one of the last five. The job's inputs are the `In` and
+        `InOut` entries and its outputs the `Out` and `InOut` entries, each in the dict's order.
+    outputs, scalars
+        In place of `arguments`, for a kernel that takes its inputs, then its outputs, then its scalars: one or more
+        `TensorInfo`s and a sequence of values, or functions that give those.
+    global_size, local_size : int, tuple or callable
+        One to three sizes, x first. The default global size is the first output's element count.
+    options : sequence of str
+        For the compiler.
+    batched : bool
+        Jobs of one shape share a launch: the kernel and the functions see them stacked along a new first axis.
+    shared : sequence of int
+        The positions of the inputs, such as weights, that are neither stacked nor cut.
+    border_size : int, optional
+        Row i of the outputs depends only on input rows that near to i, so a job too large for the device can be cut.
 
-    An operator that is made after a header was edited is a new one, and is compiled again.
+    Examples
+    --------
+    >>> source = '''kernel void saxpy(int n, float a, global const float *x, global float *y) {
+    ...     const int i = get_global_id(0);
+    ...     if (i < n) y[i] += a * x[i];
+    ... }'''
+    >>> arguments = {"x": k.In(), "y": k.InOut(), "a": k.In(), "n": lambda x, y, a: x.size}
+    >>> engine.run(k.CustomKernel(source, "saxpy", arguments=arguments), np.float32([1, 2]), np.float32([3, 4]), 2.5)
+    array([5.5, 9. ], dtype=float32)
     """
 
-    source: str = field(repr=False)
+    source: str | os.PathLike[str] = field(repr=False)
     name: str
     _: KW_ONLY
-    outputs: Outputs | Callable[..., Outputs]
+    arguments: Mapping[str, object] | None = None
+    outputs: Outputs | Callable[..., Outputs] = ()
     scalars: Sequence[object] | Callable[..., object] = ()
     global_size: Size | Callable[..., Size] | None = None
     local_size: Size | Callable[..., Size] | None = None
@@ -63,20 +93,28 @@ class CustomKernel(Operator):
     batched: bool = False
     shared: Sequence[int] = ()
     border_size: int | None = None
+    wiring: Wiring = field(init=False, repr=False)
+    _text: str = field(init=False, repr=False, default="")
+    _options: tuple[str, ...] = field(init=False, repr=False, default=())
+    _fault: str = field(init=False, repr=False, default="")  # the constructor leaves refusing to `validate`
     _key: Hashable = field(init=False, repr=False)
     _checked_for: set[int] = field(init=False, repr=False, default_factory=set)  # numbers of inputs
 
     def __post_init__(self) -> None:
+        state = vars(self)
         for name in ("outputs", "scalars", "options", "global_size", "local_size", "shared"):
-            value = getattr(self, name)
-            if value is not None and not callable(value):
-                normalise = as_tuple if name in ("outputs", "scalars", "options") else as_integers
-                object.__setattr__(self, name, normalise(value))
-        arguments = tuple(getattr(self, each.name) for each in fields(self) if each.init)
-        # What is not text is left for `validate` to refuse.
-        is_text = isinstance(self.options, tuple) and all(isinstance(x, str) for x in (self.source, *self.options))
-        with_headers = find_headers(self.source, self.options).options if is_text else ()
-        object.__setattr__(self, "_key", (identity(arguments), with_headers))
+            if state[name] is not None and not callable(state[name]):
+                state[name] = (as_tuple if name in ("outputs", "scalars", "options") else as_integers)(state[name])
+        if isinstance(self.arguments, Mapping):
+            state["arguments"] = {name: snapshot(entry) for name, entry in self.arguments.items()}
+        state["wiring"] = Wiring.in_turn(self.outputs, self.scalars)
+        try:
+            state["_text"], state["_options"] = self._read_source()
+            state["wiring"] = self._wiring({})
+        except WiringError as error:
+            state["_fault"] = str(error)
+        given = tuple(state[each.name] for each in fields(self) if each.init)
+        state["_key"] = identity(given), self._text, find_headers(self._text, self._options).options
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CustomKernel) and type(other) is type(self) and other._key == self._key
@@ -87,6 +125,22 @@ class CustomKernel(Operator):
     @property
     def label(self) -> str:
         return f"CustomKernel({self.name!r})"
+
+    @property
+    def takes_numbers(self) -> bool:
+        return self.arguments is not None
+
+    def with_numbers(self, numbers: Mapping[int, float | None], inputs: int) -> Self:
+        """For a step of a pipeline, whose inputs at these positions are numbers: fixed ones, or `None` if per-job."""
+        self._check_arguments(inputs)
+        step, names = copy.copy(self), self.wiring.inputs
+        try:
+            wiring = self._wiring({names[position]: value for position, value in numbers.items()})
+        except WiringError as error:
+            raise self._refusal(str(error)) from None
+        shared = tuple(wiring.inputs.index(names[each]) for each in self.shared if numbers.get(each) is None)
+        vars(step).update(wiring=wiring, shared=shared, _key=(self._key, identity(dict(numbers))), _checked_for=set())
+        return step
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         return self.checked_call(inputs).outputs
@@ -116,119 +170,128 @@ class CustomKernel(Operator):
         # PoCL prints its warnings to the process's stderr.
         quiet = () if any("-Werror" in option for option in self.options) else ("-w",)
         limit = () if any("maxrregcount" in option for option in self.options) else _register_limit(target, local_size)
-        return Program(self.source, (*quiet, *limit, *find_headers(self.source, self.options).options), "CustomKernel")
+        return Program(self._text, (*quiet, *limit, *find_headers(self._text, self._options).options), "CustomKernel")
 
     def read_only(self, inputs: int, call: Call) -> frozenset[int]:
-        """The parameters that the kernel surely does not write through, in a `call` with that many `inputs`."""
-        code = f"{find_headers(self.source, self.options).text}\n{self.source}"
-        return read_only_parameters(code, self.name, inputs + len(call.outputs) + len(call.scalars))
+        """The positions of the inputs that the kernel surely does not write to, in a `call` with that many."""
+        code = f"{find_headers(self._text, self._options).text}\n{self._text}"
+        if not self.wiring.names:
+            return read_only_parameters(code, self.name, inputs + len(call.outputs) + len(call.scalars))
+        names = read_only_names(code, self.name)
+        return frozenset(position for position, name in enumerate(self.wiring.inputs) if name in names)
 
     def run(self, window: Window, queue: Recorder) -> None:
         queue = cast(PlanRecorder, queue)
         infos = [tensor.info for tensor in queue.inputs]
-        call = self._call(infos, 1)
+        call, shared = self._call(infos, 1), self._shared(infos)
         read_only = self.read_only(len(infos), call)
-        together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in self.shared)
+        together = self.batched and all(queue.inputs[i].jobs == 1 and i in read_only for i in shared)
         if together and queue.jobs > 1:
             # A kernel whose launch is the same for a batch cannot know of the other jobs.
             stacked = self._call(infos, queue.jobs)
             together = stacked.global_size != call.global_size or identity(stacked.scalars) != identity(call.scalars)
             call = stacked if together else call
 
-        pointers = Pointers(queue, together=together, shared=self.shared, read_only=read_only)
+        pointers = Pointers(
+            queue, self.wiring, together=together, is_stacked=self.batched, shared=shared, read_only=read_only
+        )
+        local_size = call.local_size or default_local_size(queue.target, call.global_size)
+        program = cast(Program, queue.configuration.program)
         for launch in range(1 if together else queue.jobs):
-            queue.launch_plain(
-                self.name,
-                call.global_size,
-                reads=pointers.inputs(launch),
-                writes=pointers.outputs(launch),
-                scalars=call.scalars,
-                local_size=call.local_size or default_local_size(queue.target, call.global_size),
-                whole_batch=True,
-            )
+            arguments, reads, writes = pointers.of_launch(launch, call.scratch)
+            given = (*arguments, *call.scalars)
+            queue.add(Launch(program, self.name, call.global_size, local_size, given, self.wiring.names), reads, writes)
         pointers.deliver()
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         if self.border_size is None:
             return ()
-        axes = tuple(None if position in self.shared else 0 for position in range(len(inputs)))
+        axes = tuple(0 if self._has_rows(position, info) else None for position, info in enumerate(inputs))
         return (Cut(axes, (0,) * len(self.validate(*inputs)), self.border_size, self.border_size),)
 
+    def _shared(self, inputs: Sequence[TensorInfo]) -> list[int]:
+        """Numbers are never stacked either."""
+        return [at for at, info in enumerate(inputs) if at in self.shared or self.wiring.is_number(at, info)]
+
+    def _has_rows(self, position: int, info: TensorInfo) -> bool:
+        return position not in self.shared and info.ndim > 0
+
     def _call(self, inputs: Sequence[TensorInfo], jobs: int) -> Call:
+        wiring = self.wiring
         if self.batched:
+            shared = self._shared(inputs)
             inputs = [
-                info if position in self.shared else TensorInfo((jobs, *info.shape), info.dtype)
+                info if position in shared else TensorInfo((jobs, *info.shape), info.dtype)
                 for position, info in enumerate(inputs)
             ]
-        outputs = self._outputs(inputs)
-        global_size = (outputs[0].size,) if self.global_size is None else self._size("global_size", inputs, 0)
-        local_size = None if self.local_size is None else self._size("local_size", inputs, 1)
-        if local_size and len(local_size) != len(global_size):
-            raise self.refusal(
-                f"local_size is {local_size} and the global size is {global_size}; "
-                "they must have the same number of dimensions"
-            )
-        if local_size and any(size % group for size, group in zip(global_size, local_size, strict=True)):
-            raise self.refusal(
-                f"local_size {local_size} does not divide the global size {global_size}; leave it out, "
-                "or round global_size up and have the kernel check its bounds"
-            )
-        return Call(outputs, self._scalars(inputs) if self.scalars else (), global_size, local_size)
-
-    def _evaluate(self, argument: str, inputs: Sequence[TensorInfo]) -> Any:
-        value = getattr(self, argument)
-        if not callable(value):
-            return value
         try:
-            return value(*inputs)
-        except Exception as error:
-            given = "; ".join(map(str, inputs)) or "no inputs"
-            raise self.refusal(
-                f"the {argument} function, which takes one TensorInfo for each input, "
-                f"failed on {given}: {type(error).__name__}: {error}"
-            ) from error
-
-    def _outputs(self, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
-        value = self._evaluate("outputs", inputs)
-        if type(value) is TensorInfo and value.dtype in C_TYPES:  # this runs for every new shape
-            return (value,)
-        infos = tuple(each for each in as_tuple(value) if isinstance(each, TensorInfo))
-        if not infos or len(infos) != len(as_tuple(value)):
-            raise self.refusal(f"outputs gave {value!r}; it must give a TensorInfo(shape, dtype) or a tuple of them")
-        for position, info in enumerate(infos):
-            check_dtype(self, f"output {position}", info.dtype, _DTYPES)
-        return infos
-
-    def _scalars(self, inputs: Sequence[TensorInfo]) -> tuple[Argument, ...]:
-        scalars, values = [], self._evaluate("scalars", inputs)
-        for position, value in enumerate(values if type(values) in (tuple, list) else as_tuple(values)):
-            try:
-                scalars.append(as_argument(value))
-            except ValueError as error:
-                raise self.refusal(f"scalar {position} is {value!r}; {error}") from None
-        return tuple(scalars)
+            if wiring.names:
+                inputs = wiring.for_functions(inputs)
+            outputs = wiring.arrays(wiring.outputs, inputs)
+            global_size = (outputs[0].size,) if self.global_size is None else self._size("global_size", inputs, 0)
+            local_size = None if self.local_size is None else self._size("local_size", inputs, 1)
+            if local_size:
+                _check_groups(global_size, local_size)
+            scratch = wiring.arrays(wiring.scratch, inputs) if wiring.scratch else ()
+            return Call(outputs, wiring.values(inputs) if wiring.scalars else (), global_size, local_size, scratch)
+        except WiringError as error:
+            raise self._refusal(str(error)) from error.__cause__
 
     def _size(self, argument: str, inputs: Sequence[TensorInfo], least: int) -> tuple[int, ...]:
-        value = self._evaluate(argument, inputs)
+        value = Given(argument, getattr(self, argument)).evaluate(inputs)
         if type(value) is int and least <= value <= _LARGEST_SIZE:
             return (value,)
         given = as_integers(value)
         sizes = tuple(size for size in given if type(size) is int and least <= size <= _LARGEST_SIZE)
         if not 1 <= len(sizes) == len(given) <= 3:
-            raise self.refusal(f"{argument} gave {value!r}; it must give 1 to 3 integers of at least {least}")
+            raise WiringError(f"{argument} gave {value!r}; it must give 1 to 3 integers of at least {least}")
         return sizes
 
-    def _check_arguments(self, inputs: int) -> None:
+    def _read_source(self) -> tuple[str, tuple[str, ...]]:
+        """The text to compile, and its options."""
+        if not isinstance(self.options, tuple) or not all(isinstance(each, str) for each in self.options):
+            raise WiringError(f'options is {self.options!r}; it must hold strings, such as "-DTAPS=5"')
+        if isinstance(self.source, os.PathLike):
+            try:
+                text, options = read_source(self.source)
+            except (OSError, ValueError) as error:
+                raise WiringError(f"cannot read its source: {error}") from None
+            return text, (*options, *self.options)
         if not isinstance(self.source, str):
-            raise self.refusal(f"source is a {type(self.source).__name__}; it must be OpenCL C in a str")
+            raise WiringError(f"source is a {type(self.source).__name__}; it must be OpenCL C in a str, or a Path")
+        if self.source.lower().endswith(".cl") and "{" not in self.source:
+            raise WiringError(f"source is the text {self.source!r}; for a file, pass Path({self.source!r})")
+        return self.source, self.options
+
+    def _wiring(self, numbers: Mapping[str, float | None]) -> Wiring:
+        if self.arguments is None:
+            if self.outputs == ():
+                raise WiringError("it needs arguments, a dict with an entry for each of the kernel's parameters")
+            return self.wiring
+        if self.outputs or self.scalars:
+            raise WiringError("arguments takes the place of outputs and scalars; pass one or the others")
+        if not isinstance(self.arguments, dict):
+            raise WiringError(f"arguments is a {type(self.arguments).__name__}; it must be a dict by parameter name")
+        return Wiring.by_name(self.arguments, numbers)
+
+    def _refusal(self, reason: str) -> InvalidJobError:
+        declared = declaration(self._text, self.name) if self.arguments is not None else None
+        return self.refusal(f"{reason}. The kernel is {declared}" if declared else reason)
+
+    def _check_arguments(self, inputs: int) -> None:
         if not isinstance(self.name, str) or not self.name.isidentifier():
             raise self.refusal("name must be the name of a kernel in the source, which comes first")
-        if not isinstance(self.options, tuple) or not all(isinstance(each, str) for each in self.options):
-            raise self.refusal(f'options is {self.options!r}; it must hold strings, such as "-DTAPS=5"')
+        if self._fault:
+            raise self._refusal(self._fault)
+        if self.wiring.names and inputs != len(names := self.wiring.inputs):
+            listed = f": {', '.join(names)}" if names else ""
+            raise self._refusal(f"got {inputs} inputs; it takes {len(names)}, one for each In and InOut{listed}")
         check_flag(self, "batched", self.batched)
         positions = set(map(identity, range(inputs)))
         if not isinstance(self.shared, tuple) or not positions.issuperset(map(identity, self.shared)):
             raise self.refusal(f"shared is {self.shared!r}; it must hold positions among the {inputs} inputs")
+        if any(position in self.wiring.in_place for position in self.shared):
+            raise self.refusal(f"shared is {self.shared!r}, but an InOut is a job's own")
         if self.border_size is not None:
             check_integer(self, "border_size", self.border_size, 0, _LARGEST_SIZE)
 
@@ -252,7 +315,7 @@ class CustomKernel(Operator):
         return self.global_size is not None and not callable(self.global_size)
 
     def _check_rows(self, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
-        cut = [info for position, info in enumerate(inputs) if position not in self.shared]
+        cut = [info for position, info in enumerate(inputs) if self._has_rows(position, info)]
         rows = {info.shape[:1] for info in (*cut, *outputs)}
         if not cut or len(rows) > 1 or rows == {()}:
             raise self.refusal(
@@ -270,6 +333,19 @@ def default_local_size(target: Target, global_size: tuple[int, ...]) -> tuple[in
     largest = min(math.prod(global_size) // target.compute_units, target.max_local_size)
     width = 64 if largest >= 64 and global_size[0] % 64 == 0 else 8 if largest >= 8 and global_size[0] % 8 == 0 else 1
     return (width, 1, 1)[: len(global_size)]
+
+
+def _check_groups(global_size: tuple[int, ...], local_size: tuple[int, ...]) -> None:
+    if len(local_size) != len(global_size):
+        raise WiringError(
+            f"local_size is {local_size} and the global size is {global_size}; "
+            "they must have the same number of dimensions"
+        )
+    if any(size % group for size, group in zip(global_size, local_size, strict=True)):
+        raise WiringError(
+            f"local_size {local_size} does not divide the global size {global_size}; leave it out, "
+            "or round global_size up and have the kernel check its bounds"
+        )
 
 
 def _register_limit(target: Target, local_size: tuple[int, ...] | None) -> tuple[str, ...]:

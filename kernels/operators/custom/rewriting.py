@@ -22,7 +22,7 @@ _DEFINITION = re.compile(
 )
 _DECLARATION = re.compile(r"([\w\s*]*[\s*])(\w+)\s*")
 _GLOBAL_POINTER = re.compile(r"[\w\s]*\b(?:__)?global\b[\w\s]*\*[\w\s]*")
-_HIDDEN_POINTER = re.compile(r"(?:#\s*define|typedef)[^\n;]*(?:global|constant|private)\b")
+_HIDDEN_POINTER = re.compile(r"(?:#\s*define|typedef)[^\n;]*(?:global|constant|private|image\w+_t|sampler_t)\b")
 _FIRST_ID = re.compile(r"\bget_global_id\s*\(\s*0\s*\)")
 # Whatever could tell a work-item about its grid or its group, or could hide such a thing.
 _KNOWS_ITS_GRID = re.compile(
@@ -107,7 +107,7 @@ def _table_kernel(definition: re.Match[str]) -> str:
             lane = len(buffers)
             buffers.append(f"__global char *clspool_{lane}_buffer, ")
             arguments.append(f"(__global void *)(clspool_{lane}_buffer + {OFFSETS}.s{lane:x} + clspool_row[{column}])")
-        elif "*" in kind or "private" in kind:
+        elif re.search(r"\*|private|image\w+_t|sampler_t", kind):
             return ""
         else:
             arguments.append(f"*(__global {' '.join(kind.split())} *)(clspool_row + {column})")

@@ -3,31 +3,77 @@
 Recording a plan costs more than a small job takes, and in a stream of ever new shapes no plan is used twice.
 """
 
+import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import is_
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from clspool.kernels.authoring.dtypes import C_TYPES, name_of
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.authoring.tensor import Space, TensorInfo
+from clspool.kernels.authoring.tensor import NumberInfo, Space, TensorInfo
 from clspool.kernels.authoring.window import round_up
 from clspool.kernels.operators.custom.custom_kernel import Call, CustomKernel, default_local_size
 from clspool.kernels.operators.custom.rewriting import can_share_launch
-from clspool.kernels.planning.plan import JobRow, JobTable, Launch, Plan, PointerArgument, Slot, Uploaded
+from clspool.kernels.planning.plan import (
+    Argument,
+    JobNumberArgument,
+    JobRow,
+    JobTable,
+    Launch,
+    Plan,
+    PointerArgument,
+    Slot,
+    Uploaded,
+)
 
 # Up to this size, a job's inputs are always copied for the device, so the kernel may overwrite them.
 SMALL_JOB_BYTES = 128 << 10
 
-_INPUT_SLOT, _OUTPUT_SLOT = 0, 1
+_SPACES = (Space.INPUT, Space.OUTPUT, Space.SCRATCH)  # a plan's first slots are their whole blocks
 _FREE_WORK_ITEMS = 1 << 20  # that a shared launch may waste on jobs that are narrower than its widest
 
 
 class SmallJobsPlan(NamedTuple):
-    """For each input and output, it has the offset of every job's array in the plan's block."""
+    """Each input and output has the offset of every job's array in its block, or one if they lie end to end."""
 
     plan: Plan
     input_offsets: list[list[int]]
     output_offsets: list[list[int]]
+
+
+class _Column(NamedTuple):
+    """One input, output or scratch array of all the jobs, which lie in turn up to `end` in their slot."""
+
+    first: PointerArgument | JobNumberArgument
+    infos: Sequence[TensorInfo]
+    offsets: list[int]
+    end: int
+    is_stack: bool
+
+
+class _Slots:
+    def __init__(self, alignment: int) -> None:
+        self.ends = [0] * len(_SPACES)
+        self.residents: list[Slot] = []
+        self._alignment = alignment
+
+    def add(self, space: Space, infos: Sequence[TensorInfo]) -> _Column:
+        first, alignment = infos[0], self._alignment
+        if space is Space.RESIDENT:
+            slot, offsets = len(_SPACES) + len(self.residents), [0] * len(infos)
+            self.residents.append(Slot(int(space), 0, first.nbytes, Uploaded(len(self.residents), first.nbytes)))
+            return _Column(PointerArgument(slot, name_of(first.dtype), 0, first.nbytes, False), infos, offsets, 0, True)
+        slot, is_number, is_alike = int(space), type(first) is NumberInfo, all(map(is_, infos, repeat(first)))
+        sizes = [first.nbytes] * len(infos) if is_alike else [info.nbytes for info in infos]
+        *offsets, end = accumulate(sizes if is_number else [n + -n % alignment for n in sizes], initial=self.ends[slot])
+        self.ends[slot] = round_up(end, alignment)
+        if is_number:
+            return _Column(JobNumberArgument(slot, 0, name_of(first.dtype)), infos, offsets, end, True)
+        pointer = PointerArgument(slot, name_of(first.dtype), 0, first.nbytes, space is not Space.INPUT)
+        return _Column(pointer, infos, offsets, end, is_alike and not first.nbytes % alignment)
 
 
 def plan_small_jobs(
@@ -37,89 +83,89 @@ def plan_small_jobs(
 
     They agree in their inputs' dtypes, and in their `constants`, which are positions among the inputs.
     """
-    first_inputs, first = jobs[0]
-    if constants and not kernel.read_only(len(first_inputs), first).issuperset(constants):
+    (first_inputs, first), calls, in_place = jobs[0], [call for _, call in jobs], kernel.wiring.in_place
+    if constants and not kernel.read_only(len(first_inputs), first).difference(in_place).issuperset(constants):
         return None
-    infos = (*first_inputs, *first.outputs)
-    if "fp64" not in target.features and any(C_TYPES[info.dtype].startswith("double") for info in infos):
+    arrays = [info for info in (*first_inputs, *first.outputs, *first.scratch) if type(info) is not NumberInfo]
+    if "fp64" not in target.features and any(C_TYPES[info.dtype].startswith("double") for info in arrays):
         return None
-
-    calls = [call for _, call in jobs]
     if len({(call.local_size, len(call.outputs)) for call in calls}) > 1:
         return None
-    output_columns = list(zip(*[call.outputs for call in calls], strict=True))
-    if any(len({info.dtype for info in column}) > 1 for column in output_columns):
+    written = list(zip(*[call.outputs + call.scratch for call in calls], strict=True))
+    if any(len({info.dtype for info in infos}) > 1 for infos in written):
         return None
 
-    # Each input and output lies in its block for all the jobs in turn.
-    offsets: list[list[int]] = []
-    sizes = [
-        [info.nbytes for info in column] for column in (*zip(*[each for each, _ in jobs], strict=True), *output_columns)
-    ]
-    ends, alignment = [0, 0], target.alignment
-    for position, column in enumerate(sizes):
-        if position in constants:
-            offsets.append([0] * len(jobs))
-        else:
-            is_output = position >= len(first_inputs)
-            *starts, ends[is_output] = accumulate([n + -n % alignment for n in column], initial=ends[is_output])
-            offsets.append(starts)
-    input_end, output_end = ends
-    has_output = map(any, zip(*sizes[len(first_inputs) :], strict=True))
-    rows: list[JobRow] = [
-        (call.global_size, own_offsets, own_sizes, call.scalars)
-        for call, own_offsets, own_sizes, is_needed in zip(calls, zip(*offsets), zip(*sizes), has_output)  # noqa: B905
-        if is_needed and all(call.global_size)
-    ]
+    slots, count = _Slots(target.alignment), len(first.outputs)
+    given = enumerate(zip(*[each for each, _ in jobs], strict=True))
+    inputs = [slots.add(Space.RESIDENT if position in constants else Space.INPUT, infos) for position, infos in given]
+    # The outputs that start as zeros come first in their block, and then those that start as copies.
+    placed = {at: slots.add(Space.OUTPUT, written[at]) for at in range(count) if at not in in_place.values()}
+    zeroed_bytes = slots.ends[Space.OUTPUT]
+    placed |= {at: slots.add(Space.OUTPUT, written[at]) for at in in_place.values()}
+    outputs = [placed[at] for at in range(count)]
+    spans = [(inputs[source], outputs[at].offsets[0]) for source, at in in_place.items()]
+    copies = tuple(
+        (each.offsets[0], to, each.end - each.offsets[0]) for each, to in spans if each.end > each.offsets[0]
+    )
+    columns = [column for position, column in enumerate(inputs) if position not in in_place]
+    columns += [*outputs, *(slots.add(Space.SCRATCH, infos) for infos in written[count:])]
 
-    pointers, residents = _pointers(infos, len(first_inputs), constants)
-    launch = Launch(kernel.program(target, first.local_size), kernel.name, (), first.local_size, pointers)
-    table = JobTable(launch, input_end, rows)
+    all_offsets, all_infos = zip(*[each.offsets for each in columns]), zip(*[each.infos for each in columns])  # noqa: B905
+    rows: list[JobRow] = [
+        (call.global_size, offsets, [info.shape for info in infos], call.scalars)
+        for call, offsets, infos in zip(calls, all_offsets, all_infos, strict=True)
+        if all(call.global_size) and any([all(info.shape) for info in call.outputs])  # noqa: C419 (a list is faster)
+    ]
+    program, arguments = kernel.program(target, first.local_size), tuple([each.first for each in columns])
+    table = JobTable(
+        Launch(program, kernel.name, (), first.local_size, arguments, kernel.wiring.names), slots.ends[0], rows
+    )
     if shared := _shared_launch(table, target):
-        launches, input_end = [shared], input_end + table.nbytes
-    else:
-        launches = launches_of(table, target)
-    slots = (Slot(int(Space.INPUT), 0, input_end, None), Slot(int(Space.OUTPUT), 0, output_end, None), *residents)
-    plan = Plan(slots, (_INPUT_SLOT,), (_OUTPUT_SLOT,), tuple(launches), input_end, output_end, 0, output_end)
-    inputs = [column for position, column in enumerate(offsets[: len(first_inputs)]) if position not in constants]
-    return SmallJobsPlan(plan._replace(table=table) if shared else plan, inputs, offsets[len(first_inputs) :])
+        slots.ends[Space.INPUT] += table.nbytes
+    plan = Plan(
+        (*[Slot(int(space), 0, slots.ends[space], None) for space in _SPACES], *slots.residents),
+        (int(Space.INPUT),),
+        (int(Space.OUTPUT),),
+        (shared,) if shared else tuple(launches_of(table, target)),
+        slots.ends[Space.INPUT],
+        slots.ends[Space.OUTPUT],
+        slots.ends[Space.SCRATCH],
+        zeroed_bytes,
+        slots.ends[Space.SCRATCH],
+        table=table if shared else None,
+        copies=copies,
+    )
+    inputs = [column for position, column in enumerate(inputs) if position not in constants]
+    return SmallJobsPlan(
+        plan, *([each.offsets[: 1 if each.is_stack else None] for each in own] for own in (inputs, outputs))
+    )
 
 
 def launches_of(table: JobTable, target: Target) -> list[Launch]:
     """A launch for each job."""
-    program, kernel, _, local_size, pointers, _ = table.launch
+    program, kernel, _, local_size, arguments, names, _ = table.launch
+    itemsizes = [np.dtype(each.dtype).itemsize for each in arguments]  # type: ignore[union-attr]
     return [
         Launch(
             program,
             kernel,
             global_size,
             local_size or default_local_size(target, global_size),
-            (*map(_placed, pointers, offsets, sizes), *scalars),
+            (*map(_placed, arguments, itemsizes, offsets, shapes), *scalars),
+            names,
         )
-        for global_size, offsets, sizes, scalars in table.rows
+        for global_size, offsets, shapes, scalars in table.rows
     ]
 
 
-def _placed(pointer: Any, offset: int, nbytes: int) -> PointerArgument:
-    return PointerArgument(pointer.slot, pointer.dtype, offset, nbytes, pointer.written)
-
-
-def _pointers(
-    infos: Sequence[TensorInfo], inputs: int, constants: Sequence[int]
-) -> tuple[tuple[PointerArgument, ...], list[Slot]]:
-    """The kernel's pointers, each to the start of its slot, and the slots of the constants."""
-    pointers, residents = [], list[Slot]()
-    for position, info in enumerate(infos):
-        slot = _INPUT_SLOT if position < inputs else _OUTPUT_SLOT
-        if position in constants:
-            slot = 2 + len(residents)
-            residents.append(Slot(int(Space.RESIDENT), 0, info.nbytes, Uploaded(len(residents), info.nbytes)))
-        pointers.append(PointerArgument(slot, name_of(info.dtype), 0, info.nbytes, position >= inputs))
-    return tuple(pointers), residents
+def _placed(first: Any, itemsize: int, offset: int, shape: tuple[int, ...]) -> Argument:
+    if type(first) is JobNumberArgument:
+        return JobNumberArgument(first.slot, offset, first.dtype)
+    return PointerArgument(first.slot, first.dtype, offset, math.prod(shape) * itemsize, first.written, shape)
 
 
 def _shared_launch(table: JobTable, target: Target) -> Launch | None:
-    """One launch of the table kernel, with a row of work-items for each job."""
+    """One launch of the table kernel, with a row of work-items for each job. The backend gives it its arguments."""
     launch = table.launch
     widths = [global_size[0] for global_size, _, _, _ in table.rows if len(global_size) == 1]
     if not widths or len(widths) < len(table.rows) or not can_share_launch(launch.program, launch.kernel):
@@ -130,5 +176,4 @@ def _shared_launch(table: JobTable, target: Target) -> Launch | None:
     # A CPU runs a work-group on one core, so a narrow grid gets groups of one.
     default = (64 if widest >= 512 else 1) if target.is_cpu else 128
     (group,) = launch.local_size or (min(default, target.max_local_size),)
-    arguments = (*launch.arguments, PointerArgument(_INPUT_SLOT, "uint8", table.offset, table.nbytes, False))
-    return Launch(launch.program, launch.kernel, (round_up(widest, group), len(widths)), (group, 1), arguments)
+    return Launch(launch.program, launch.kernel, (round_up(widest, group), len(widths)), (group, 1), ())

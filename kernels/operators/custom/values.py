@@ -9,16 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, name_of, native
-from clspool.kernels.authoring.program import LocalMemory
+from clspool.kernels.authoring.program import LocalMemory, Sampler
+from clspool.kernels.authoring.tensor import SCALAR_INFOS
 from clspool.kernels.planning.plan import Argument, NumberArgument, ScalarArgument
 
 _VECTOR_LANES = (1, 2, 3, 4, 8, 16)
+_ADDRESSING = ("none", "clamp", "clamp_to_edge", "repeat", "mirrored_repeat")
+
+
+def snapshot(value: object) -> object:
+    """A copy that the user's later changes do not reach."""
+    if isinstance(value, np.ndarray | np.void):
+        return value.copy()
+    return as_tuple(value) if _is_sequence(value) else value
 
 
 def as_tuple(value: object) -> tuple[object, ...]:
     """A snapshot of a list or tuple. Any other value stands for a tuple of one."""
-    return tuple(map(_snapshot, value)) if _is_sequence(value) else (_snapshot(value),)  # type: ignore[call-overload]
+    return tuple(map(snapshot, value)) if _is_sequence(value) else (snapshot(value),)  # type: ignore[call-overload]
 
 
 def as_integers(value: object) -> tuple[object, ...]:
@@ -35,6 +45,8 @@ def identity(value: object) -> Hashable:
         return float, value.hex()
     if isinstance(value, tuple):
         return type(value), *map(identity, value)
+    if isinstance(value, dict):
+        return dict, identity(tuple(value.items()))
     with contextlib.suppress(TypeError):
         hash(value)
         return value if callable(value) else (type(value), value)
@@ -51,12 +63,38 @@ def as_argument(value: object) -> Argument:
         if not isinstance(value.nbytes, int | np.integer) or value.nbytes < 1:
             raise ValueError("its size must be a whole number of bytes, at least 1")
         return LocalMemory(int(value.nbytes))
+    if isinstance(value, Sampler):
+        return _checked_sampler(value)
     numbers: tuple[Any, ...] = as_tuple(value)
     if len(numbers) in _VECTOR_LANES and all(map(_is_python_number, numbers)):
         return NumberArgument(tuple(_portable(float(x) if isinstance(x, float) else int(x)) for x in numbers))
     raise ValueError(
-        "it must be a Python or NumPy number, a tuple or array of them for a vector, or a clspool.kernels.LocalMemory"
+        "it must be a Python or NumPy number, a tuple or array of them for a vector, a LocalMemory or a Sampler"
     )
+
+
+def as_number(value: Any, name: str) -> Any:
+    """A job's number in a type that NumPy has, or a struct as its bytes. `None` for anything else."""
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        if abs(value) > sys.float_info.max:
+            raise InvalidJobError(f"{name} is an integer that no type of OpenCL C can hold")
+        return np.uint64(value) if 0 < value < 2**64 else _portable(value)
+    if type(value) in SCALAR_INFOS:
+        return value
+    is_struct = isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1
+    return np.frombuffer(value.tobytes(), np.uint8) if is_struct and not value.dtype.hasobject else None
+
+
+def _checked_sampler(sampler: Sampler) -> Sampler:
+    normalized, addressing, filter_ = sampler
+    if not isinstance(normalized, bool | np.bool_):
+        raise ValueError("normalized must be True or False")
+    for name, given, known in ("addressing", addressing, _ADDRESSING), ("filter", filter_, ("nearest", "linear")):
+        if not (isinstance(given, str) and given in known):
+            raise ValueError(f"its {name} must be one of {', '.join(known)}")
+    if addressing.endswith("repeat") and not normalized:
+        raise ValueError("OpenCL repeats an image only with normalized=True")
+    return Sampler(bool(normalized), str(addressing), str(filter_))
 
 
 def _portable(number: float) -> float:
@@ -79,14 +117,8 @@ def _typed(array: Array) -> ScalarArgument:
     return ScalarArgument(name_of(array.dtype), array.tobytes())
 
 
-def _snapshot(value: object) -> object:
-    if isinstance(value, np.ndarray | np.void):
-        return value.copy()
-    return as_tuple(value) if _is_sequence(value) else value
-
-
 def _is_sequence(value: object) -> bool:
-    return isinstance(value, list | tuple) and not isinstance(value, LocalMemory)
+    return isinstance(value, list | tuple) and not isinstance(value, LocalMemory | Sampler)
 
 
 def _is_python_number(value: object) -> bool:

@@ -173,3 +173,22 @@ def test_indices_gives_a_masks_numbers(source):
     mask.save(source / "a.png")
     assert result_of("ops.py:upper").shape == (9, 11, 3)
     assert_array_equal(result_of("ops.py:upper --indices"), numbers + 1)
+
+
+def test_a_kernels_inputs_are_set_by_name_and_an_edited_header_redoes_its_outputs():
+    Path("axpy.cl").write_text(
+        '#include "offset.h"\nkernel void axpy(int a, global const uchar *in, global uchar *y)'
+        "{ y[get_global_id(0)] += a * in[get_global_id(0)] + OFFSET; }"
+    )
+    Path("own.py").write_text(
+        "from pathlib import Path\nfrom clspool import kernels as k\n"
+        "axpy = k.CustomKernel(Path('axpy.cl'), 'axpy', arguments={'a': k.In(), 'in': k.In(), 'y': k.InOut()})"
+    )
+    np.save("x.npy", x := noise(5, 7))
+    np.save("y.npy", y := noise(5, 7, seed=1))
+    command = "own.py:axpy", "x.npy", "-o", "out", "--set", "a=3", "--set", "y=@y.npy"
+    for offset, outcome in (1, "done"), (1, "up_to_date"), (2, "done"):
+        Path("offset.h").write_text(f"#define OFFSET {offset}")
+        assert counts(run(*command)) == {outcome: 1}
+        assert_array_equal(np.load("out/x.npy.0.npy"), y + 3 * x + offset)
+    assert "nothing is given for y; add --set y=VALUE" in call("run", *command[:-2]).output

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import gc
 import itertools
 import multiprocessing
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import clspool
+from benchmarks import styles
 from clspool import kernels as k
 from tests.engine.blocking_kernels import Drain, add, ints, poke, scale, spin
 from tests.engine.cluster.local_cluster import local_cluster
@@ -45,6 +47,20 @@ def eventually(condition):
         gc.collect()
         time.sleep(0.1)
     return False
+
+
+def test_a_kernel_from_a_file_with_numbers_and_images(cluster, tmp_path):
+    (tmp_path / "styles.cl").write_bytes(styles.SOURCE.read_bytes())
+    (tmp_path / "main.cl").write_text('#include "styles.cl"')
+    random = np.random.default_rng(0)
+    chosen = [styles.STYLES[name] for name in ("BLAS", "an image filter")]
+    operators = [dataclasses.replace(style.operator, source=tmp_path / "main.cl") for style in chosen]
+    (tmp_path / "styles.cl").unlink()  # as on another machine
+    for op, style in zip(operators, chosen, strict=True):
+        jobs = [style.job(random, 4096) for _ in range(20)]
+        cluster.prepare(op, *jobs[0])
+        for job, result in zip(jobs, cluster.map(op, jobs), strict=True):
+            np.testing.assert_allclose(result.unwrap(), style.reference(*job), 0, style.tolerance)
 
 
 def plugins(client):

@@ -167,7 +167,7 @@ def test_a_required_group_size_runs():
         (kernel("scale", 1, global_size=2**16, local_size=2**16), X, "takes at most"),
         (kernel("scale", 1, global_size=(256, 256), local_size=(256, 256)), X, "takes at most"),
         (kernel("fixed"), X, r"reqd_work_group_size; pass local_size=\(4,\)"),
-        (kernel("picture"), X, "`image2d_t x` cannot be given"),
+        (kernel("picture"), X, r"`read_only image2d_t x` got the shape \(8,\)"),
     ],
 )
 def test_refusals(op, x, message):

@@ -12,6 +12,8 @@ POCL = Quirks(
     races_in_build_cache=True,
     needs_linker_and_disk=True,
     reads_any_host_array=True,
+    built_in_prefix="_cl_",
+    garbles_grey_half_images=True,
     compiles_x86_builtins=True,
 )
 OLD_POCL = replace(POCL, miscounts_launches=True)

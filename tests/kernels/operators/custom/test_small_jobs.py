@@ -6,7 +6,6 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels.operators.custom.rewriting import can_share_launch, rewritten
-from tests.engine.helpers import DEVICE
 from tests.kernels.harness import assert_same
 
 BODY = "{ const int i = get_global_id(0); y[i] += x[i] * n; }"
@@ -31,12 +30,6 @@ LAUNCHING_EACH = {
     "clashing name": f"#define clspool_offsets 1\nkernel void f(global const int *x, global int *y, int n) {BODY}",
 }
 ROWS = [np.arange(size, dtype=np.int32) for size in (700, 0, 1, 33, 701, 33, 2999, 5)] * 8
-
-
-@pytest.fixture(scope="module", params=[False, True], ids=["in process", "isolated"])
-def engine(request):
-    with clspool.open_blocking(DEVICE, isolate=request.param) as engine:
-        yield engine
 
 
 def launches_for(engine, op, items, expected):
