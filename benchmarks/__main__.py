@@ -21,11 +21,12 @@ MODULES = [
     "overlap",
     "many_devices",
     "gemm",
+    "portable",
     "convolution",
     "bandwidth",
     "files",
     "cluster",
-    "resnet",
+    "models",
 ]
 
 

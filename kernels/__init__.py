@@ -42,6 +42,7 @@ from clspool.kernels.operators.network import (
     WinogradInputTransform,
     WinogradOutputTransform,
 )
+from clspool.kernels.operators.onnx import load_onnx
 from clspool.kernels.operators.quantization import Quantization
 from clspool.kernels.tracing.pipeline import Pipeline, pipeline
 from clspool.kernels.tracing.symbol import Symbol
@@ -100,6 +101,7 @@ __all__ = [
     "WinogradInfo",
     "WinogradInputTransform",
     "WinogradOutputTransform",
+    "load_onnx",
     "load_program",
     "ndimage",
     "pipeline",

@@ -1,6 +1,7 @@
 """Gives each batch its compiled plans, from a cache where it can."""
 
 import functools
+import logging
 import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import repeat
@@ -30,6 +31,8 @@ from clspool.workers.sharing import share_launches
 _PLANS_FOR_AN_OPERATOR = 2048
 _BYTES_FOR_A_LAUNCH, _BYTES_FOR_A_JOB = 4096, 256  # of Python objects, roughly
 _PROGRAMS_KNOWN = 500  # fewer than a backend keeps
+
+_compiles = logging.getLogger("clspool.compiles")  # the command shows it as progress
 
 # What a driver may compile by itself: PoCL does so for each kernel and local size.
 KernelKey: TypeAlias = tuple[Program, str, tuple[int, ...] | None]
@@ -201,6 +204,7 @@ class Planner:
         if not new:
             return self._backend.compile(plan)
         before_compile(new)
+        _compiles.info("compiling %s", ", ".join(sorted({program.name for program, _, _ in new})))
         compiled = self._backend.compile(plan)
         with self._lock:
             if len(self._programs) > _PROGRAMS_KNOWN:

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import logging
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import typer
 
@@ -42,10 +43,24 @@ class Reporter:
         print_stderr(f"{escape(failure.file)}: {escape_lines(failure.error)}")
 
     @contextlib.contextmanager
-    def progress(self, label: str, count: Callable[[], int]) -> Iterator[None]:
-        if (console := _terminal()) is None:
+    def progress(self, label: str, count: Callable[[], int], *, compiles_long: bool) -> Iterator[None]:
+        """Until the first file is done, it shows what is being compiled: in a log too, if that `compiles_long`."""
+        compiles: list[str] = []
+
+        def note(message: str) -> None:
+            compiles.append(f"{escape(message)} (step {len(compiles) + 1})")
+            if compiles_long and console is None and not self.summary.done:
+                print_stderr(f"{escape(label)}: {compiles[-1]}")
+
+        console = _terminal()
+        with (
+            _watching_compiles(note),
+            self._bar(console, label, count, compiles) if console else contextlib.nullcontext(),
+        ):
             yield
-            return
+
+    @contextlib.contextmanager
+    def _bar(self, console: Any, label: str, count: Callable[[], int], compiles: list[str]) -> Iterator[None]:
         from rich.live import Live
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -54,7 +69,8 @@ class Reporter:
         task = bar.add_task(escape(label), total=count())
 
         def render() -> Progress:
-            bar.update(task, completed=self.summary.seen)
+            doing = f": {compiles[-1][:60]}" if compiles and not self.summary.done else ""
+            bar.update(task, completed=self.summary.seen, description=escape(label) + doing)
             return bar
 
         # It draws on a thread of its own, and moves what is printed to stderr above the bar.
@@ -112,6 +128,22 @@ class Reporter:
         if summary.renamed:
             text += f"\n{summary.renamed} renamed with a ~, so as not to overwrite another file."
         return text
+
+
+@contextlib.contextmanager
+def _watching_compiles(note: Callable[[str], None]) -> Iterator[None]:
+    def take(record: logging.LogRecord) -> bool:
+        note(record.getMessage())
+        return False
+
+    logger = logging.getLogger("clspool.compiles")
+    logger.setLevel(logging.INFO)
+    logger.addFilter(take)
+    try:
+        yield
+    finally:
+        logger.removeFilter(take)
+        logger.setLevel(logging.NOTSET)
 
 
 def _terminal() -> "Console | None":

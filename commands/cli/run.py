@@ -75,7 +75,8 @@ def run(
     operator: Annotated[
         str,
         typer.Argument(
-            metavar="OP", help="edges, a built-in operator, an ndimage function, file.py:name or module:name."
+            metavar="OP",
+            help="edges, a built-in operator, an ndimage function, model.onnx, file.py:name or module:name.",
         ),
     ],
     inputs: Annotated[
@@ -143,7 +144,7 @@ def run(
     from clspool.commands.folder_run.finding import check_inputs
     from clspool.commands.folder_run.on_cluster import open_on_cluster
     from clspool.commands.folder_run.on_threads import open_on_threads
-    from clspool.commands.folder_run.operator_spec import OperatorSpec, StepSpec
+    from clspool.commands.folder_run.operator_spec import OperatorSpec, StepSpec, is_model
     from clspool.commands.folder_run.output_folder import open_folder
     from clspool.commands.folder_run.run import FolderRun
     from clspool.commands.folder_run.table import check_table, open_table
@@ -176,7 +177,9 @@ def run(
         )
         run_settings = RunSettings(spec, loaded.fingerprint, str(folder.drafts), file_format, timeout)
         with (
-            reporter.progress(spec.label, work.count),
+            reporter.progress(
+                spec.label, work.count, compiles_long=any(is_model(each.operator) for each in (first, *then))
+            ),
             contextlib.closing(process(run_settings, work.tasks())) as results,
         ):
             work.record_results(results)

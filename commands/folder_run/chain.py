@@ -47,8 +47,10 @@ def names_its_inputs(operator: object) -> TypeGuard[k.Operator]:
 
 def parameters_of(operator: k.Operator) -> Mapping[str, inspect.Parameter]:
     """For one that `names_its_inputs`."""
-    if isinstance(operator, k.CustomKernel):
-        return {name: inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in operator.wiring.inputs}
+    if (
+        names := getattr(operator, "input_names", None)
+    ) is not None:  # a kernel's or a model's, which need not be Python's
+        return dict.fromkeys(names, inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY))
     return inspect.signature(operator.compute if isinstance(operator, BuiltInPipeline) else operator).parameters
 
 
@@ -136,11 +138,11 @@ def _needed_by(pipeline: k.Operator, returned: Any, named: Mapping[str, Any], co
     values = _as_tuple(returned)
     if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
         return values
-    free = [each for name, each in parameters.items() if each.kind in _POSITIONAL and name not in named]
-    count = max(sum(each.default is each.empty for each in free) - constants, 1)
+    free = {name: each for name, each in parameters.items() if each.kind in _POSITIONAL and name not in named}
+    count = max(sum(each.default is each.empty for each in free.values()) - constants, 1)
     if not isinstance(returned, dict):
         return values[:count]
-    wanted = [each.name for each in free[:count]]
+    wanted = list(free)[:count]
     others = iter([value for name, value in returned.items() if name not in wanted])
     chosen = [returned[name] if name in returned else next(others, None) for name in wanted]
     return tuple(each for each in chosen if each is not None)

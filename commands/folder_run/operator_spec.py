@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import hashlib
 import inspect
 import json
@@ -9,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, cast
 
 import clspool
 from clspool import files
@@ -23,6 +24,7 @@ from clspool.errors import Error
 from clspool.kernels.authoring.constant import Constant, constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.operators.imaging.stencil import BorderMode
+from clspool.kernels.operators.network.product_variants import Precision
 
 _Settings: TypeAlias = list[tuple[str, str]]
 
@@ -59,7 +61,7 @@ def _built_in_named(name: str) -> object:
     hint = (
         f"did you mean {names[close[0]]}?" if close else f"the built-in ones are {', '.join([*known, *functions()])}."
     )
-    raise UsageError(f"there is no operator {name!r}; {hint} Give your own as file.py:name")
+    raise UsageError(f"there is no operator {name!r}; {hint} Give your own as file.py:name or model.onnx")
 
 
 class LoadedOperator(NamedTuple):
@@ -162,12 +164,15 @@ class _Loader:
 
     def source_of(self, spec: StepSpec) -> list[str]:
         """Tells apart two steps' files of one name, which `code_files` does not."""
-        path = self._folder / spec.operator.rpartition(":")[0]
+        path = self._folder / (spec.operator if is_model(spec.operator) else spec.operator.rpartition(":")[0])
         return [_digest(path)] if path.is_file() else []
 
     @contextlib.contextmanager
     def _find(self, operator: str) -> Iterator[object]:
         source, colon, name = operator.rpartition(":")
+        if is_model(operator):
+            yield functools.partial(self._load_model, operator)
+            return
         if not colon:
             yield _built_in_named(name)
             return
@@ -176,6 +181,11 @@ class _Loader:
                 found = [key for key, value in vars(module).items() if isinstance(value, k.Operator)]
                 raise UsageError(f"{source} has no {name!r}; its operators are: {', '.join(found) or 'none'}")
             yield getattr(module, name)
+
+    def _load_model(self, path: str, /, precision: Precision = "float32") -> k.Operator:
+        network: Any = k.load_onnx(self._folder / path, precision=precision)
+        self.code_files.update(network.model.files)
+        return cast(k.Operator, network)
 
     def _function_step(self, function: Callable[..., Any], spec: StepSpec) -> Step:
         if spec.constant_files:
@@ -234,16 +244,20 @@ class _Loader:
         return arrays[0]
 
 
+def is_model(operator: str) -> bool:
+    return operator.lower().endswith(".onnx")
+
+
 def _is_ndimage_function(target: object) -> TypeGuard[Callable[..., Any]]:
     is_ours = inspect.isfunction(target) and target.__module__.startswith("clspool.kernels.")
     return is_ours and target in functions().values()
 
 
 def _further_inputs(operator: k.Operator) -> list[str]:
-    """The names of a pipeline's parameters after the first, or of all a kernel's inputs, of which any may be first."""
-    parameters = list(parameters_of(operator).values()) if names_its_inputs(operator) else []
-    further = parameters[1:] if isinstance(operator, k.Pipeline) else parameters
-    return [each.name for each in further if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    """The names of a function's parameters after the first, or of all the inputs of a kernel or a model."""
+    parameters = list(parameters_of(operator).items()) if names_its_inputs(operator) else []
+    further = parameters if hasattr(operator, "input_names") else parameters[1:]
+    return [name for name, each in further if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 
 def _is_operator_class(value: object) -> bool:

@@ -34,8 +34,8 @@ def find_headers(source: str, options: Sequence[str]) -> Headers:
     """Each `-I` folder of the options is made absolute, since a worker process may have another working folder."""
     if not options and not _may_include(source):
         return Headers(())
-    folders, others = _split_options(options)
-    forced_folders, forced = _split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
+    folders, others = split_options(options)
+    forced_folders, forced = split_options([os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
     found = _read_all(source, " ".join((*others, *forced)), [Path(), *folders, *forced_folders])
     if found:
         folders.insert(0, Path())  # not every driver looks in the working folder
@@ -53,7 +53,7 @@ def _may_include(source: str) -> bool:
     return _INCLUDE.search(_CONTINUATION.sub("", source)) is not None
 
 
-def _split_options(options: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
+def split_options(options: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
     """The folders of the `-I` options, and the other options."""
     text = "\n".join(options)
     folders = [Path("".join(groups).replace("\\ ", " ")) for groups in _FOLDER_OPTION.findall(text)]

@@ -26,8 +26,9 @@ class Target:
         Such as "nvidia" and "sm_90". For other vendors the architecture is the device's name.
     features : frozenset of str
         Any of "fp64", "fp16", "shared_memory" (the device works in the host's memory), "exact_divide_sqrt" (it
-        takes `-cl-fp32-correctly-rounded-divide-sqrt`), "ptx" (NVIDIA's inline assembly) and, on CPUs whose compiler
-        has the built-ins, "avx2" and "avx512vnni".
+        takes `-cl-fp32-correctly-rounded-divide-sqrt`), "integer_dot" and "arm_integer_dot" (Khronos's and Arm's dot
+        product of bytes), "ptx" (NVIDIA's inline assembly) and, on CPUs whose compiler has the built-ins,
+        "avx2", "avx512" and "avx512vnni".
     compute_units, max_local_size : int
         The number of cores or multiprocessors, and the most work-items in a work-group.
     local_memory, alignment : int

@@ -11,7 +11,7 @@ from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.sizes import Guards
 from clspool.kernels.authoring.target import Target
-from clspool.kernels.authoring.tensor import TensorInfo
+from clspool.kernels.authoring.tensor import NumberInfo, TensorInfo
 from clspool.kernels.graph.fusion import IS_AN_OUTPUT, Kernel
 from clspool.kernels.graph.graph import COPY, in_order
 from clspool.kernels.graph.nodes import Kind, Node, Origin
@@ -168,7 +168,7 @@ def _computes_in_double(node: Node) -> bool:
 
 
 def _has_double(values: Iterable[Node | TensorInfo]) -> bool:
-    return any(C_TYPES[value.dtype].startswith("double") for value in values)
+    return any(C_TYPES[value.dtype].startswith("double") for value in values if type(value) is not NumberInfo)
 
 
 def _lines(nodes: Iterable[Node]) -> list[str]:

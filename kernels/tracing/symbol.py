@@ -203,7 +203,7 @@ def _shape(symbol: Symbol) -> tuple[int, ...]:
 @implements(Operator)
 def _run_operator(adapt: Adapt | None, op: Operator, *operands: Any) -> tuple[Symbol, ...]:
     current = tracer()
-    numbers = {i: each for i, each in enumerate(operands) if type(each) in SCALAR_INFOS or type(each) is Number}
+    numbers = {i: each for i, each in enumerate(operands) if type(each) in (*SCALAR_INFOS, Number, tuple, np.void)}
     if numbers and getattr(op, "takes_numbers", False):  # a user's kernel, which takes them by value
         fixed = {i: each for i, each in numbers.items() if type(each) is not Number}
         op = op.with_numbers(dict.fromkeys(numbers) | fixed, len(operands))  # type: ignore[attr-defined]

@@ -61,7 +61,7 @@ class ImageFormat(NamedTuple):
 class ImageChooser:
     """Gives the format of each array of `dtype` for one parameter, or refuses it.
 
-    `suffixes` are those that the kernel may use on the image, and surely does if `is_certain`.
+    `suffixes` are those that the kernel may use on the image.
     """
 
     def __init__(
@@ -72,7 +72,6 @@ class ImageChooser:
         dtype: DType,
         suffixes: set[str],
         *,
-        is_certain: bool,
         normalized: bool | None,
         refusal: Callable[[str], InvalidJobError],
     ) -> None:
@@ -83,7 +82,7 @@ class ImageChooser:
             raise refusal(f"is a kind of image that is not supported; those are {', '.join(_KINDS)}")
         device, (self._kind, axes) = context.devices[0], _KINDS[parameter.type_name]
         self._limits = {axis: getattr(device, limit) for axis, limit in axes.items()}
-        self._channel = self._choose_channel(suffixes, is_certain=is_certain, normalized=normalized)
+        self._channel = self._choose_channel(suffixes, normalized=normalized)
         self._orders = {
             each.channel_order
             for each in cl.get_supported_image_formats(context, cl.mem_flags.READ_WRITE, self._kind)
@@ -109,7 +108,7 @@ class ImageChooser:
             )
         return ImageFormat(self._kind, order, getattr(cl.channel_type, self._channel), sizes[::-1], argument.nbytes)
 
-    def _choose_channel(self, suffixes: set[str], *, is_certain: bool, normalized: bool | None) -> str:
+    def _choose_channel(self, suffixes: set[str], *, normalized: bool | None) -> str:
         dtype, channels = self._dtype, _CHANNELS.get(self._dtype.name)
         if channels is None:
             raise self._refusal(f"got an array of {dtype}; an image holds one of {', '.join(_CHANNELS)}")
@@ -118,7 +117,7 @@ class ImageChooser:
             if not channels:
                 raise self._refusal(f"got an array of {dtype}; only integers of 8 or 16 bits can be normalized")
         usable = [each for suffix, each in channels.items() if suffix in suffixes]
-        if not usable and is_certain:
+        if not usable and suffixes:
             used = " and ".join(f"image{suffix}" for suffix in sorted(suffixes))
             suited = [name for name, each in _CHANNELS.items() if not suffixes.isdisjoint(each) and name != "bool"]
             said = "" if normalized is None else f" with normalized={normalized}"

@@ -13,7 +13,7 @@ import pyopencl as cl
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, DType
 from clspool.kernels.authoring.program import LocalMemory, Sampler
-from clspool.kernels.operators.custom.image_uses import asks_for_rows, suffixes_used
+from clspool.kernels.operators.custom.image_uses import suffixes_used
 from clspool.kernels.operators.custom.rewriting import OFFSETS
 from clspool.kernels.planning.plan import (
     Argument,
@@ -130,9 +130,7 @@ class KernelSignature:
                 continue
             if parameter.is_pointer:
                 self._check_extent(parameter, argument, launch)
-            elif parameter.access:
-                self._check_image_grid(parameter, argument, launch)
-            elif reason := _wrong_value(parameter.type, argument):
+            elif not parameter.access and (reason := _wrong_value(parameter.type, argument)):
                 raise self._refusal(parameter, reason)
 
     def converters(self, launch: Launch) -> dict[int, Callable[[Any], Any]]:
@@ -167,16 +165,13 @@ class KernelSignature:
         for position, parameter, argument in self._inputs(launch):
             if parameter.access:
                 is_written = parameter.access == "write_only"
-                suffixes, is_certain = suffixes_used(
-                    launch.program, launch.kernel, parameter.name, is_written=is_written
-                )
+                suffixes = suffixes_used(launch.program, launch.kernel, parameter.name, is_written=is_written)
                 choosers[position] = ImageChooser(
                     context,
                     quirks,
                     parameter,
                     np.dtype(argument.dtype),
                     suffixes,
-                    is_certain=is_certain,
                     normalized=launch.names[position][1] if launch.names else None,
                     refusal=partial(self._refusal, parameter),
                 )
@@ -184,7 +179,8 @@ class KernelSignature:
 
     def not_on_the_host(self, position: int) -> InvalidJobError:
         """The error for a value that another launch computes."""
-        reason = "got a value that is computed on the device; pass a number, or declare it as a pointer"
+        reason = "got a value that is computed on the device; "
+        reason += "compute it from Python's numbers, as float(x) gives, not from NumPy's, or else declare a pointer"
         return self._refusal((self._parameters or [])[position], reason)
 
     def _inputs(self, launch: Launch) -> Iterator[tuple[int, Parameter, PointerArgument | JobNumberArgument]]:
@@ -263,12 +259,6 @@ class KernelSignature:
                 f"{elements} and no scalar says where to stop; pass a global_size that counts vectors",
             )
 
-    def _check_image_grid(self, parameter: Parameter, argument: PointerArgument, launch: Launch) -> None:
-        is_flat = argument.written and len(argument.shape) > 1 and launch.global_size == (math.prod(argument.shape),)
-        if is_flat and asks_for_rows(launch.program, launch.kernel):
-            reason = f"has the shape {argument.shape}, but the grid has one dimension; pass a global_size, x first"
-            raise self._refusal(parameter, reason)
-
     def _refusal(self, parameter: Parameter, reason: str) -> InvalidJobError:
         return InvalidJobError(f"{self._name}: `{parameter}` {reason}{self._declaration}")
 
@@ -340,7 +330,7 @@ def _wrong_space(parameter: Parameter, argument: Argument, order: str) -> str | 
 def _wrong_value(wanted: CType, argument: PointerArgument) -> str | None:
     """An array that a parameter takes by value is one number, a vector's lanes or a struct's bytes."""
     if wanted.base is None:
-        fits = argument.nbytes == wanted.nbytes
+        fits = argument.dtype == "uint8" and argument.nbytes == wanted.nbytes
     else:
         fits = argument.shape == (wanted.lanes,)[: wanted.lanes - 1] and np.dtype(argument.dtype).kind != "c"
     return None if fits else f"got an array, {argument.dtype} {argument.shape}; pass {_needed_value(wanted)}"

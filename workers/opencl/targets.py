@@ -11,7 +11,13 @@ from clspool.kernels.authoring.target import Target
 from clspool.workers.quirks.drivers import quirks_of
 
 _VENDORS = {"nvidia": "nvidia", "amd": "amd", "advanced micro": "amd", "intel": "intel", "apple": "apple", "arm": "arm"}
-_CPU_FLAGS = {"avx2": "avx2", "avx512_vnni": "avx512vnni"}
+_CPU_FLAGS = {"avx2": "avx2", "avx512vl": "avx512", "avx512_vnni": "avx512vnni"}
+_EXTENSIONS = {
+    "cl_khr_fp64": "fp64",
+    "cl_khr_fp16": "fp16",
+    "cl_khr_integer_dot_product": "integer_dot",
+    "cl_arm_integer_dot_product_int8": "arm_integer_dot",
+}
 _PCI_BUS_INFO_KHR = 0x410F
 
 
@@ -39,7 +45,7 @@ def pci_address(device: cl.Device) -> tuple[int, int, int] | None:
 
 def target_of(device: cl.Device) -> Target:
     extensions, quirks = device.extensions.split(), quirks_of(device)
-    features = {name for name in ("fp64", "fp16") if f"cl_khr_{name}" in extensions}
+    features = {name for extension, name in _EXTENSIONS.items() if extension in extensions}
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         features.add("exact_divide_sqrt")
     architecture = device.name.strip()

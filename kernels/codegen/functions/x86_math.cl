@@ -53,6 +53,15 @@ INLINE T expm1_T(T a) {
     return copysign_T(n == 0 ? series : 2 * fma_T(scale, series, scale - 0.5f), a);
 }
 
+// Beyond a half it is Abramowitz and Stegun's 7.1.26, which is within 1.5e-7.
+INLINE float erf_float(float a) {
+    #pragma OPENCL FP_CONTRACT ON
+    const float s = a * a, t = 1 / (1 + 0.3275911f * fabs_float(a));
+    const float near = 1 + s * (-1 / 3.f + s * (1 / 10.f + s * (-1 / 42.f + s * (1 / 216.f + s * (-1 / 1320.f)))));
+    const float far = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    return s < 0.25f ? M_2_SQRTPI_F * a * near : copysign_float(1 - t * far * exp_float(-s), a);
+}
+
 INLINE T cosh_T(T a) {
     const T larger = shifted_exp_T(fabs_T(a), -1);
     return larger + 0.25f / larger;

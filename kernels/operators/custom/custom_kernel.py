@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import NamedTuple, Self, TypeAlias, cast
@@ -15,8 +16,9 @@ from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, round_up
+from clspool.kernels.operators.custom.image_uses import asks_for_rows
 from clspool.kernels.operators.custom.pointers import Pointers
-from clspool.kernels.operators.custom.source import declaration, read_only_names, read_only_parameters
+from clspool.kernels.operators.custom.source import declaration, read_only_names, read_only_parameters, value_names
 from clspool.kernels.operators.custom.source_files import read_source
 from clspool.kernels.operators.custom.values import as_integers, as_tuple, identity, snapshot
 from clspool.kernels.operators.custom.wiring import Given, Wiring, WiringError
@@ -49,7 +51,7 @@ class CustomKernel(Operator):
     Parameters
     ----------
     source : str or Path
-        OpenCL C, or its file. The file and the headers beside it are read now: make the operator again after an edit.
+        OpenCL C, or its file. A file and its headers are read now: make the operator again after an edit.
     name : str
         The kernel's.
     arguments : dict
@@ -130,8 +132,12 @@ class CustomKernel(Operator):
     def takes_numbers(self) -> bool:
         return self.arguments is not None
 
-    def with_numbers(self, numbers: Mapping[int, float | None], inputs: int) -> Self:
-        """For a step of a pipeline, whose inputs at these positions are numbers: fixed ones, or `None` if per-job."""
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.wiring.inputs
+
+    def with_numbers(self, numbers: Mapping[int, object], inputs: int) -> Self:
+        """For a step of a pipeline, whose inputs at these positions are values: fixed ones, or `None` if per-job."""
         self._check_arguments(inputs)
         step, names = copy.copy(self), self.wiring.inputs
         try:
@@ -206,15 +212,18 @@ class CustomKernel(Operator):
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         if self.border_size is None:
             return ()
-        axes = tuple(0 if self._has_rows(position, info) else None for position, info in enumerate(inputs))
+        axes = tuple(0 if position in self._with_rows(inputs) else None for position in range(len(inputs)))
         return (Cut(axes, (0,) * len(self.validate(*inputs)), self.border_size, self.border_size),)
 
     def _shared(self, inputs: Sequence[TensorInfo]) -> list[int]:
-        """Numbers are never stacked either."""
-        return [at for at, info in enumerate(inputs) if at in self.shared or self.wiring.is_number(at, info)]
+        """What the kernel takes by value is never stacked or cut either."""
+        values = value_names(self._text, self.name) if self.wiring.names else frozenset()
+        named = [at for at, name in enumerate(self.wiring.inputs) if name in values]
+        return [at for at, info in enumerate(inputs) if at in (*self.shared, *named) or self.wiring.is_number(at, info)]
 
-    def _has_rows(self, position: int, info: TensorInfo) -> bool:
-        return position not in self.shared and info.ndim > 0
+    def _with_rows(self, inputs: Sequence[TensorInfo]) -> list[int]:
+        shared = self._shared(inputs)
+        return [position for position, info in enumerate(inputs) if position not in shared and info.ndim]
 
     def _call(self, inputs: Sequence[TensorInfo], jobs: int) -> Call:
         wiring = self.wiring
@@ -253,17 +262,16 @@ class CustomKernel(Operator):
             raise WiringError(f'options is {self.options!r}; it must hold strings, such as "-DTAPS=5"')
         if isinstance(self.source, os.PathLike):
             try:
-                text, options = read_source(self.source)
+                return read_source(self.source, self.options)
             except (OSError, ValueError) as error:
                 raise WiringError(f"cannot read its source: {error}") from None
-            return text, (*options, *self.options)
         if not isinstance(self.source, str):
             raise WiringError(f"source is a {type(self.source).__name__}; it must be OpenCL C in a str, or a Path")
-        if self.source.lower().endswith(".cl") and "{" not in self.source:
+        if re.fullmatch(r"[^#{;\n]*\.cl", self.source, re.I):
             raise WiringError(f"source is the text {self.source!r}; for a file, pass Path({self.source!r})")
         return self.source, self.options
 
-    def _wiring(self, numbers: Mapping[str, float | None]) -> Wiring:
+    def _wiring(self, numbers: Mapping[str, object]) -> Wiring:
         if self.arguments is None:
             if self.outputs == ():
                 raise WiringError("it needs arguments, a dict with an entry for each of the kernel's parameters")
@@ -286,6 +294,12 @@ class CustomKernel(Operator):
         if self.wiring.names and inputs != len(names := self.wiring.inputs):
             listed = f": {', '.join(names)}" if names else ""
             raise self._refusal(f"got {inputs} inputs; it takes {len(names)}, one for each In and InOut{listed}")
+        if (
+            self.wiring.names
+            and self.global_size is None
+            and asks_for_rows(Program(self._text, self._options), self.name)
+        ):
+            raise self._refusal("the kernel calls get_global_id(1), but the default grid is flat; pass a global_size")
         check_flag(self, "batched", self.batched)
         positions = set(map(identity, range(inputs)))
         if not isinstance(self.shared, tuple) or not positions.issuperset(map(identity, self.shared)):
@@ -304,6 +318,10 @@ class CustomKernel(Operator):
                     f"outputs gave {'; '.join(map(str, call.outputs))} for a batch of {jobs}; with "
                     "batched=True the first axis of each input counts the jobs, and so must each output's"
                 )
+        if any(a.nbytes == b.nbytes > 0 for a, b in zip(one.scratch, two.scratch, strict=True)):
+            raise self.refusal(
+                "with batched=True the jobs would share a Scratch of a fixed size; give it room for each"
+            )
         if self._has_fixed_grid() and identity(one.scalars) == identity(two.scalars):
             raise self.refusal(
                 "with batched=True the kernel must learn how many jobs it has; "
@@ -315,7 +333,7 @@ class CustomKernel(Operator):
         return self.global_size is not None and not callable(self.global_size)
 
     def _check_rows(self, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
-        cut = [info for position, info in enumerate(inputs) if self._has_rows(position, info)]
+        cut = [inputs[position] for position in self._with_rows(inputs)]
         rows = {info.shape[:1] for info in (*cut, *outputs)}
         if not cut or len(rows) > 1 or rows == {()}:
             raise self.refusal(

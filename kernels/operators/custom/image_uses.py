@@ -20,10 +20,10 @@ class _Definition(NamedTuple):
     body: str
 
 
-def suffixes_used(program: Program, kernel: str, image: str, *, is_written: bool) -> tuple[set[str], bool]:
+def suffixes_used(program: Program, kernel: str, image: str, *, is_written: bool) -> set[str]:
     """Of "f", "i" and "ui", those of the `read_image` and `write_image` calls on the kernel's parameter `image`.
 
-    Also whether those calls were found. If not, the suffixes are those of all the source's reads, or writes.
+    If no such call is found, they are those of all the source's reads, or writes.
     """
     code = _whole_code(program)
     definitions = _definitions(code)
@@ -42,9 +42,10 @@ def suffixes_used(program: Program, kernel: str, image: str, *, is_written: bool
                 for parameters, inner in definitions.get(callee, ()):
                     passed = [own for own, given in zip(parameters or (), arguments, strict=False) if given == name]
                     waiting += [(inner, each) for each in passed]
+    if not names and re.search(r"_image\s*##", code):
+        return {"f", "i", "ui"}
     found = _ACCESS.findall(" ".join(names) or code)
-    suffixes = {suffix.replace("h", "f") for way, suffix in found if names or (way == "write") == is_written}
-    return suffixes, bool(names)
+    return {suffix.replace("h", "f") for way, suffix in found if names or (way == "write") == is_written}
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ import re
 from functools import lru_cache
 
 from clspool.kernels.authoring.program import Program
-from clspool.kernels.operators.custom.source import code_of
+from clspool.kernels.operators.custom.source import HIDDEN_POINTER, code_of
 
 OFFSETS = "clspool_offsets"  # the added parameter, a ulong16. Its last lane is set in a dry run
 MAX_OFFSETS = 15
@@ -22,7 +22,6 @@ _DEFINITION = re.compile(
 )
 _DECLARATION = re.compile(r"([\w\s*]*[\s*])(\w+)\s*")
 _GLOBAL_POINTER = re.compile(r"[\w\s]*\b(?:__)?global\b[\w\s]*\*[\w\s]*")
-_HIDDEN_POINTER = re.compile(r"(?:#\s*define|typedef)[^\n;]*(?:global|constant|private|image\w+_t|sampler_t)\b")
 _FIRST_ID = re.compile(r"\bget_global_id\s*\(\s*0\s*\)")
 # Whatever could tell a work-item about its grid or its group, or could hide such a thing.
 _KNOWS_ITS_GRID = re.compile(
@@ -43,7 +42,7 @@ def can_share_launch(program: Program, kernel: str) -> bool:
     if len(" ".join(code.split())) > _LONGEST_SHARED or _KNOWS_ITS_GRID.search(text):
         return False
     # The table kernel comes last, where its types must still mean the same.
-    return not _HIDDEN_POINTER.search(text) and any(
+    return not HIDDEN_POINTER.search(text) and any(
         _is_unconditional(code[: match.start()]) and not re.search(r"#\s*define", code[match.start() :])
         for match in _definitions(code)
         if match[1] == kernel and _table_kernel(match)

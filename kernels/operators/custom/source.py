@@ -9,10 +9,13 @@ _COMMENT_OR_LITERAL = re.compile(rf""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|{CO
 _KERNEL = re.compile(r"\b(?:__)?kernel\b[^;{]*?\bvoid\s+(\w+)\s*\(")
 _READ_ONLY = re.compile(r"[\w\s]*\b(?:const|constant|__constant)\b[\w\s]*\*[\w\s]*?(\w+)\s*")
 _NO_POINTER = re.compile(
-    r"[\w\s]*\b(?:u?(?:char|short|int|long)\d*|(?:half|float|double)\d*|unsigned|image\w+_t)\s+\w+\s*"
+    r"[\w\s]*\b(?:(?:u?(?:char|short|int|long)|half|float|double)(?:[2348]|16)?|unsigned|image\w+_t)\s+\w+\s*"
 )
 # `(global T *)name` and `global T *other = name`, also with `&` or parentheses before the name.
 _CONVERSION = re.compile(r"(?<![\w\s])([\w\s]*)\*[\w\s]*[)=][\s(&]*(?=(\w+))")
+# `(Pointer)name`, where a typedef or a macro may hide the star.
+_HIDDEN_CONVERSION = re.compile(r"\(\s*\w+\s*\)[\s(]*(?:&[\s(]*(\w+)|(\w+)\b(?!\s*\[))")
+HIDDEN_POINTER = re.compile(r"(?:#\s*define|typedef)[^\n;]*(?:global|constant|private|image\w+_t|sampler_t)\b")
 
 
 def code_of(source: str) -> str:
@@ -45,6 +48,7 @@ def read_only_parameters(source: str, name: str, count: int) -> frozenset[int]:
     if not lists or any(len(each) != count for each in lists):
         return frozenset()
     made_writable = {pointer for words, pointer in _CONVERSION.findall(code) if _is_writable(words.split())}
+    made_writable |= {"".join(names) for names in _HIDDEN_CONVERSION.findall(code)}
 
     def is_read_only(parameter: str) -> bool:
         match = _READ_ONLY.fullmatch(parameter)
@@ -65,7 +69,24 @@ def read_only_names(source: str, name: str) -> frozenset[str]:
         own[0]
         for position, own in enumerate(names[0])
         if position in pointers or all(_NO_POINTER.fullmatch(each[position]) for each in lists)
-    )
+    ) | value_names(source, name)
+
+
+@lru_cache(maxsize=256)
+def value_names(source: str, name: str) -> frozenset[str]:
+    """The parameters that the source shows to be taken by value."""
+    code = code_of(source)
+    hides = HIDDEN_POINTER.search(code) or "include" in code
+    values = [
+        {
+            re.findall(r"\w+", parameter)[-1]
+            for parameter in each
+            if re.fullmatch(r"\s*(\w+\s+)+\w+\s*", parameter) and not re.search(r"image\w+_t", parameter)
+            if not hides or _NO_POINTER.fullmatch(parameter)
+        }
+        for each in _parameter_lists(code, name)
+    ]
+    return frozenset(set.intersection(*values) if values else ())
 
 
 def _parameter_lists(code: str, name: str) -> list[list[str]]:
@@ -75,4 +96,4 @@ def _parameter_lists(code: str, name: str) -> list[list[str]]:
 
 
 def _is_writable(qualifiers: list[str]) -> bool:
-    return "const" not in qualifiers and ("global" in qualifiers or "__global" in qualifiers)
+    return {"const", "constant", "__constant"}.isdisjoint(qualifiers)

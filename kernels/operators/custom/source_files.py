@@ -1,4 +1,4 @@
-"""Reads a kernel's file, with the headers beside it written in.
+"""Reads a kernel's file, with its headers written in.
 
 The operator then holds all its source, so it runs on a cluster's other machines, and its kernel can be adapted to
 batches wherever that is defined. Comments say where each part came from, since NVIDIA's messages ignore `#line`.
@@ -7,8 +7,10 @@ batches wherever that is defined. Comments say where each part came from, since 
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from clspool.kernels.authoring.headers import split_options
 from clspool.kernels.authoring.program import FROM_FILE
 from clspool.kernels.operators.custom.source import code_of
 
@@ -17,17 +19,18 @@ _HEADER_NAME = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)')
 _GUARD = re.compile(r"\s*#\s*(?:ifndef\s+|if\s*!\s*defined\s*\(?\s*)(\w+)[\s)]*#\s*define\s+\1\b")
 
 
-def read_source(path: os.PathLike[str]) -> tuple[str, tuple[str, ...]]:
-    """The text, and the build options with which the compiler finds any header that is not written in."""
-    reader = _Reader(Path(path).absolute().parent)
+def read_source(path: os.PathLike[str], options: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """The text, and the options with those added that let the compiler find any header that is not written in."""
+    reader = _Reader([*(each.absolute() for each in split_options(options)[0]), Path(path).absolute().parent])
     text = reader.expand(Path(path).absolute(), is_certain=True)
-    return text, tuple(word for folder in reader.folders for word in ("-I", f'"{folder}"'))
+    return text, (*options, *(word for folder in reader.folders for word in ("-I", f'"{folder}"')))
 
 
 class _Reader:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, searched: Sequence[Path]) -> None:
         self.folders: dict[Path, None] = {}  # those of the files with an include that is left to the compiler
-        self._root = root
+        self._searched = searched
+        self._undefined: set[str] = set()
         self._open: list[Path] = []
         self._included: set[Path] = set()  # headers that would be empty from here on
 
@@ -37,13 +40,15 @@ class _Reader:
         if "\0" in text:
             raise ValueError(f"{path} is not text in UTF-8")
         code = code_of(text)
+        self._undefined.update(re.findall(r"#\s*undef\s+(\w+)", code))
         is_once, has_guard = bool(re.search(r"^\s*#\s*pragma\s+once\b", code, re.M)), _has_guard(code)
-        if (is_once or has_guard) and (identity in self._included or identity in self._open):
+        is_single = is_once or (has_guard and self._undefined.isdisjoint(_GUARD.findall(code)[:1]))
+        if is_single and (identity in self._included or identity in self._open):
             return ""
         if identity in self._open:  # it includes itself, and only the compiler knows how often
             self.folders[path.parent] = None
             return f'#include "{path}"'
-        if (is_once or has_guard) and is_certain and "undef" not in code:
+        if is_single and is_certain:
             self._included.add(identity)
 
         self._open.append(identity)
@@ -67,10 +72,11 @@ class _Reader:
     def _find(self, line: str, includer: Path) -> tuple[Path, str] | None:
         """The header, and the rest of the line."""
         if match := _HEADER_NAME.match(line):
-            for folder in (includer.parent, self._root) if match[1] else (self._root,):
+            for folder in (includer.parent, *self._searched) if match[1] else self._searched:
                 if (header := folder / (match[1] or match[2])).is_file():
                     return header, line[match.end() :]
-        self.folders |= dict.fromkeys((includer.parent, self._root))
+        else:  # a macro gives its name
+            self.folders |= dict.fromkeys((includer.parent, self._searched[-1]))
         return None
 
 

@@ -74,15 +74,22 @@ def as_argument(value: object) -> Argument:
 
 
 def as_number(value: Any, name: str) -> Any:
-    """A job's number in a type that NumPy has, or a struct as its bytes. `None` for anything else."""
+    """A job's number in a type that NumPy has, or one of pyopencl's vectors as an array, or a struct as a row of bytes.
+
+    `None` for anything else.
+    """
     if type(value) is int and not -(2**63) <= value < 2**63:
         if abs(value) > sys.float_info.max:
             raise InvalidJobError(f"{name} is an integer that no type of OpenCL C can hold")
         return np.uint64(value) if 0 < value < 2**64 else _portable(value)
     if type(value) in SCALAR_INFOS:
         return value
-    is_struct = isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1
-    return np.frombuffer(value.tobytes(), np.uint8) if is_struct and not value.dtype.hasobject else None
+    if not (isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1) or value.dtype.hasobject:
+        return None
+    struct = np.asarray(value).astype(value.dtype.newbyteorder("=")).reshape(())
+    if (names := value.dtype.names)[:2] == ("s0", "s1"):
+        return np.array([struct[each] for each in names if not each.startswith("padding")])
+    return np.frombuffer(struct.tobytes(), np.uint8)[None]
 
 
 def _checked_sampler(sampler: Sampler) -> Sampler:
@@ -113,7 +120,7 @@ def _typed(array: Array) -> ScalarArgument:
             raise ValueError(f"kernels take no {array.dtype}")
         if array.ndim > 1 or array.size not in _VECTOR_LANES:
             raise ValueError("a vector has 2, 3, 4, 8 or 16 lanes; pass any other array as an input")
-        array = array.astype(native(array.dtype), copy=False)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     return ScalarArgument(name_of(array.dtype), array.tobytes())
 
 

@@ -14,6 +14,7 @@ from clspool.kernels.operators.custom.values import as_argument, as_tuple
 from clspool.kernels.planning.plan import Argument, Names
 
 _ARRAYS = (In, InOut, Out, Scratch)
+_OPAQUE = NumberInfo((), np.uint8)  # describes a fixed vector or struct
 
 
 class WiringError(Exception):
@@ -70,7 +71,7 @@ class Wiring(NamedTuple):
         fixed = {name: value for name, value in numbers.items() if value is not None}
         inputs = [name for name in everyone if name not in fixed]
         read, outputs, scratch, scalars = [], {}, dict[str, Given](), {}
-        for name, entry in {**arguments, **{name: np.asarray(each).item() for name, each in fixed.items()}}.items():
+        for name, entry in {**arguments, **{name: _as_python(each) for name, each in fixed.items()}}.items():
             if isinstance(entry, In):
                 read.append(name)
             elif isinstance(entry, InOut):
@@ -88,7 +89,7 @@ class Wiring(NamedTuple):
             (*inputs,),
             {inputs.index(name): position for position, name in enumerate(outputs) if name in inputs},
             frozenset(inputs.index(name) for name in numbers if name not in fixed),
-            tuple((everyone.index(name), SCALAR_INFOS[type(value)]) for name, value in fixed.items()),
+            tuple((everyone.index(name), SCALAR_INFOS.get(type(value), _OPAQUE)) for name, value in fixed.items()),
         )
 
     def is_number(self, position: int, info: TensorInfo) -> bool:
@@ -160,6 +161,11 @@ def _check_entries(arguments: Mapping[str, Any], numbers: Mapping[str, Any]) -> 
             raise _number_in_place(name)
     if not any(isinstance(entry, Out | InOut) for entry in arguments.values()):
         raise WiringError("arguments has no Out or InOut, so a job would give nothing")
+
+
+def _as_python(value: Any) -> Any:
+    """As an input, NumPy's scalar need not have the parameter's very type."""
+    return np.asarray(value).item() if type(value) in SCALAR_INFOS and isinstance(value, np.generic) else value
 
 
 def _number_in_place(name: str) -> WiringError:

@@ -75,7 +75,7 @@ INLINE Columns load_columns(global const uint *sums, global const int *bias, glo
     return loaded;
 }
 #define COLUMNS_AT(tile, column) \
-    load_columns(MATRIX(column_sums, tile), DATA(bias, (tile).job), DATA(scales, 0), column, COLUMNS)
+    load_columns(MATRIX(column_sums, tile), DATA(bias, (tile).job), DATA(scales, (tile).job), column, COLUMNS)
 #else
 INLINE Columns load_columns(global const uint *sums) {
     const Columns loaded = {*(global const uint4 *)sums};
@@ -115,6 +115,18 @@ INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend)
     return clamp_to_bytes((convert_long4(sums) * (long)stage.x + addend) >> stage.y, 0, 255);
 }
 #endif
+
+#elif defined(FLOAT_SCALES)
+// `stage` holds the output's lowest and highest value in y and z. A column's `shift` is its zero point.
+INLINE Outputs output_stage(int4 sums, Columns columns, int4 stage, long addend) {
+#pragma OPENCL FP_CONTRACT OFF
+    float4 scaled = convert_float4(as_int4(as_uint4(sums) + as_uint4(columns.bias))) * as_float4(columns.multiplier);
+    scaled = scaled > -512 ? scaled : (float4)-512;
+    // Adding 1.5 * 2^23 rounds to the nearest even, and leaves the integer in the lowest bits.
+    const int4 whole = as_int4(MIN(scaled, (float4)512) + 0x1.8p23f) - as_int(0x1.8p23f) + columns.shift;
+    const int4 above = MAX(whole, (int4)stage.y);
+    return convert_uchar4(MIN(above, (int4)stage.z));
+}
 
 #elif defined(STAGE_QUANTIZED)
 // `stage` holds the output's zero point, lowest value and highest value.

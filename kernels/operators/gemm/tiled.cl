@@ -1,8 +1,37 @@
 // The integer product on any GPU. 64 work-items make a 64 x 64 tile through local memory, 8 x 8 elements each.
 // A work-item's rows, and its columns, are two runs of four that lie 32 apart: no bank conflicts.
+//
+// With no instruction for the products of bytes, they are summed IN_FLOATS, at which GPUs are at least twice as fast as
+// at integers. A float32 holds the sum of 256 exactly.
+
+#ifdef IN_FLOATS
+#define SLICES 32
+typedef float Slice;
+#else
+#define SLICES 8
+typedef uint Slice;
+#endif
+
+// Stores a word of a row or a column.
+INLINE void store_word(local Slice *slices, int word, uint value) {
+#ifdef IN_FLOATS
+#pragma unroll
+    for (int i = 0; i < 4; i++) slices[(4 * word + i) * 64] = as_float(0x4B000000 | (value >> 8 * i & 0xFF)) - 0x1p23f;
+#else
+    slices[word * 64] = value;
+#endif
+}
+
+INLINE Slice multiply_add(Slice sum, Slice a, Slice b) {
+#ifdef IN_FLOATS
+    return a * b + sum;
+#else
+    return add_products(sum, a, b);
+#endif
+}
 
 kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
-    local uint4 a_words[8][16], b_words[8][16], row_sums[16];
+    local uint4 a_slices[SLICES][16], b_slices[SLICES][16], row_sums[16];
     const Tile tile = TILE(get_group_id(0));
     const int item = get_local_id(0), x = item % 8, y = item / 8;
 
@@ -12,6 +41,7 @@ kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGU
     global const uint *b = MATRIX(b, tile) + fetched / 16 * STRIDES(b).z + fetched % 16;
 
     uint sums[8][8] = {0}, row_sum = 0;
+    Slice recent[8][8] = {0};
     for (int k = 0; k < DEPTH; k += 32) {
         uint words[8];
         if (are_whole_chunks(a + k, DEPTH - k)) load_chunks(words, a + k, FLIP);
@@ -19,21 +49,29 @@ kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGU
 #pragma unroll
         for (int word = 0; word < 8; word++) {
             row_sum = add_products(row_sum, words[word], ONES);
-            ((local uint *)a_words[word])[item] = words[word];
-            ((local uint *)b_words[word])[item] = b[(k / 4 + word) * 16];
+            store_word((local Slice *)a_slices + item, word, words[word]);
+            store_word((local Slice *)b_slices + item, word, b[(k / 4 + word) * 16]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll 1
-        for (int word = 0; word < 8; word++) {
-            const LANES_OF(uint, 8) rows = {(uint8)(a_words[word][y], a_words[word][y + 8])};
-            const LANES_OF(uint, 8) columns = {(uint8)(b_words[word][x], b_words[word][x + 8])};
+#pragma unroll 4
+        for (int slice = 0; slice < SLICES; slice++) {
+            const union { uint8 all; Slice each[8]; } rows = {(uint8)(a_slices[slice][y], a_slices[slice][y + 8])},
+                                                      columns = {(uint8)(b_slices[slice][x], b_slices[slice][x + 8])};
 #pragma unroll
             for (int i = 0; i < 8; i++)
 #pragma unroll
-                for (int j = 0; j < 8; j++) sums[i][j] = add_products(sums[i][j], rows.each[i], columns.each[j]);
+                for (int j = 0; j < 8; j++) recent[i][j] = multiply_add(recent[i][j], rows.each[i], columns.each[j]);
         }
+#ifdef IN_FLOATS
+        if (k % 256 == 224) {
+#pragma unroll
+            for (int i = 0; i < 64; i++) sums[i / 8][i % 8] += (uint)recent[i / 8][i % 8], recent[i / 8][i % 8] = 0;
+        }
+#endif
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+#pragma unroll
+    for (int i = 0; i < 64; i++) sums[i / 8][i % 8] += (uint)recent[i / 8][i % 8];
     ((local uint *)row_sums)[item] = row_sum;
     barrier(CLK_LOCAL_MEM_FENCE);
 

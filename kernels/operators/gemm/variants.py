@@ -70,6 +70,9 @@ class Variant(NamedTuple):
             "BAND": 1 if self.kernel == "vector" else 16,
             "WORD_DEPTH": self.word_depth,
             "AVX2": self is _AVX2,
+            "IN_FLOATS": self is _TILED,
+            "DOT_KHR": self is _DOT and "integer_dot" in target.features,
+            "DOT_ARM": self is _DOT and "arm_integer_dot" in target.features,
             "RUN": self.packing(output).run,
         }
         if self.uses_tensor_cores or self is _DP4A:
@@ -77,7 +80,8 @@ class Variant(NamedTuple):
         if self.kernel == "wgmma":
             defines |= self._wgmma_defines()
         sources = [_FOLDER / f"{source}.cl" for source in ("product", *_SOURCES[self.kernel])]
-        program = load_program(target, *sources, name=name, defines=defines)
+        options = ("-cl-std=CL3.0",) if defines["DOT_KHR"] else ()
+        program = load_program(target, *sources, name=name, defines=defines, options=options)
         return program._replace(patches=_RETARGET) if self.kernel == "wgmma" else program
 
     def _wgmma_defines(self) -> Defines:
@@ -93,6 +97,7 @@ _VNNI = Variant("gemm_vnni", "vector", 96, 64, 1)
 _AVX2 = Variant("gemm_avx2", "vector", 96, 64, 1, word_depth=2)
 _VECTOR = Variant("gemm_vector", "vector", 96, 64, 1, word_depth=2)
 _TILED = Variant("gemm_tiled", "tiled", 64, 64, 64)
+_DOT = Variant("gemm_dot", "tiled", 64, 64, 64)
 _DP4A = Variant("gemm_dp4a", "tiled", 64, 64, 64)
 _MMA = Variant("gemm_mma", "mma", 128, 128, 128)
 _MMA_SKINNY = Variant("gemm_mma_skinny", "mma", 16, 32, 512)
@@ -117,7 +122,8 @@ def variants_for(target: Target, sizes: Sizes) -> list[Variant]:
     kernels = {"mma": generation >= 80, "wgmma": generation == 90}
     tensor_cores = [variant for variant in _TILE_COSTS if kernels[variant.kernel]]
     tensor_cores.sort(key=lambda variant: _cost(variant, target, sizes))
-    return [*tensor_cores, *([_DP4A] if generation >= 61 else []), _TILED]
+    has_dot = not target.features.isdisjoint({"integer_dot", "arm_integer_dot"})
+    return [*tensor_cores, *[_DP4A] * (generation >= 61), *[_DOT] * has_dot, _TILED]
 
 
 def _nvidia_generation(target: Target) -> int:

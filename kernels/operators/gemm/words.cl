@@ -35,6 +35,11 @@ INLINE void load_words(uint *words, global const uchar *from, int count, uint fl
 INLINE uint add_products(uint sum, uint a, uint b) {
 #ifdef A_TYPE
     asm("dp4a." A_TYPE "32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#elif defined(DOT_KHR)
+    sum += dot_4x8packed_uu_uint(a, b);
+#elif defined(DOT_ARM)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+    sum += arm_dot(as_uchar4(a), as_uchar4(b));
 #else
 #pragma unroll
     for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 0xFF) * (b >> bit & 0xFF);

@@ -1,6 +1,6 @@
 """`Conv2d`: two-dimensional convolution in float32, either direct or by Winograd's method."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -11,16 +11,18 @@ from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.network.channels_last import ChannelsLast
+from clspool.kernels.operators.network.epilogue import Epilogue, with_residual
 from clspool.kernels.operators.network.images import Images, Layout, check_images, check_window_fits
 from clspool.kernels.operators.network.product import MAX_DEPTH, Axis, Product
+from clspool.kernels.operators.network.product_variants import PRECISIONS, Precision, variants_for
 from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
 from clspool.kernels.operators.network.weights import check_bias, check_weights
 from clspool.kernels.operators.network.winograd import (
     FORMS,
+    FusedOutputTransform,
     WinogradFilterTransform,
     WinogradInfo,
     WinogradInputTransform,
-    WinogradOutputTransform,
 )
 
 _TILES = {"winograd2": 2, "winograd4": 4}
@@ -48,6 +50,8 @@ class Conv2d(Operator):
         picks the one that it estimates to need the least work.
     relu : bool
         Whether negative results become zero.
+    precision : {"float32", "tf32"}
+        "tf32" lets a device that has that format round the factors to 11 bits. "auto" then means "direct" there.
 
     Examples
     --------
@@ -61,6 +65,8 @@ class Conv2d(Operator):
     layout: Layout = "NCHW"
     algorithm: Literal["auto", "winograd2", "winograd4", "direct"] = "auto"
     relu: bool = False
+    _: KW_ONLY
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         normalise_sizes(self, "stride", "padding")
@@ -70,6 +76,7 @@ class Conv2d(Operator):
         check_size(self, "padding", self.padding, 0)
         check_choice(self, "algorithm", self.algorithm, ("auto", *_TILES, "direct"))
         check_flag(self, "relu", self.relu)
+        check_choice(self, "precision", self.precision, PRECISIONS)
         check_inputs(self, inputs, "images", "weights", "bias", optional=1)
         source, weights, *bias = inputs
         images = check_images(self, source, self.layout)
@@ -79,21 +86,34 @@ class Conv2d(Operator):
             raise self.refusal(f"algorithm {self.algorithm!r} {reason}; use 'auto' or 'direct'")
         size = (weights.shape[2], weights.shape[3])
         check_window_fits(self, "filter", size, (images.height, images.width), self.padding)
-        return (images.slide(size, self.stride, self.padding)._replace(channels=weights.shape[0]).info,)
+        return (
+            images.slide(size, self.stride, self.padding)
+            ._replace(channels=weights.shape[0], layout=self._result_layout)
+            .info,
+        )
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         return Configuration(config_id=self.label, window=Window.over(inputs[0].shape[:1]))
 
     def run(self, window: Window, queue: Recorder) -> None:
-        source, weights, *bias = queue.inputs
-        source, result = (tensor.rows(*window[0][:2]) for tensor in (source, *queue.outputs))
+        source, weights, *others = queue.inputs
+        source, result, *residual = (each.rows(*window[0][:2]) for each in (source, *queue.outputs, *others[1:]))
+        added = [*others[:1], *residual]
         if info := self._winograd_form(queue.target, Images.of(source.info, self.layout), weights.info):
-            self._run_winograd(queue, info, source, weights, bias, result)
+            self._run_winograd(queue, info, source, weights, added, result)
         else:
-            self._run_direct(queue, source, weights, bias, result)
+            self._run_direct(queue, source, weights, added, result)
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return (Cut((0, None, None)[: len(inputs)], (0,)),)
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return Epilogue.of(relu=self.relu)
+
+    @property
+    def _result_layout(self) -> Layout:
+        return self.layout
 
     def _check_weights(self, weights: TensorInfo, images: Images) -> None:
         check_weights(self, weights)
@@ -113,7 +133,7 @@ class Conv2d(Operator):
     def _why_not_winograd(self, tile: int, weights: TensorInfo) -> str | None:
         """Why Winograd's method with this output tile cannot be used, or `None` if it can."""
         _, channels, height, width = weights.shape
-        if self.stride != 1:
+        if pair(self.stride) != (1, 1):
             return f"needs a stride of 1, not {self.stride}"
         if height != width or (tile, width) not in FORMS:
             return f"has no form for {height} x {width} filters"
@@ -132,6 +152,9 @@ class Conv2d(Operator):
         if self.algorithm != "auto" or not forms:
             return next(iter(forms), None)
 
+        if variants_for(target, self.precision)[0].startswith("tf32"):  # the transforms would magnify its error
+            return None
+
         # Costs are in multiply-adds. Transforming an element is limited by memory, and takes as long as many of them.
         per_element = 24 if target.is_cpu else 96
         per_point = in_channels * out_channels + per_element * (in_channels + out_channels)
@@ -141,7 +164,7 @@ class Conv2d(Operator):
         return best if best.points * best.tiles * per_point < direct else None
 
     def _run_winograd(
-        self, queue: Recorder, info: WinogradInfo, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor
+        self, queue: Recorder, info: WinogradInfo, source: Tensor, weights: Tensor, added: list[Tensor], result: Tensor
     ) -> None:
         (tiles,) = queue.record(WinogradInputTransform(info), source)
         batches, points, count, depth = tiles.shape
@@ -155,18 +178,22 @@ class Conv2d(Operator):
             columns=columns,
             run_length=depth,
             prepare=WinogradFilterTransform(any_size),
+            precision=self.precision,
         )
         (products,) = queue.record(product, tiles, weights)
-        queue.record(WinogradOutputTransform(info, relu=self.relu), products, *bias, outputs=[result])
+        transform = FusedOutputTransform(replace(info, layout=self._result_layout), epilogue=self._epilogue)
+        queue.record(transform, products, *added, outputs=[result])
 
-    def _run_direct(self, queue: Recorder, source: Tensor, weights: Tensor, bias: list[Tensor], result: Tensor) -> None:
+    def _run_direct(
+        self, queue: Recorder, source: Tensor, weights: Tensor, added: list[Tensor], result: Tensor
+    ) -> None:
         """One matrix product. Each of its rows is the patch under the filter at one position, read in place."""
         _, channels, height, width = weights.shape
         stride, layout = self.stride, self.layout
         is_pointwise = height == width == 1
         # A GPU coalesces its reads of neighbouring pixels, so for 1 x 1 filters it can read NCHW as it is.
         reads_planes = is_pointwise and not queue.target.is_cpu
-        if self.padding != 0 or (layout == "NCHW" and not reads_planes):
+        if any(pair(self.padding)) or (layout == "NCHW" and not reads_planes):
             # 1 x 1 filters never see the elements that they stride over.
             skipped, stride = (stride, 1) if is_pointwise else (1, stride)
             (source,) = queue.record(ChannelsLast(layout, self.padding, skipped), source)
@@ -175,7 +202,7 @@ class Conv2d(Operator):
         runs, run_length, run_stride = (
             (height, width * channels, from_row) if layout == "NHWC" else (channels, 1, from_channel)
         )
-        out = Images.of(result.info, self.layout)
+        out = Images.of(result.info, self._result_layout)
         to_image, to_channel, to_row, to_column = out.strides
         down, across = pair(stride)
         product = Product(
@@ -192,6 +219,31 @@ class Conv2d(Operator):
             run_stride=run_stride,
             prepare=ChannelsLast("NCHW"),
             transposed=True,
-            relu=self.relu,
+            epilogue=self._epilogue,
+            precision=self.precision,
         )
-        queue.record(product, source, weights, *bias, outputs=[result])
+        queue.record(product, source, weights, *added, outputs=[result])
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusedConv2d(Conv2d):
+    """With any epilogue, and perhaps a residual after the bias. It gives NHWC, whatever the `layout` of its images."""
+
+    epilogue: Epilogue = field(default=Epilogue())
+
+    def __post_init__(self) -> None:
+        """Its arguments are the importer's, and plain already."""
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return super().validate(*inputs[:3])
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return with_residual(super().cuts(*inputs[:3]), inputs[3:])
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return self.epilogue
+
+    @property
+    def _result_layout(self) -> Layout:
+        return "NHWC"

@@ -10,6 +10,7 @@ import numpy as np
 from clspool.kernels.authoring.checks import check_choice, check_dtype
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
+from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.operators.network.sizes import MAX_SIZE, Size, pair
 
@@ -66,6 +67,11 @@ def windows(images: Array, layout: Layout, size: Size, stride: Size, padding: Si
     edges = [(0, 0), (0, 0), (top, top), (left, left)]
     padded = np.pad(in_layout(images, layout, "NCHW"), edges, constant_values=fill)
     return np.lib.stride_tricks.sliding_window_view(padded, (1, 1, *pair(size)))[:, :, ::down, ::across, 0, 0]
+
+
+def vector_lanes(target: Target) -> int:
+    """The float32 channels that a work-item takes at once."""
+    return 16 if "avx512" in target.features and target.is_cpu else 8 if target.is_cpu else 4
 
 
 def check_layout(op: Operator, layout: Layout) -> None:

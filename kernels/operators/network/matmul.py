@@ -1,16 +1,18 @@
 """`MatMul`: matrix products in float32."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from clspool.kernels.authoring.arguments import normalise_arguments
-from clspool.kernels.authoring.checks import check_dtype, check_flag, check_inputs
+from clspool.kernels.authoring.checks import check_choice, check_dtype, check_flag, check_inputs
 from clspool.kernels.authoring.operator import Configuration, Cut, Operator, Recorder
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.matrices import product_cuts, product_shape
+from clspool.kernels.operators.network.epilogue import Epilogue, with_residual
 from clspool.kernels.operators.network.product import MAX_DEPTH, matrix_product
+from clspool.kernels.operators.network.product_variants import PRECISIONS, Precision
 from clspool.kernels.operators.network.weights import check_bias
 
 
@@ -25,6 +27,8 @@ class MatMul(Operator):
     ----------
     relu : bool
         Whether negative results become zero.
+    precision : {"float32", "tf32"}
+        "tf32" lets a device that has that format round the factors to 11 bits. The sums stay float32.
 
     Examples
     --------
@@ -33,12 +37,14 @@ class MatMul(Operator):
     """
 
     relu: bool = False
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         normalise_arguments(self)
 
     def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
         check_flag(self, "relu", self.relu)
+        check_choice(self, "precision", self.precision, PRECISIONS)
         check_inputs(self, inputs, "a", "b", "bias", optional=1)
         a, b, *bias = inputs
         check_dtype(self, "a", a.dtype, ["float32"])
@@ -56,7 +62,7 @@ class MatMul(Operator):
         return Configuration(config_id=self.label, window=Window.over((parts,)))
 
     def run(self, window: Window, queue: Recorder) -> None:
-        a, b, *bias = queue.inputs
+        a, b, *others = queue.inputs
         parts, (start, end, _) = queue.configuration.window[0].end, window[0]
         depth, columns = b.shape[-2:]
         if b.info.ndim == 2:
@@ -64,9 +70,35 @@ class MatMul(Operator):
         else:
             planes, rows = end - start, a.shape[-2]
             b = b.reshape(parts, -1).rows(start, end)
-        a, out = (tensor.reshape(parts, -1).rows(start, end) for tensor in (a, *queue.outputs))
-        product = matrix_product(planes, rows, depth, columns, relu=self.relu)
-        queue.record(product, a, b, *bias, outputs=[out.reshape(*product.output.shape)])
+        a, out, *residual = (each.reshape(parts, -1).rows(start, end) for each in (a, *queue.outputs, *others[1:]))
+        product = replace(
+            matrix_product(planes, rows, depth, columns), epilogue=self._epilogue, precision=self.precision
+        )
+        queue.record(product, a, b, *others[:1], *residual, outputs=[out.reshape(*product.output.shape)])
 
     def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
         return product_cuts(*inputs)
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return Epilogue.of(relu=self.relu)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusedMatMul(MatMul):
+    """With any epilogue, and perhaps a residual after the bias."""
+
+    epilogue: Epilogue = field(default=Epilogue())
+
+    def __post_init__(self) -> None:
+        """Its arguments are the importer's, and plain already."""
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return super().validate(*inputs[:3])
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        return with_residual(super().cuts(*inputs[:3]), inputs[3:])
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return self.epilogue

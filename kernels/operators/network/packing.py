@@ -35,7 +35,7 @@ class Pack(Operator):
         shape = (self.planes, round_up(self.depth, variant.step), round_up(self.columns, variant.panel))
         return Configuration(
             config_id=f"{self.label}/{self.variant}",
-            window=Window.over(shape, (1, 1, 8 if variant.work_items == 1 else 4)),
+            window=Window.over(shape, (1, 1, variant.lanes)),
             program=variant.program(target),
             local_size=square_local_size(target),
         )

@@ -1,13 +1,13 @@
 // What the variants of the float32 product share. product.py describes the arguments.
 
-#define PRODUCT_ARGUMENTS                                                                         \
-    TENSOR(const float, a), TENSOR(const float, b), TENSOR(const float, bias), TENSOR(float, out), \
-        const long4 row_sizes, const long4 a_strides, const long4 out_strides, const long16 shape, \
-        const float lowest
+#define TENSORS \
+    TENSOR(const float, a), TENSOR(const float, b), TENSOR(const float, bias), TENSOR(const float, residual), TENSOR(float, out)
+#define PRODUCT_ARGUMENTS \
+    TENSORS, const long4 row_sizes, const long4 a_strides, const long4 out_strides, const long16 shape, EPILOGUE
 
-// The block of one work-group. `b` points to its first panel; `out` and `bias` to its first column.
+// The block of one work-group. `b` points to its first panel; `out`, `residual` and `bias` to its first column.
 typedef struct {
-    global const float *a, *b, *bias;
+    global const float *a, *b, *bias, *residual;
     global float *out;
     long first_row, panel_stride, column_stride, run_stride;
     int rows, columns;
@@ -15,11 +15,11 @@ typedef struct {
     bool is_aligned;  // every run of a starts and ends on 16 bytes
 } Block;
 
-#define THIS_BLOCK \
-    find_block(shape, a_buffer, a_layout, b_buffer, b_layout, bias_buffer, bias_layout, out_buffer, out_layout)
+#define THIS_BLOCK                                                                                    \
+    find_block(shape, a_buffer, a_layout, b_buffer, b_layout, bias_buffer, bias_layout, residual_buffer, \
+               residual_layout, out_buffer, out_layout)
 
-INLINE Block find_block(const long16 shape, TENSOR(const float, a), TENSOR(const float, b),
-                        TENSOR(const float, bias), TENSOR(float, out)) {
+INLINE Block find_block(const long16 shape, TENSORS) {
     const uint planes = shape.s6, plane = (uint)get_group_id(1) % planes, job = (uint)get_group_id(1) / planes;
     // Neighbouring work-groups share their rows of a, which then come from the cache.
     const uint across = (shape.s1 + COLUMNS - 1) / COLUMNS, group = get_group_id(0);
@@ -39,6 +39,7 @@ INLINE Block find_block(const long16 shape, TENSOR(const float, a), TENSOR(const
     block.b = DATA(b, job) + plane * STRIDES(b).s0 + first_column / PANEL * block.panel_stride;
     block.bias = DATA(bias, job) + first_column;
     block.out = DATA(out, job) + plane * shape.s8 + first_column * block.column_stride;
+    block.residual = DATA(residual, job) + plane * shape.s8 + first_column * block.column_stride;
     return block;
 }
 
@@ -51,6 +52,10 @@ typedef struct {
     row_start((block).first_row + MIN(row, (block).rows - 1), row_sizes, a_strides, out_strides)
 
 INLINE RowStart row_start(const ulong row, const long4 sizes, const long4 a_strides, const long4 out_strides) {
+    if (row < sizes.s3) {  // as all rows are if they are evenly spaced, which spares the divisions
+        const RowStart start = {row * a_strides.s3, row * out_strides.s3};
+        return start;
+    }
     const ulong third = row / sizes.s3, second = third / sizes.s2, first = second / sizes.s1;
     const long4 index = (long4)(first, second - first * sizes.s1, third - second * sizes.s2, row - third * sizes.s3);
     const long4 a = index * a_strides, out = index * out_strides;
@@ -82,18 +87,22 @@ INLINE void load_rows(const Block block, global const float **rows, const int co
     }
 }
 
-// Read this before storing anything: the compiler does not move a load past a store, and each would wait.
+// Read this and the residual before storing anything: the compiler does not move a load past a store, and each would wait.
 INLINE Channels load_bias(const Block block, int column) {
     return column < block.columns ? load_channels(block.bias + column, 1, block.columns - column) : 0;
 }
 
+#define RESIDUAL(block, row_start, column)                                                                    \
+    load_residual((block).residual + (row_start) + (column) * (block).column_stride, (block).column_stride, \
+                  (block).columns - (column), epilogue)
+
 // Stores LANES columns of one row, or as many as exist.
-INLINE void store_sums(const Block block, long row_start, int column, Channels sums, float lowest) {
+INLINE void store_sums(const Block block, long row_start, int column, Channels sums, EPILOGUE) {
     global float *to = block.out + row_start + column * block.column_stride;
-    store_channels(to, block.column_stride, block.columns - column, MAX(sums, (Channels)lowest));
+    store_channels(to, block.column_stride, block.columns - column, finished(sums, epilogue));
 }
 
-#if PARTS == 1
+#ifndef TENSOR_CORES
 INLINE void pack_channels(global float *panel, long k, int column, Channels value) {
     STORE(float, LANES, panel + k * PANEL + column, value);
 }

@@ -17,9 +17,10 @@ from clspool.kernels.authoring.operator import Configuration, Operator, Recorder
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div
+from clspool.kernels.operators.network.epilogue import Epilogue, residual_or
 from clspool.kernels.operators.network.packing import Pack
-from clspool.kernels.operators.network.product_variants import VARIANTS, variants_for
-from clspool.kernels.operators.network.weights import bias_or_zeros, lowest_output
+from clspool.kernels.operators.network.product_variants import VARIANTS, Precision, variants_for
+from clspool.kernels.operators.network.weights import bias_or_zeros
 
 MAX_DEPTH = 2**30  # kernels count the depth in 32 bits
 
@@ -39,6 +40,8 @@ class Product(Operator):
     Up to three `rows` axes number the rows, outermost first. A row of `a` is `runs` contiguous runs of
     `run_length` elements, `run_stride` apart. `b` is (planes, depth, columns), or (planes, columns, depth) if
     `transposed`, once `prepare` has run on it. Jobs that share `b` and the bias become further rows.
+
+    The bias is optional, and so is a residual after it.
     """
 
     output: TensorInfo
@@ -51,7 +54,8 @@ class Product(Operator):
     planes: Axis = field(default=Axis())
     prepare: Operator | None = None
     transposed: bool = False
-    relu: bool = False
+    epilogue: Epilogue = field(default=Epilogue())
+    precision: Precision = "float32"
 
     @property
     def depth(self) -> int:
@@ -62,19 +66,22 @@ class Product(Operator):
 
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         # Variants round differently, so the choice must not depend on the number of rows.
-        config_id = f"{self.label}/float32/{size_class(self.depth)}/{size_class(self.columns)}"
-        variants = variants_for(target)
+        config_id = f"{self.label}/{self.precision}/{size_class(self.depth)}/{size_class(self.columns)}"
+        variants = variants_for(target, self.precision)
         variant = target.choose(config_id, variants)
         return Configuration(
             config_id=config_id,
-            program=VARIANTS[variant].program(target),
+            program=VARIANTS[variant].program(target, self.epilogue),
             variant=variant,
             variants=variants,
-            trial=_trial(variant, is_aligned=self.run_length % 4 == 0, transposed=self.transposed),
+            trial=_trial(
+                variant, self.epilogue.for_trial, is_aligned=self.run_length % 4 == 0, transposed=self.transposed
+            ),
         )
 
     def run(self, window: Window, queue: Recorder) -> None:
-        a, b, *given_bias = queue.inputs
+        a, b, *others = queue.inputs
+        given_bias, residual = others[:1], others[1:]
         (out,) = queue.outputs
         name = queue.configuration.variant
         pack = Pack(name, self.planes.size, self.depth, self.columns, self.transposed, self.prepare)
@@ -82,7 +89,7 @@ class Product(Operator):
         bias = bias_or_zeros(queue, given_bias, self.columns)
 
         stacked = queue.jobs if packed.jobs == bias.jobs == 1 else 1
-        rows = [*[Axis()] * (3 - len(self.rows)), Axis(stacked, a.job_stride, out.job_stride), *self.rows]
+        rows = _merged([Axis(stacked, a.job_stride, out.job_stride), *self.rows])
         row_count = math.prod(axis.size for axis in rows)
         starts = (a.offset, a.job_stride, self.planes.a, self.run_stride, *(axis.a for axis in self.rows))
         is_aligned = all(elements % 4 == 0 for elements in (self.run_length, *starts))
@@ -96,19 +103,19 @@ class Product(Operator):
         queue.launch(
             "multiply",
             (blocks * variant.work_items, self.planes.size * queue.jobs // stacked),
-            reads=[a, packed, bias],
+            reads=[a, packed, bias, residual_or(queue, residual, bias)],
             writes=[out],
             scalars=[
                 *np.array(rows, np.int64).T,
                 np.pad(np.array(shape, np.int64), (0, 16 - len(shape))),
-                lowest_output(self.relu),
+                self.epilogue.argument(residual),
             ],
             local_size=(variant.work_items,),
             whole_batch=True,
         )
 
 
-def matrix_product(planes: int, rows: int, depth: int, columns: int, *, relu: bool = False) -> Product:
+def matrix_product(planes: int, rows: int, depth: int, columns: int) -> Product:
     """The product of dense stacks of matrices."""
     return Product(
         output=TensorInfo((planes, rows, columns), np.float32),
@@ -116,20 +123,32 @@ def matrix_product(planes: int, rows: int, depth: int, columns: int, *, relu: bo
         rows=(Axis(rows, depth, columns),),
         columns=columns,
         run_length=depth,
-        relu=relu,
     )
 
 
+def _merged(axes: list[Axis]) -> list[Axis]:
+    """Four axes that number the same rows, with as few as can be of more than one."""
+    merged: list[Axis] = []
+    for axis in (each for each in axes if each.size != 1):
+        if merged and merged[-1][1:] == (axis.size * axis.a, axis.size * axis.out):
+            merged[-1] = axis._replace(size=merged[-1].size * axis.size)
+        else:
+            merged.append(axis)
+    return [*[Axis()] * (4 - len(merged)), *merged]
+
+
 @cache
-def _trial(variant: str, *, is_aligned: bool, transposed: bool) -> Trial:
+def _trial(variant: str, epilogue: Epilogue, *, is_aligned: bool, transposed: bool) -> Trial:
     # These sizes give whole and partial blocks. For tensor cores, the depth is enough to wrap round the ring buffer.
     planes, rows, columns = (2, 150, 70) if VARIANTS[variant].patches else (1, 131, 70)
     depth = (200 if VARIANTS[variant].patches else 36) + (not is_aligned)
     shapes = (planes, rows, depth), (planes, columns, depth) if transposed else (planes, depth, columns), (columns,)
-    product = replace(matrix_product(planes, rows, depth, columns), transposed=transposed)
+    product = replace(matrix_product(planes, rows, depth, columns), transposed=transposed, epilogue=epilogue)
+    product = replace(product, precision="tf32" if variant.startswith("tf32") else "float32")
     return Trial(product, tuple(TensorInfo(shape, np.float32) for shape in shapes), _reference)
 
 
 def _reference(op: Product, a: Array, b: Array, bias: Array) -> Array:
-    result: Array = a.astype(np.float64) @ (b.swapaxes(1, 2) if op.transposed else b) + bias
-    return result
+    if op.precision == "tf32":
+        a, b = (((each.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for each in (a, b))
+    return op.epilogue.reference(a.astype(np.float64) @ (b.swapaxes(1, 2) if op.transposed else b) + bias)

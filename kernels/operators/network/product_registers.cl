@@ -1,12 +1,15 @@
-// The float32 product on a CPU. One work-item makes a block, in tiles of 6 x 16 that fill 12 of AVX2's 16 registers.
+// The float32 product on a CPU. One work-item makes a block, in tiles of 6 rows by one panel: 12 of AVX2's 16 registers,
+// or 24 of AVX-512's 32.
 
 #define TILE_ROWS 6
+#define VECTORS (PANEL / LANES)
 
-INLINE void multiply_tile(const Block block, const RowStart *starts, global const float *panel,
-                          float8 tile[TILE_ROWS][2]) {
-    float8 sums[TILE_ROWS][2];
+// `vectors` of the panel's columns exist. It is a constant, so that the sums stay in registers.
+INLINE void multiply_tile(const Block block, const RowStart *starts, global const float *panel, const int vectors,
+                          Channels tile[TILE_ROWS][VECTORS]) {
+    Channels sums[TILE_ROWS][VECTORS];
 #pragma unroll
-    for (int i = 0; i < TILE_ROWS; i++) sums[i][0] = sums[i][1] = 0;
+    for (int i = 0; i < TILE_ROWS * VECTORS; i++) sums[i / VECTORS][i % VECTORS] = 0;
 
     for (uint run = 0; run < block.runs; run++) {
         global const float *rows[TILE_ROWS];
@@ -14,17 +17,21 @@ INLINE void multiply_tile(const Block block, const RowStart *starts, global cons
         for (int i = 0; i < TILE_ROWS; i++) rows[i] = block.a + starts[i].a + run * block.run_stride;
 #pragma unroll 2
         for (long k = 0; k < block.run_length; k++, panel += PANEL) {
-            const float8 left = LOAD(float, 8, panel), right = LOAD(float, 8, panel + 8);
+            Channels columns[VECTORS];
+#pragma unroll
+            for (int j = 0; j < VECTORS; j++)
+                if (j < vectors) columns[j] = LOAD(float, LANES, panel + j * LANES);
 #pragma unroll
             for (int i = 0; i < TILE_ROWS; i++) {
-                const float8 element = rows[i][k];
-                sums[i][0] = element * left + sums[i][0];
-                sums[i][1] = element * right + sums[i][1];
+                const Channels element = rows[i][k];
+#pragma unroll
+                for (int j = 0; j < VECTORS; j++)
+                    if (j < vectors) sums[i][j] = element * columns[j] + sums[i][j];
             }
         }
     }
 #pragma unroll
-    for (int i = 0; i < TILE_ROWS; i++) tile[i][0] = sums[i][0], tile[i][1] = sums[i][1];
+    for (int i = 0; i < TILE_ROWS * VECTORS; i++) tile[i / VECTORS][i % VECTORS] = sums[i / VECTORS][i % VECTORS];
 }
 
 kernel void multiply(PRODUCT_ARGUMENTS) {
@@ -34,14 +41,23 @@ kernel void multiply(PRODUCT_ARGUMENTS) {
     for (int row = 0; row < ROWS; row++) starts[row] = ROW_START(block, row);
 
     for (int column = 0; column < block.columns; column += PANEL) {
-        const float8 left_bias = load_bias(block, column), right_bias = load_bias(block, column + 8);
+        const int vectors = MIN((block.columns - column + LANES - 1) / LANES, VECTORS);
+        global const float *panel = block.b + column / PANEL * block.panel_stride;
+        Channels bias[VECTORS];
+#pragma unroll 1
+        for (int j = 0; j < vectors; j++) bias[j] = load_bias(block, column + j * LANES);
         for (int row = 0; row < block.rows; row += TILE_ROWS) {
-            float8 tile[TILE_ROWS][2];
-            multiply_tile(block, starts + row, block.b + column / PANEL * block.panel_stride, tile);
+            Channels tile[TILE_ROWS][VECTORS];
+            if (VECTORS > 2 && vectors <= 2) multiply_tile(block, starts + row, panel, 2, tile);
+            else multiply_tile(block, starts + row, panel, VECTORS, tile);
 #pragma unroll 1
             for (int i = 0; i < MIN(block.rows - row, TILE_ROWS); i++) {
-                store_sums(block, starts[row + i].out, column, tile[i][0] + left_bias, lowest);
-                store_sums(block, starts[row + i].out, column + 8, tile[i][1] + right_bias, lowest);
+#pragma unroll 1
+                for (int j = 0; j < vectors; j++) {
+                    const long start = starts[row + i].out;
+                    const Channels residual = RESIDUAL(block, start, column + j * LANES);
+                    store_sums(block, start, column + j * LANES, tile[i][j] + bias[j] + residual, epilogue);
+                }
             }
         }
     }

@@ -61,9 +61,15 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
     const float4 left_bias = load_bias(block, 4 * across), right_bias = load_bias(block, 4 * across + 32);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
+        const long start = starts[4 * down + i % 4 + i / 4 * 64].out;
+        sums[i][0] = sums[i][0] + left_bias + RESIDUAL(block, start, 4 * across);
+        sums[i][1] = sums[i][1] + right_bias + RESIDUAL(block, start, 4 * across + 32);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
         const int row = 4 * down + i % 4 + i / 4 * 64;
         if (row >= block.rows) break;
-        store_sums(block, starts[row].out, 4 * across, sums[i][0] + left_bias, lowest);
-        store_sums(block, starts[row].out, 4 * across + 32, sums[i][1] + right_bias, lowest);
+        store_sums(block, starts[row].out, 4 * across, sums[i][0], epilogue);
+        store_sums(block, starts[row].out, 4 * across + 32, sums[i][1], epilogue);
     }
 }

@@ -1,11 +1,15 @@
 """The kernels that can compute a float32 product, and how each one divides the work."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
+from clspool.kernels.operators.network.epilogue import Epilogue
+
+Precision: TypeAlias = Literal["float32", "tf32"]
+PRECISIONS = ("float32", "tf32")
 
 _FOLDER = Path(__file__).parent
 
@@ -24,9 +28,10 @@ class Variant(NamedTuple):
     panel: int
     step: int
     parts: int = 1
+    lanes: int = 4
     patches: tuple[tuple[str, str], ...] = ()
 
-    def program(self, target: Target) -> Program:
+    def program(self, target: Target, epilogue: Epilogue = Epilogue()) -> Program:  # noqa: B008 (it is immutable)
         defines = {
             "WORK_ITEMS": self.work_items,
             "ROWS": self.rows,
@@ -34,21 +39,25 @@ class Variant(NamedTuple):
             "PANEL": self.panel,
             "STEP": self.step,
             "PARTS": self.parts,
-            "LANES": 8 if self.work_items == 1 else 4,
+            "LANES": self.lanes,
+            "TENSOR_CORES": bool(self.patches),
+            **epilogue.defines,
         }
-        sources = (_FOLDER / name for name in ("images.cl", "product.cl", self.source, "packing.cl"))
+        sources = (_FOLDER / name for name in ("images.cl", "epilogue.cl", "product.cl", self.source, "packing.cl"))
         return load_program(target, *sources, name="Product", defines=defines)._replace(patches=self.patches)
 
 
 # NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma. These patches enable the instructions in its PTX.
 _RETARGET = (("//LATER ", ""), (".target sm_90", ".target sm_90a"))
 
+_WGMMA = Variant("product_wgmma.cl", work_items=256, rows=128, columns=64, panel=64, step=32, patches=_RETARGET)
+
 VARIANTS = {
-    "float_wgmma": Variant(
-        "product_wgmma.cl", work_items=256, rows=128, columns=64, panel=64, step=32, parts=2, patches=_RETARGET
-    ),
+    "tf32_wgmma": _WGMMA,
+    "float_wgmma": _WGMMA._replace(parts=2),
     "float_tiles": Variant("product_tiles.cl", work_items=128, rows=128, columns=64, panel=64, step=16),
-    "float_registers": Variant("product_registers.cl", work_items=1, rows=48, columns=64, panel=16, step=1),
+    "float_avx512": Variant("product_registers.cl", work_items=1, rows=96, columns=64, panel=64, step=1, lanes=16),
+    "float_registers": Variant("product_registers.cl", work_items=1, rows=48, columns=64, panel=16, step=1, lanes=8),
 }
 
 
@@ -62,10 +71,13 @@ def square_local_size(target: Target) -> tuple[int, ...] | None:
     return (8, 8) if target.is_cpu and target.max_local_size >= 64 else None
 
 
-def variants_for(target: Target) -> tuple[str, ...]:
+def variants_for(target: Target, precision: Precision = "float32") -> tuple[str, ...]:
     """The fastest first."""
+    is_hopper = "ptx" in target.features and target.architecture == "sm_90"
     usable = {
-        "float_wgmma": "ptx" in target.features and target.architecture == "sm_90",
+        "tf32_wgmma": is_hopper and precision == "tf32",
+        "float_wgmma": is_hopper,
+        "float_avx512": target.is_cpu and "avx512" in target.features,
         "float_tiles": has_work_groups(target),
         "float_registers": True,
     }

@@ -2,6 +2,7 @@
 //
 // Each element is split into a high and a low part, and high x high + high x low + low x high has the precision of
 // float32. The tensor cores truncate as they add, so they sum one step at a time, and plain additions keep the total.
+// With PARTS of 1 there is only the high part, which is plain TF32.
 //
 // Each warp takes 16 rows of the block. It reads a straight into registers, and b's panel streams through
 // local memory. The instructions marked LATER become real once the program is retargeted to sm_90a.
@@ -11,7 +12,11 @@
 #define PART_BYTES (STEP * PANEL * 4)
 #define STAGE_BYTES (PARTS * PART_BYTES)
 
-INLINE float4 high_part(float4 elements) { return as_float4((as_uint4(elements) + 0x1000) & 0xFFFFE000); }
+// Rounding would turn some NaNs into zero. Split in two, the low part keeps them.
+INLINE float4 high_part(float4 elements) {
+    const float4 rounded = as_float4((as_uint4(elements) + 0x1000) & 0xFFFFE000);
+    return PARTS == 2 ? rounded : elements == elements ? rounded : (float4)NAN;
+}
 
 // Where an element of b's high part lies in its panel. The tensor cores take groups of 4 rows, column by column.
 // Rows and columns are both permuted, so that a work-item reads four elements of a, and writes four results,
@@ -27,12 +32,13 @@ INLINE void pack_channels(global float *panel, long k, int column, float4 elemen
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         global float *to = panel + packed_index(k, column + i);
-        to[0] = high.each[i], to[PART_BYTES / 4] = low.each[i];
+        to[0] = high.each[i];
+        if (PARTS == 2) to[PART_BYTES / 4] = low.each[i];
     }
 }
 
 // Splitting turns an infinity into NaN, so a work-item whose sums are not finite redoes them in plain float32.
-INLINE void redo_row(const Block block, const RowStart start, int first_column, float lowest) {
+INLINE void redo_row(const Block block, const RowStart start, int first_column, EPILOGUE) {
 #pragma unroll 1
     for (int i = 0; i < PANEL / 4; i++) {
         const int column = first_column + i / 4 * 16 + i % 4;
@@ -44,7 +50,9 @@ INLINE void redo_row(const Block block, const RowStart start, int first_column, 
             const float high = parts[0], low = parts[PART_BYTES / 4];
             sum += block.a[start.a + depth_offset(block, k)] * (isfinite(high) ? high + low : low);
         }
-        block.out[start.out + column * block.column_stride] = MAX(sum + block.bias[column], lowest);
+        const long at = start.out + column * block.column_stride;
+        sum += block.bias[column] + (epilogue.w != 0 ? block.residual[at] : 0);
+        block.out[at] = finished(sum, epilogue).x;
     }
 }
 
@@ -115,6 +123,9 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
         load_rows(block, rows, 2, quarter + 16, next[1]);
     }
 
+#pragma unroll
+    for (int i = 0; i < 8; i++) totals[i / 4][i % 4] += RESIDUAL(block, starts[row + i / 4 * 8].out, i % 4 * 16 + quarter);
+
     for (uint step = 0; step * STEP < block.depth; step++) {
         float4 high[2][2], low[2][2];
 #pragma unroll
@@ -137,12 +148,12 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
         asm volatile("bar.warp.sync -1;");
         asm volatile(LATER "wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-        for (int slice = 0; slice < 4; slice++) {
+        for (int slice = 0; slice < (PARTS == 2 ? 4 : 0); slice++) {
             multiply_slice(sums, low, b_high, slice, slice > 0);
             multiply_slice(sums, high, b_low, slice, 1);
         }
 #pragma unroll
-        for (int slice = 0; slice < 4; slice++) multiply_slice(sums, high, b_high, slice, 1);
+        for (int slice = 0; slice < 4; slice++) multiply_slice(sums, high, b_high, slice, PARTS == 2 || slice > 0);
         asm volatile(LATER "wgmma.commit_group.sync.aligned;" ::: "memory");
         asm volatile(LATER "wgmma.wait_group.sync.aligned 0;" : ALL(sums)::"memory");
 #pragma unroll
@@ -158,8 +169,9 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
         if (row + 8 * lower >= block.rows) break;
         const RowStart start = starts[row + 8 * lower];
 #pragma unroll
-        for (int i = 0; i < 4; i++) store_sums(block, start.out, 16 * i + quarter, totals[lower][i], lowest);
+        for (int i = 0; i < 4; i++) store_sums(block, start.out, 16 * i + quarter, totals[lower][i], epilogue);
         const float4 checksum = totals[lower][0] + totals[lower][1] + totals[lower][2] + totals[lower][3];
-        if (!isfinite(checksum.x + checksum.y + checksum.z + checksum.w)) redo_row(block, start, quarter, lowest);
+        if (PARTS == 2 && !isfinite(checksum.x + checksum.y + checksum.z + checksum.w))
+            redo_row(block, start, quarter, epilogue);
     }
 }

@@ -1,4 +1,4 @@
-"""Checks and kernel arguments for a network layer's weights, bias and relu."""
+"""Checks and kernel arguments for a network layer's weights and bias."""
 
 import numpy as np
 
@@ -25,8 +25,3 @@ def check_bias(op: Operator, bias: list[TensorInfo], size: int, each: str) -> No
 def bias_or_zeros(queue: Recorder, bias: list[Tensor], size: int) -> Tensor:
     """The bias, or zeros if there is none, so that no kernel needs a version without it."""
     return bias[0] if bias else queue.constant(np.zeros(size, np.float32))
-
-
-def lowest_output(relu: bool) -> np.float32:
-    """The kernels' `lowest` argument, to which smaller results are raised."""
-    return np.float32(0 if relu else -np.inf)

@@ -71,9 +71,9 @@ kernel void transform_filter(WINDOW, TENSOR(const float, weights), TENSOR(float,
     }
 }
 
-// The finished elements of one tile, row by row.
+// The elements of one tile with their bias, row by row.
 INLINE void output_elements(global const float *from, long point_stride, global const float *bias, long left,
-                         float lowest, Channels *elements) {
+                            Channels *elements) {
     Channels line[ALPHA], halfway[TILE * ALPHA];
     EACH_LINE for (int x = 0; x < ALPHA; x++) {
         EACH_LINE for (int y = 0; y < ALPHA; y++)
@@ -84,12 +84,13 @@ INLINE void output_elements(global const float *from, long point_stride, global 
     EACH_LINE for (int y = 0; y < TILE; y++) {
         apply_at(halfway + y * ALPHA, line, 1);
 #pragma unroll
-        for (int x = 0; x < TILE; x++) elements[y * TILE + x] = MAX(line[x] + added, (Channels)lowest);
+        for (int x = 0; x < TILE; x++) elements[y * TILE + x] = line[x] + added;
     }
 }
 
-kernel void transform_output(WINDOW, TENSOR(const float, points), TENSOR(const float, bias), TENSOR(float, result),
-                             const long8 result_images, TILING, const float lowest) {
+kernel void transform_output(WINDOW, TENSOR(const float, points), TENSOR(const float, bias),
+                             TENSOR(const float, residual), TENSOR(float, result), const long8 result_images, TILING,
+                             EPILOGUE) {
     const Cell cell = locate(window);
     if (cell.outside) return;
     const Images out = images_of(result_images);
@@ -97,12 +98,14 @@ kernel void transform_output(WINDOW, TENSOR(const float, points), TENSOR(const f
     const long left = out.channels - cell.x;
     Channels elements[TILE * TILE];
     output_elements(DATA(points, cell.job) + tile.offset + cell.x, tile.point_stride, DATA(bias, cell.job) + cell.x,
-                    left, lowest, elements);
+                    left, elements);
 
-    global float *to = DATA(result, cell.job) + offset_of(out, tile.image, cell.x, tile.y, tile.x);
+    const long start = offset_of(out, tile.image, cell.x, tile.y, tile.x);
     EACH_LINE for (int i = 0; i < TILE * TILE; i++) {
         const int y = i / TILE, x = i % TILE;
-        if (is_inside(out, tile.y + y, tile.x + x))
-            store_channels(to + offset_of(out, 0, 0, y, x), out.channel_stride, left, elements[i]);
+        if (!is_inside(out, tile.y + y, tile.x + x)) continue;
+        const long at = start + offset_of(out, 0, 0, y, x);
+        const Channels residual = load_residual(DATA(residual, cell.job) + at, out.channel_stride, left, epilogue);
+        store_channels(DATA(result, cell.job) + at, out.channel_stride, left, finished(elements[i] + residual, epilogue));
     }
 }

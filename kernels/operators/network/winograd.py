@@ -14,6 +14,7 @@ from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window, ceil_div
+from clspool.kernels.operators.network.epilogue import EPILOGUE_SOURCE, Epilogue, residual_or
 from clspool.kernels.operators.network.images import (
     IMAGES_SOURCE,
     Images,
@@ -22,17 +23,23 @@ from clspool.kernels.operators.network.images import (
     check_layout,
     check_window_fits,
     in_layout,
+    vector_lanes,
     windows,
 )
 from clspool.kernels.operators.network.product_variants import has_work_groups, square_local_size
 from clspool.kernels.operators.network.sizes import Size, check_size, normalise_sizes, pair
-from clspool.kernels.operators.network.weights import bias_or_zeros, check_bias, check_weights, lowest_output
+from clspool.kernels.operators.network.weights import bias_or_zeros, check_bias, check_weights
 from clspool.kernels.operators.network.winograd_matrices import MATRICES, Matrices, matrix_defines
 
 FORMS = tuple(MATRICES)
 """The output tiles and kernel sizes that have matrices."""
 
-_SOURCES = (IMAGES_SOURCE, Path(__file__).with_name("winograd_matrices.cl"), Path(__file__).with_suffix(".cl"))
+_SOURCES = (
+    IMAGES_SOURCE,
+    EPILOGUE_SOURCE,
+    Path(__file__).with_name("winograd_matrices.cl"),
+    Path(__file__).with_suffix(".cl"),
+)
 _STAGED_SOURCE = Path(__file__).with_name("winograd_staged.cl")
 _STAGED = "winograd_staged"
 _STAGED_GROUP = (32, 4)  # channels by tiles
@@ -113,10 +120,15 @@ class _Transform(Operator):
             "KERNEL": self.info.kernel_size,
             "LANES": _lanes(target),
             "TILES": _STAGED_GROUP[1],
+            **self._epilogue.defines,
             **matrix_defines((self.info.output_tile, self.info.kernel_size)),
         }
         sources = (*_SOURCES, _STAGED_SOURCE) if staged else _SOURCES
         return load_program(target, *sources, name="Winograd", defines=defines)
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return Epilogue()
 
     @property
     def _matrices(self) -> Matrices:
@@ -312,16 +324,21 @@ class WinogradOutputTransform(_TileTransform):
         info = self._trial_info
         shapes = (1, info.points, info.tiles, _TRIAL_CHANNELS), (_TRIAL_CHANNELS,)
         infos = tuple(TensorInfo(shape, np.float32) for shape in shapes)
-        trial = Trial(WinogradOutputTransform(info), infos, WinogradOutputTransform._reference)
+        trial = Trial(
+            FusedOutputTransform(info, epilogue=self._epilogue.for_trial), infos, FusedOutputTransform._reference
+        )
         return self._configure(target, self._result(inputs[0]), trial)
 
     def run(self, window: Window, queue: Recorder) -> None:
-        products, *bias = queue.inputs
-        result = self._result(products.info)
-        reads = [products, bias_or_zeros(queue, bias, result.channels)]
-        self._launch(
-            "transform_output", window, queue, reads, [result.argument, self._tiling, lowest_output(self.relu)]
-        )
+        products, *others = queue.inputs
+        result, residual = self._result(products.info), others[1:]
+        bias = bias_or_zeros(queue, others[:1], result.channels)
+        scalars: list[Scalar] = [result.argument, self._tiling, self._epilogue.argument(residual)]
+        self._launch("transform_output", window, queue, [products, bias, residual_or(queue, residual, bias)], scalars)
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return Epilogue.of(relu=self.relu)
 
     def _reference(self, products: Array, bias: Array) -> Array:
         at, (height, width) = self._matrices.at, self.info.output_size
@@ -329,11 +346,28 @@ class WinogradOutputTransform(_TileTransform):
         down = ceil_div(height, tile)
         points = products.reshape(batches, side, side, down, -1, len(bias))
         images = np.einsum("ia,nabyxc,jb->nyixjc", at, points, at).reshape(batches, down * tile, -1, len(bias))
-        return in_layout(images[:, :height, :width] + bias, "NHWC", self.info.layout)
+        return in_layout(self._epilogue.reference(images[:, :height, :width] + bias), "NHWC", self.info.layout)
 
     def _result(self, products: TensorInfo) -> Images:
         return Images(products.shape[0], products.shape[3], *self.info.output_size, self.info.layout)
 
 
+@dataclass(frozen=True, kw_only=True)
+class FusedOutputTransform(WinogradOutputTransform):
+    """With any epilogue, and perhaps a residual after the bias."""
+
+    epilogue: Epilogue = field(default=Epilogue())
+
+    def __post_init__(self) -> None:
+        """Its arguments are plain already."""
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return super().validate(*inputs[:2])
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return self.epilogue
+
+
 def _lanes(target: Target) -> int:
-    return 8 if target.is_cpu else 1
+    return vector_lanes(target) if target.is_cpu else 1

@@ -71,32 +71,35 @@ kernel STAGED void transform_input_staged(WINDOW, TENSOR(const float, source), T
 }
 
 kernel STAGED void transform_output_staged(WINDOW, TENSOR(const float, points), TENSOR(const float, bias),
-                                           TENSOR(float, result), const long8 result_images, TILING,
-                                           const float lowest) {
-    local float finished[TILE * TILES * TILE * 32];
+                                           TENSOR(const float, residual), TENSOR(float, result),
+                                           const long8 result_images, TILING, EPILOGUE) {
+    local float sums[TILE * TILES * TILE * 32];
     const Cell cell = locate(window);
     const Images out = images_of(result_images);
     if (!cell.outside) {
         const Tile tile = find_tile(tiling, cell.y, out.channels);
         float elements[TILE * TILE];
         output_elements(DATA(points, cell.job) + tile.offset + cell.x, tile.point_stride, DATA(bias, cell.job) + cell.x,
-                        1, lowest, elements);
+                        1, elements);
         const int channel = get_local_id(0), first_column = get_local_id(1) * TILE;
 #pragma unroll
         for (int i = 0; i < TILE * TILE; i++)
-            finished[slot(TILE, i / TILE, first_column + i % TILE, channel)] = elements[i];
+            sums[slot(TILE, i / TILE, first_column + i % TILE, channel)] = elements[i];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     const Part part = find_part(window, tiling, out.channels, TILE);
     const int top = part.tile.y, x = part.tile.x + part.column % TILE;
-    global float *to = DATA(result, cell.job) + offset_of(out, part.tile.image, part.channel_origin, top, x);
+    const long start = offset_of(out, part.tile.image, part.channel_origin, top, x);
 #pragma unroll
     for (int i = 0; i < TILE; i++) {
         const int channel = part.first_channel + i * (32 / TILE);
 #pragma unroll
-        for (int y = 0; y < TILE; y++)
-            if (channel < part.channels && is_inside(out, top + y, x))
-                to[offset_of(out, 0, channel, y, 0)] = finished[slot(TILE, y, part.column, channel)];
+        for (int y = 0; y < TILE; y++) {
+            if (channel >= part.channels || !is_inside(out, top + y, x)) continue;
+            const long at = start + offset_of(out, 0, channel, y, 0);
+            const float residual = load_residual(DATA(residual, cell.job) + at, 1, 1, epilogue);
+            DATA(result, cell.job)[at] = finished(sums[slot(TILE, y, part.column, channel)] + residual, epilogue);
+        }
     }
 }

@@ -186,9 +186,27 @@ def test_a_kernels_inputs_are_set_by_name_and_an_edited_header_redoes_its_output
     )
     np.save("x.npy", x := noise(5, 7))
     np.save("y.npy", y := noise(5, 7, seed=1))
-    command = "own.py:axpy", "x.npy", "-o", "out", "--set", "a=3", "--set", "y=@y.npy"
+    command = "own.py:axpy", "x.npy", "-o", "out", "--format", "npy", "--set", "a=3", "--set", "y=@y.npy"
     for offset, outcome in (1, "done"), (1, "up_to_date"), (2, "done"):
         Path("offset.h").write_text(f"#define OFFSET {offset}")
         assert counts(run(*command)) == {outcome: 1}
         assert_array_equal(np.load("out/x.npy.0.npy"), y + 3 * x + offset)
     assert "nothing is given for y; add --set y=VALUE" in call("run", *command[:-2]).output
+
+
+def test_a_model_shows_its_compiles_and_its_outputs_follow_its_weights():
+    onnx = pytest.importorskip("onnx")
+    from tests.kernels.operators.onnx.support import model_of
+
+    np.save("x.npy", x := noise(2, 7, dtype=np.float32))
+    command = "run", "net.onnx", "x.npy", "-o", "out", "--format", "npy", "--set", "precision=tf32", "--set", "gain=3"
+    for w in np.float32([[2], [5]]):
+        Path("weights").unlink(missing_ok=True)
+        model = model_of("s = Sub(x, w) y = Mul(s, gain)", "float gain, float[N, 7] x", w=w)
+        onnx.save(model, "net.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+        result = call(*command)
+        assert result.exit_code == 0, result.output
+        assert ("net.onnx: compiling" in result.stderr) == (w == 2)
+        assert_array_equal(np.load("out/x.npy.0.npy"), (x - w) * 3)
+    Path("net.onnx").write_bytes(b"\xff")
+    assert "it is not an ONNX model" in call(*command).stderr

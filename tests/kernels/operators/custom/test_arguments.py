@@ -11,6 +11,9 @@ from clspool.workers.quirks.drivers import quirks_of
 from tests.engine.helpers import DEVICE
 from tests.kernels.harness import assert_same, bench
 
+# isort: split
+from pyopencl import cltypes
+
 SOURCE = """
 typedef struct { int count; short step; } Ramp;
 
@@ -33,6 +36,7 @@ kernel void staged(global int *x, local int *stage) {}
 """
 RAMP = np.dtype([("count", "i4"), ("step", "i2")], align=True)
 X = np.arange(33, dtype=np.int32)
+INFO = k.TensorInfo(33, "int32")
 
 
 def axpy(source=SOURCE, **changes):
@@ -111,12 +115,36 @@ def test_numbers_keep_every_bit(engine):
         engine.run(ECHO, 10**400, 0, 0)
 
 
-def test_a_struct_and_a_vector_for_each_job(engine):
-    out = k.Out(k.TensorInfo(1, "int32"))
-    op = k.CustomKernel(SOURCE, "ramp", arguments={"ramp": k.In(), "ends": k.In(), "out": out})
-    ramps = np.array([(count, -2) for count in range(9)], RAMP)
-    jobs = [(ramp, np.array([100, index])) for index, ramp in enumerate(ramps)]
-    assert [each.unwrap()[0] for each in engine.map(op, jobs, copy=True)] == [100 - 3 * i for i in range(9)]
+def ramp(**keywords):
+    arguments = {"ramp": k.In(), "ends": k.In(), "out": k.InOut()}
+    return k.CustomKernel(SOURCE, "ramp", arguments=arguments, **keywords)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"batched": True}, {"border_size": 0}], ids=str)
+def test_a_struct_and_a_vector_for_each_job(engine, keywords):
+    ramps = [np.array((count, -2), RAMP.newbyteorder("<>"[count % 2]))[()] for count in range(18)]
+    ends = [np.array([100, index]) if index < 9 else cltypes.make_int2(100, index) for index in range(18)]
+    results = engine.map(ramp(**keywords), zip(ramps, ends, [X[:1]] * 18, strict=True), copy=True)
+    assert [each.unwrap()[0] for each in results] == [100 - 3 * i for i in range(18)]
+
+
+def test_a_pipeline_can_write_out_a_struct_and_a_vector(one_engine):
+    op = k.pipeline(lambda x: ramp()(np.array((3, -2), RAMP)[()], (100, 1), x))
+    assert one_engine.run(op, X[:1]).tolist() == [93]
+
+
+@pytest.mark.parametrize(
+    ("given", "ends"), [(np.array(2.0), X[:2]), (X[:2], X[:2]), (np.zeros((), RAMP), np.zeros((), "u1,u1"))]
+)
+def test_bytes_of_another_kind_are_not_taken_for_a_struct_or_a_vector(one_engine, given, ends):
+    with pytest.raises(InvalidJobError, match=r"got an array, .*; pass"):
+        one_engine.run(ramp(), given, ends, X[:1])
+
+
+def test_batched_jobs_cannot_share_scratch_memory():
+    arguments = {"first": k.InOut(), "second": k.InOut(), "sum": k.Out(lambda x, y: x), "spare": k.Scratch(INFO)}
+    with pytest.raises(InvalidJobError, match="would share a Scratch"):
+        k.CustomKernel(SOURCE, "swap", arguments=arguments, batched=True).validate(INFO, INFO)
 
 
 @pytest.mark.parametrize("size", [33, 70_001])
@@ -157,7 +185,7 @@ def test_batched_jobs_share_a_launch_unless_they_have_numbers(one_engine):
 
 
 def test_a_job_with_a_number_is_cut():
-    op = k.CustomKernel(SOURCE, "axpy", arguments=AXPY.arguments, border_size=0)
+    op = k.CustomKernel(SOURCE, "axpy", arguments=AXPY.arguments, border_size=0, batched=True)
     x = np.arange(3_000_000, dtype=np.int32)
     with clspool.open_blocking(DEVICE, memory_limit=x.nbytes) as engine:
         assert_same(engine.run(op, x, x, 3), 4 * x)
@@ -170,7 +198,7 @@ def test_prepare_and_explain(one_engine):
     built = one_engine.statistics().programs_built
     assert_same(one_engine.run(op, X, X, 4), 5 * X)
     assert one_engine.statistics().programs_built == built
-    assert "a Python int" in clspool.explain(op, X, X, 4, device=DEVICE)
+    assert "float64:     none" in clspool.explain(op, X, X, 4.0, device=DEVICE)
 
 
 def test_equal_arguments_make_equal_operators():

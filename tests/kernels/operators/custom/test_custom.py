@@ -151,6 +151,7 @@ def test_aligned_const_inputs_are_not_copied():
         ("void f(const int *a, const int *b, const int *restrict c) { *(global int *)(c + 1) = 0; }", {0, 1}),
         ("void f(const int *a, const int *b, const int *c) { __global int *p = &a[1]; }", {1, 2}),
         ("void f(const int *a, const int *b, const int *c) { g((const global int4 *)a, 2 * b[0]); }", {0, 1, 2}),
+        ("void f(const int *a, const int *b, const int *c) { ((Pointer)a)[0] = (T)b[0]; *(AS int *)c = 0; }", {1}),
         ("KERNEL(f)(global const int *a, global int *b, int c)", set()),
     ],
 )

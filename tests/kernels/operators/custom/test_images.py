@@ -183,18 +183,19 @@ def test_where_the_source_is_ambiguous_the_entry_decides(one_engine):
 @pytest.mark.parametrize(
     ("before", "body", "options", "expected"),
     [
-        ("", "read_imagef(a, 0); read_imageui(b, 0);", [], ({"f"}, True)),
-        ("kernel void g(image2d_t a) { read_imagei(a, 0); }", "read_imageh (a, 0);", [], ({"f"}, True)),
+        ("", "read_imagef(a, 0); read_imageui(b, 0);", [], {"f"}),
+        ("kernel void g(image2d_t a) { read_imagei(a, 0); }", "read_imageh (a, 0);", [], {"f"}),
         (
             "int g(int i, image2d_t c) { return read_imagei(c, 0); }",
             "g(min(1, 2), a); read_imagef(b);",
             [],
-            ({"i"}, True),
+            {"i"},
         ),
-        ("#define G(c, p) \\\n read_imageui((c), p)", "G(a, 0); read_imagef(b, 0);", [], ({"ui"}, True)),
-        ("#define READ read_imageui", "READ(a, 0); read_imagef(b, 0);", [], ({"ui"}, True)),
-        ("", "READ(a, 0); // read_imagef(a, 0);", ["-D READ=read_imagei"], ({"i"}, True)),
-        ("#define IMAGE a", "write_imageui(b, 0, read_imagef(IMAGE, 0));", [], ({"f"}, False)),
+        ("#define G(c, p) \\\n read_imageui((c), p)", "G(a, 0); read_imagef(b, 0);", [], {"ui"}),
+        ("#define READ read_imageui", "READ(a, 0); read_imagef(b, 0);", [], {"ui"}),
+        ("", "READ(a, 0); // read_imagef(a, 0);", ["-D READ=read_imagei"], {"i"}),
+        ("#define READ(t) read_image##t", "READ(f)(a, 0); read_imageui(b, 0);", [], {"f", "i", "ui"}),
+        ("#define IMAGE a", "write_imageui(b, 0, read_imagef(IMAGE, 0));", [], {"f"}),
     ],
 )
 def test_the_source_shows_how_an_image_is_read(before, body, options, expected):
@@ -210,6 +211,21 @@ def test_the_source_shows_how_an_image_is_read(before, body, options, expected):
         (flip("f"), np.zeros((2, 2), "i4"), "got an array of int32, but its read_ or write_imagef needs one of"),
         (flip("ui"), np.zeros((2, 2), "f4"), "needs one of uint8, uint16, uint32"),
         (flip("f"), np.zeros((1, 2**17 + 1), "f4"), "on this device"),
+        (
+            k.CustomKernel(SOURCE, "fractions", arguments=to_floats("fractions").arguments),
+            np.zeros((2, 2), "f4"),
+            "pass a global_size",
+        ),
+        (
+            k.CustomKernel(
+                "#define AT(p) read_imagef(from, p).x\n"
+                "kernel void f(image2d_t from, global float *out) { *out = AT((int2)0); }",
+                "f",
+                arguments=to_floats("f").arguments,
+            ),
+            np.zeros((1, 1), "u4"),
+            "got an array of uint32, but",
+        ),
         (to_floats("line"), np.zeros(2, "f4"), "a kind of image that is not supported"),
         (to_floats("depth_sums"), np.zeros((2, 2), "f4"), r"it needs \(D, H, W\)"),
         (to_floats("fractions", entry=k.InOut()), np.zeros((2, 2), "f4"), "is read-only but got an output"),

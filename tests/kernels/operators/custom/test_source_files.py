@@ -71,6 +71,20 @@ def test_the_compiler_finds_the_headers_that_are_not_written_in(engine, make, tm
     assert value_of(engine, make(files, options=["-I", str(tmp_path)])) == 7
 
 
+def test_headers_are_searched_as_a_compiler_would(one_engine, make, tmp_path):
+    files = {
+        "main.cl": '#include "a/a.h"\n#include "b.h"\n#include <c.h>\n#undef C\n#undef HAS_C\n#include <c.h>\n'
+        + KERNEL,
+        "a/a.h": '#if 0\n#include <stdio.h>\n#endif\n#include "../once.h"',
+        "once.h": "#pragma once\nenum { ONCE = 1 };\n#define VALUE ONCE + B + C",
+        "a/b.h": "#define B 100",
+        "c.h": "#define C 100",
+        "given/b.h": '#include "once.h"\n#define B 2',
+        "given/c.h": "#ifndef HAS_C\n#define HAS_C\n#define C 4\n#endif",
+    }
+    assert value_of(one_engine, make(files, options=["-I", str(tmp_path / "my kernels/given")])) == 7
+
+
 def test_a_header_beside_the_source_comes_before_one_in_the_working_folder(one_engine, make, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("a.h").write_text("#define VALUE 1")
