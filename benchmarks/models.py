@@ -35,8 +35,7 @@ def rows(device: clspool.Device) -> Iterator[Row]:
     for name in "ResNet50", "MobileNetV2", "MiniLM":
         network, model, jobs = example(name)
         if device.kind == "cpu":
-            ours, theirs = _lone_seconds(device, model, jobs), median_seconds(lambda: _session(model)(jobs[0]), 21)  # noqa: B023
-            yield Row(f"{name}, a lone input", "onnxruntime", ours, theirs)
+            yield from _cpu_rows(device, name, model, jobs)
         elif peer("torch").cuda.is_available():
             yield from _gpu_rows(device, name, network.cuda(), model, jobs)
     print(f"ResNet50 from load to first result, with cold caches: {_cold_seconds(device):.1f} s")
@@ -83,6 +82,13 @@ def _lone_seconds(device: clspool.Device, model: bytes, jobs: list[Any], precisi
         error = relative_error(engine.run(op, *jobs[0]), _session(model)(jobs[0]))
         assert error < (1e-2 if precision == "tf32" else 1e-4), error
         return median_seconds(lambda: engine.run(op, *jobs[0]), 41)
+
+
+def _cpu_rows(device: clspool.Device, name: str, model: bytes, jobs: list[Any]) -> Iterator[Row]:
+    session, ours = _session(model), _lone_seconds(device, model, jobs)
+    yield Row(f"{name}, a lone input", "onnxruntime", ours, median_seconds(lambda: session(jobs[0]), 41))
+    ours, theirs = wall_seconds(device, k.load_onnx(model), jobs), median_seconds(lambda: [*map(session, jobs)])
+    yield Row(f"{name}, a stream of single inputs", "onnxruntime", ours, theirs / len(jobs))
 
 
 def _gpu_rows(device: clspool.Device, name: str, network: Any, model: bytes, jobs: list[Any]) -> Iterator[Row]:

@@ -15,7 +15,7 @@ from clspool import kernels as k
 from clspool.kernels.operators.custom.custom_kernel import default_local_size
 from clspool.workers.opencl.targets import target_of
 
-SIZES = {"4 KiB": (4 << 10, 500, 10), "8 MiB": (8 << 20, 8, 8)}  # an array's bytes, distinct jobs, and their repeats
+SIZES = {"4 KiB": (4 << 10, 500, 10), "8 MiB": (8 << 20, 8, 32)}  # an array's bytes, distinct jobs, and their repeats
 
 
 class PlainLoop:
@@ -76,12 +76,14 @@ def _memory(context: cl.Context, info: k.TensorInfo) -> tuple[Any, dict[str, Any
 
 
 def rows(device: clspool.Device) -> Iterator[Row]:
+    yield Row("A number for each 4 KiB job", "one fixed number", *trio.run(_number_seconds, device))
     for size, (nbytes, count, repeats) in SIZES.items():
         for name, style in STYLES.items():
+            if nbytes > 1 << 20 and device.kind == "cpu":  # the kernel is then all of the time, on both sides
+                return
             random = np.random.default_rng(0)
             jobs = [style.job(random, nbytes) for _ in range(count)]
             yield Row(f"Own kernel, {name}, {size}", "its pyopencl loop", *_seconds(device, style, jobs, repeats))
-    yield Row("A number for each 4 KiB job", "one fixed number", *trio.run(_number_seconds, device))
 
 
 def _seconds(device: clspool.Device, style: Style, jobs: list[tuple[Any, ...]], repeats: int) -> tuple[float, float]:

@@ -22,17 +22,18 @@ SIDE = 4096
 def rows(device: clspool.Device) -> Iterator[Row]:
     if device.kind == "cpu":
         return
-    portable = target_of(device.opencl).features - {"ptx"}
-    without_dot = portable - {"integer_dot", "arm_integer_dot"}
+    own = target_of(device.opencl)
+    portable = replace(own, features=own.features - {"ptx", "integer_dot", "arm_integer_dot"})
     floats = _seconds(device, portable, k.MatMul(), "float32")
-    for name, features in {"with the dot product": portable, "without": without_dot}.items():
-        if features is without_dot or portable != without_dot:
-            ours = _seconds(device, features, k.MatMulInteger(), "uint8")
-            yield Row(f"The portable int8 product of {SIDE}³, {name}", "the portable float32 one", ours, floats)
+    # NVIDIA offers no extension for it, so there the same kernel gets the instruction through assembly.
+    with_dot = replace(own, preferred_variants=frozenset({"gemm_dot", "gemm_dp4a"}))
+    for name, target in {"without a dot product of bytes": portable, "with one, if any": with_dot}.items():
+        ours = _seconds(device, target, k.MatMulInteger(), "uint8")
+        yield Row(f"The portable int8 product of {SIDE}³, {name}", "the portable float32 one", ours, floats)
 
 
-def _seconds(device: clspool.Device, features: frozenset[str], op: k.Operator, dtype: str) -> float:
-    context, target = cl.Context([device.opencl]), replace(target_of(device.opencl), features=features)
+def _seconds(device: clspool.Device, target: k.Target, op: k.Operator, dtype: str) -> float:
+    context = cl.Context([device.opencl])
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     plan = record_plan(op, target, [k.TensorInfo((SIDE, SIDE), dtype)] * 2).plan
     a, b = np.random.default_rng(0).integers(0, 256, (2, SIDE, SIDE)).astype(dtype)

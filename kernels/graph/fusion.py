@@ -141,6 +141,14 @@ def _reason_to_store(node: Node, uses: list[_Use], costs: dict[Node, int], deriv
         return None
     if node.operands and any(len(use.maps) >= _MAX_MAPS or _copies(*use.maps, node) > _MAX_COPIES for use in uses):
         return "its readers' indices would grow too long"
+    if (
+        node.kind is Kind.MAP
+        and len(uses) > 1
+        and all(use.maps and use.maps[-1].kind is Kind.RESHAPE for use in uses)
+        and costs[node]
+        and not _is_broadcast(node)
+    ):
+        return "several readers would each divide to find its elements"
     if costs[node] <= 1:  # no dearer than a load
         return None
     if not all(_has_room(use.kernel, node, costs) for use in uses) and not _is_broadcast(node):
@@ -179,7 +187,14 @@ def _use_of_operand(use: _Use, node: Node, number: int) -> _Use:
     moves = node.kind in (Kind.MAP, Kind.RESHAPE) or (node.kind, number) in ((Kind.OVERLAY, 1), (Kind.GATHER, 0))
     if not moves:
         return use
-    return _Use(use.kernel, (*use.maps, node), use.repeats or node.kind is Kind.GATHER or _is_broadcast(node))
+    repeats = node.kind is Kind.GATHER or _is_broadcast(node) or _overlaps(node)
+    return _Use(use.kernel, (*use.maps, node), use.repeats or repeats)
+
+
+def _overlaps(node: Node) -> bool:
+    """Whether it is a view of sliding windows, in which a window's place and an element's both move along one axis."""
+    moving = ([name for name in variables_of([each]) if name[0] == "p"] for each in node.index)
+    return node.kind is Kind.MAP and any(len(names) > 1 for names in moving)
 
 
 def _is_broadcast(node: Node) -> bool:

@@ -36,6 +36,8 @@ class Compiled:
     def __init__(self, plan: Plan, programs: ProgramCache, target: Target) -> None:
         self.plan = plan
         self.residents: list[Resident] = list(dict.fromkeys(plan.residents))
+        # The keys of the latest batch's constants, and of the residents for those.
+        self.resident_keys: tuple[list[str] | None, list[tuple[str, ...]]] = None, []
         self.launches: Sequence[Launch] = plan.launches
         self._table: TableContent | None = None
         if plan.table:

@@ -21,6 +21,7 @@ Place: TypeAlias = tuple[int, int]
 
 _pack_layout = struct.Struct("6q16x").pack
 _pack_offsets = struct.Struct(f"{MAX_OFFSETS + 1}Q").pack
+_bindings: Any = cl._cl
 _ZERO = np.zeros(1, np.uint8)
 
 
@@ -60,11 +61,11 @@ class _ImageCopy(NamedTuple):
     is_store: bool
 
     def enqueue(self, queue: cl.CommandQueue, values: Sequence[Any], after: list[cl.Event] | None) -> cl.Event:
-        image, buffer, origin = values[self.image], values[self.buffer], (0,) * len(self.sizes)
-        ends = (buffer, image) if self.is_store else (image, buffer)
-        places: Any = {"offset": self.offset, "origin": origin, "region": self.sizes}
-        event: cl.Event = cl.enqueue_copy(queue, *ends, wait_for=after, **places)
-        return event
+        # `enqueue_copy` would ask the driver what these are, which costs more than the copy of a small image.
+        image, buffer, origin = values[self.image], values[self.buffer], (0, 0, 0)
+        if self.is_store:
+            return _bindings._enqueue_copy_image_to_buffer(queue, image, buffer, origin, self.sizes, self.offset, after)  # type: ignore[no-any-return]
+        return _bindings._enqueue_copy_buffer_to_image(queue, buffer, image, self.offset, origin, self.sizes, after)  # type: ignore[no-any-return]
 
 
 class BoundPlan:

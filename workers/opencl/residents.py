@@ -21,7 +21,10 @@ def find_all_residents(
     memory: DeviceMemory, compiled: Compiled, constants: Sequence[Constant], reservation: Reservation
 ) -> list[cl.Buffer] | None:
     """The buffers of the plan's residents, held by `reservation`, if none is missing."""
-    return memory.find_residents(reservation, [_resident_key(each, constants) for each in compiled.residents])
+    given, known = [each.key for each in constants], compiled.resident_keys
+    if known[0] != given:  # a network has hundreds, and the same for every batch
+        known = compiled.resident_keys = given, [_resident_key(each, constants) for each in compiled.residents]
+    return memory.find_residents(reservation, known[1])
 
 
 class _Step(NamedTuple):

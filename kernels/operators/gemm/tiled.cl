@@ -30,6 +30,14 @@ INLINE Slice multiply_add(Slice sum, Slice a, Slice b) {
 #endif
 }
 
+// The next 32 elements of a row and a column, which arrive while the ones before are multiplied.
+INLINE void fetch(uint *a_words, uint *b_words, global const uchar *a, global const uint *b, int count, uint flip) {
+    if (are_whole_chunks(a, count)) load_chunks(a_words, a, flip);
+    else load_words(a_words, a, count, flip);
+#pragma unroll
+    for (int word = 0; word < 8; word++) b_words[word] = b[word * 16];
+}
+
 kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGUMENTS(uchar)) {
     local uint4 a_slices[SLICES][16], b_slices[SLICES][16], row_sums[16];
     const Tile tile = TILE(get_group_id(0));
@@ -42,18 +50,18 @@ kernel __attribute__((reqd_work_group_size(64, 1, 1))) void product(PRODUCT_ARGU
 
     uint sums[8][8] = {0}, row_sum = 0;
     Slice recent[8][8] = {0};
+    uint words[8], b_words[8];
+    if (DEPTH) fetch(words, b_words, a, b, DEPTH, FLIP);
     for (int k = 0; k < DEPTH; k += 32) {
-        uint words[8];
-        if (are_whole_chunks(a + k, DEPTH - k)) load_chunks(words, a + k, FLIP);
-        else load_words(words, a + k, DEPTH - k, FLIP);
 #pragma unroll
         for (int word = 0; word < 8; word++) {
             row_sum = add_products(row_sum, words[word], ONES);
             store_word((local Slice *)a_slices + item, word, words[word]);
-            store_word((local Slice *)b_slices + item, word, b[(k / 4 + word) * 16]);
+            store_word((local Slice *)b_slices + item, word, b_words[word]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll 4
+        if (k + 32 < DEPTH) fetch(words, b_words, a + k + 32, b + (k + 32) * 4L, DEPTH - k - 32, FLIP);
+#pragma unroll 8
         for (int slice = 0; slice < SLICES; slice++) {
             const union { uint8 all; Slice each[8]; } rows = {(uint8)(a_slices[slice][y], a_slices[slice][y + 8])},
                                                       columns = {(uint8)(b_slices[slice][x], b_slices[slice][x + 8])};

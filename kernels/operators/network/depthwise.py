@@ -45,8 +45,9 @@ class Depthwise(Operator):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         batches, height, width, channels = self.validate(*inputs)[0].shape
         defines = {"LANES": vector_lanes(target), **self.epilogue.defines}
-        trial = Depthwise((2, 1), (1, 2), (1, 2), (0, 1), self.epilogue.for_trial)
-        shapes = (2, 9, 14, 21), (3, 2, 21), (21,)
+        # With these channels, some take the path for 3 x 3 filters, and the last ones the general one.
+        trial = Depthwise((2, 1), (1, 1), (1, 2), (0, 1), self.epilogue.for_trial)
+        shapes = (2, 9, 14, 21), (3, 3, 21), (21,)
         return Configuration(
             config_id=self.label,
             window=Window.over((batches, 1, height * ceil_div(width, _PIXELS) * _across(target, channels))),

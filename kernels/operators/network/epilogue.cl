@@ -38,10 +38,20 @@ INLINE Channels load_residual(global const float *from, long stride, int count, 
     return epilogue.w != 0 && count > 0 ? load_channels(from, stride, count) : (Channels)-0.f;
 }
 
-// `sums` include the bias and the residual.
-INLINE Channels finished(Channels sums, EPILOGUE) {
-    Channels x = activated(sums);
-    x = x < 0 ? x * epilogue.z : x;
+// Whether `clamped` is all that `finished` does.
+#if defined(GELU) || defined(SILU) || defined(HARDSWISH)
+#define IS_PLAIN false
+#else
+#define IS_PLAIN (epilogue.z == 1)
+#endif
+
+INLINE Channels clamped(Channels x, EPILOGUE) {
     x = MAX(x, (Channels)epilogue.x);
     return MIN(x, (Channels)epilogue.y);
+}
+
+// `sums` include the bias and the residual.
+INLINE Channels finished(Channels sums, EPILOGUE) {
+    const Channels x = activated(sums);
+    return clamped(x < 0 ? x * epilogue.z : x, epilogue);
 }

@@ -21,12 +21,13 @@ typedef struct {
 
 INLINE Block find_block(const long16 shape, TENSORS) {
     const uint planes = shape.s6, plane = (uint)get_group_id(1) % planes, job = (uint)get_group_id(1) / planes;
-    // Neighbouring work-groups share their rows of a, which then come from the cache.
-    const uint across = (shape.s1 + COLUMNS - 1) / COLUMNS, group = get_group_id(0);
-    const long first_column = (long)(group % across) * COLUMNS;
+    // Neighbouring work-groups share their rows of a, which then come from the cache, or their columns if `down` of them
+    // lie above each other.
+    const uint across = (shape.s1 + COLUMNS - 1) / COLUMNS, down = shape.sb, group = get_group_id(0);
+    const long first_column = (long)(down ? group / down : group % across) * COLUMNS;
     Block block;
-    block.first_row = (long)(group / across) * ROWS;
-    block.rows = MIN(shape.s0 - block.first_row, ROWS);
+    block.first_row = (down ? group % down : group / across) * shape.sa;
+    block.rows = MIN(shape.s0 - block.first_row, shape.sa);
     block.columns = MIN(shape.s1 - first_column, COLUMNS);
     block.column_stride = shape.s2;
     block.runs = shape.s3;

@@ -93,13 +93,16 @@ class Product(Operator):
         row_count = math.prod(axis.size for axis in rows)
         starts = (a.offset, a.job_stride, self.planes.a, self.run_stride, *(axis.a for axis in self.rows))
         is_aligned = all(elements % 4 == 0 for elements in (self.run_length, *starts))
+        variant = VARIANTS[name]
+        height = variant.block_height(row_count)
+        down = ceil_div(row_count, height)
         shape = [
             *(row_count, self.columns, self.column_stride),
             *(self.runs, self.run_length, self.run_stride),
             *(*self.planes, is_aligned),
+            *(height, down if variant.work_items == 1 and row_count < self.columns else 0),
         ]
-        variant = VARIANTS[name]
-        blocks = ceil_div(row_count, variant.rows) * ceil_div(self.columns, variant.columns)
+        blocks = down * ceil_div(self.columns, variant.columns)
         queue.launch(
             "multiply",
             (blocks * variant.work_items, self.planes.size * queue.jobs // stacked),

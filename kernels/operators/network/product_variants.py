@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from clspool.kernels.authoring.loading import load_program
 from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Target
+from clspool.kernels.authoring.window import ceil_div, round_up
 from clspool.kernels.operators.network.epilogue import Epilogue
 
 Precision: TypeAlias = Literal["float32", "tf32"]
@@ -30,6 +31,12 @@ class Variant(NamedTuple):
     parts: int = 1
     lanes: int = 4
     patches: tuple[tuple[str, str], ...] = ()
+
+    def block_height(self, rows: int) -> int:
+        """A CPU's few blocks are made equal, in whole tiles, so that no core waits for another."""
+        if self.work_items > 1 or not rows:
+            return self.rows
+        return round_up(ceil_div(rows, ceil_div(rows, self.rows)), 6)
 
     def program(self, target: Target, epilogue: Epilogue = Epilogue()) -> Program:  # noqa: B008 (it is immutable)
         defines = {

@@ -1,6 +1,6 @@
 """Rewrites a model once, when it is loaded, so that each product's kernel does all that it can."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -24,9 +24,11 @@ def optimised(model: Model) -> Model:
     try:
         graph.rewrite(_fold_constants)
         graph.rewrite(_recognise_functions)
+        graph.rewrite(_stabilise_log_sums)
         graph.rewrite(_gemm_as_matmul)
         graph.rewrite(_use_integers)
         graph.rewrite(_fuse_into_product)
+        graph.rewrite(_join_projections)
     except InvalidJobError as error:
         raise InvalidJobError(f"{model.name}: {error}") from None
     return model._replace(body=graph.body)
@@ -40,28 +42,34 @@ class _Graph:
         self.constants = dict(body.constants)
 
     def rewrite(self, rule: Callable[["_Graph", Step], None]) -> None:
-        self._places: dict[Step, Step | None] = {step: step for step in self.body.steps}
+        self._places: dict[Step, list[Step]] = {step: [step] for step in self.body.steps}
         self.makers = {name: step for step in self.body.steps for name in step.outputs}
-        self._readers = {name: step for step in self.body.steps for name in step.inputs}
+        self.readers: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in self.body.steps:
+            for name in step.inputs:
+                self.readers[name].append(step)
         self._reads = Counter(self.body.reads)
         for step in self.body.steps:
-            if self._places[step] is step:
+            if self.is_untouched(step):
                 rule(self, step)
         steps, needed = [], set(self.body.outputs)
-        for each in reversed(self._places.values()):
-            if each and needed.intersection(each.outputs):
+        for each in reversed([step for own in self._places.values() for step in own]):
+            if needed.intersection(each.outputs):
                 steps.append(each)
                 needed.update(each.reads)
         self.constants = {name: value for name, value in self.constants.items() if name in needed}
         self.body = Body(steps[::-1], self.constants, self.body.outputs)
 
-    def put(self, old: Step, new: Step | None) -> None:
+    def put(self, old: Step, *new: Step) -> None:
         """Whatever no step needs any more goes at the end of the pass."""
-        self._places[old] = new
+        self._places[old] = list(new)
+
+    def is_untouched(self, step: Step) -> bool:
+        return self._places[step] == [step]
 
     def only_reader(self, step: Step) -> Step | None:
-        reader = self._readers.get(step.outputs[0]) if self._reads[step.outputs[0]] == 1 else None
-        return reader if reader and self._places[reader] is reader else None
+        reader = next(iter(self.readers[step.outputs[0]]), None) if self._reads[step.outputs[0]] == 1 else None
+        return reader if reader and self.is_untouched(reader) else None
 
     def add(self, value: Array) -> str:
         name = f"\0{id(value)}"  # no model's own name
@@ -87,7 +95,7 @@ def _fold_constants(graph: _Graph, step: Step) -> None:
         outputs = Interpreter().outputs_of(step, graph.constants)
         if outputs.keys() >= set(filter(None, step.outputs)):
             graph.constants |= {name: np.require(value, requirements="C") for name, value in outputs.items()}
-            graph.put(step, None)
+            graph.put(step)
 
 
 def _recognise_functions(graph: _Graph, step: Step) -> None:
@@ -99,6 +107,15 @@ def _recognise_functions(graph: _Graph, step: Step) -> None:
             own = {**attributes, **{name: graph.constants[found[name]].item() for name in numbers}}
             graph.put(step, replace(step, op=op, inputs=[found[name] for name in inputs], attributes=own))
             return
+
+
+def _stabilise_log_sums(graph: _Graph, step: Step) -> None:
+    """Written out, the logarithm of a sum of exponentials overflows, and loses the small terms."""
+    total = graph.makers.get(step.inputs[0]) if step.op == "Log" else None
+    if total and total.op == "ReduceSum" and (powers := graph.makers.get(total.inputs[0])) and powers.op == "Exp":
+        graph.put(
+            step, replace(total, op="ReduceLogSumExp", inputs=powers.inputs + total.inputs[1:], outputs=step.outputs)
+        )
 
 
 def _gemm_as_matmul(graph: _Graph, step: Step) -> None:
@@ -190,6 +207,32 @@ def _fuse_into_product(graph: _Graph, step: Step) -> None:
         epilogue, last = own, reader
     attributes = step.attributes | {"epilogue": epilogue}
     graph.put(last, replace(step, inputs=[x, w, b, residual], outputs=last.outputs, attributes=attributes))
+
+
+def _join_projections(graph: _Graph, step: Step) -> None:
+    """Products of one input that are then split into heads, as queries, keys and values are, become one."""
+
+    def is_projection(each: Step) -> bool:
+        is_plain = each.op == "MatMul" and each.attributes == {"epilogue": Epilogue()} and not each.inputs[3]
+        return is_plain and any(reader.op == "Reshape" for reader in graph.readers[each.outputs[0]])
+
+    if not is_projection(step):
+        return
+    steps = [each for each in graph.readers[step.inputs[0]] if is_projection(each) and each.inputs[0] == step.inputs[0]]
+    weights = [graph.constants[each.inputs[1]] for each in steps]
+    if len(steps) < 2 or len({len(each) for each in weights}) > 1:
+        return
+    widths = [each.shape[1] for each in weights]
+    biases = [
+        graph.constants.get(each.inputs[2], np.zeros(width, np.float32))
+        for each, width in zip(steps, widths, strict=True)
+    ]
+    inputs = [step.inputs[0], graph.add(np.concatenate(weights, 1)), graph.add(np.concatenate(biases))]
+    joined = replace(step, inputs=inputs, outputs=[f"{inputs[1]} product"])
+    split = Step("Split", joined.outputs, [each.outputs[0] for each in steps], {"axis": -1, "split": widths})
+    for each in steps:
+        graph.put(each)
+    graph.put(step, joined, split)
 
 
 def _affine(

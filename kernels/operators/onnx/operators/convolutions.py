@@ -68,7 +68,7 @@ def convolve(
 
     is_tuned = x.ndim == 4 and x.dtype == w.dtype == np.float32 and x.size and w.size
     if is_tuned and group == 1 and max(sliding.dilation) == 1:
-        if sliding.before != sliding.after:
+        if sliding.before != sliding.after or x.shape[1] <= 4:  # the generator unrolls so few channels
             x, sliding = ChannelsFirst(sliding.padded(channels_last(x))), sliding.without_padding()
         layout: Layout = "NHWC" if isinstance(x, ChannelsFirst) else "NCHW"
         operator = FusedConv2d(sliding.stride, sliding.before, layout, precision=precision, epilogue=epilogue)

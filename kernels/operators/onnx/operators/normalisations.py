@@ -10,7 +10,7 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.operators.network.rows import LayerNorm, Softmax, suits_rows
 from clspool.kernels.operators.onnx.layout import along, keeps_layout
 from clspool.kernels.operators.onnx.operators.elementwise import in_float32
-from clspool.kernels.operators.onnx.operators.reductions import reduction
+from clspool.kernels.operators.onnx.operators.reductions import log_of_sum, reduction
 from clspool.kernels.operators.onnx.table import operator
 from clspool.kernels.tracing.symbol import Symbol
 
@@ -80,7 +80,6 @@ def local_response_normalisation(x: Any, *, alpha: float, beta: float, bias: flo
 def _along_an_axis(function: Callable[[Any, int], Any]) -> Callable[..., Any]:
     """Before opset 13, all the axes from that one on count as one."""
 
-    @in_float32
     def apply(x: Any, *, axis: int, opset: int) -> Any:
         if opset >= 13 or axis in (-1, x.ndim - 1):
             return function(x, axis)
@@ -96,9 +95,10 @@ def _softmax(x: Any, axis: int) -> Any:
     return powers / powers.sum(axis, keepdims=True)
 
 
+@in_float32
 def _log_softmax(x: Any, axis: int) -> Any:
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted - log_of_sum(shifted, (axis,))
 
 
 def _hardmax(x: Any, axis: int) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from clspool.errors import InvalidJobError
 from clspool.kernels.operators.network.pool2d import Pool2d
 from clspool.kernels.operators.onnx.layout import ChannelsFirst, channels_last, keeps_layout
 from clspool.kernels.operators.onnx.operators.convolutions import Sizes
@@ -49,6 +50,10 @@ def average_pool(
 ) -> Any:
     given = Sliding.over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     sliding = _covering(given, x, ceil_mode)
+    if sliding != given and count_include_pad and max(given.dilation) > 1:
+        raise InvalidJobError(
+            "with dilations, ceil_mode and count_include_pad together, runtimes disagree on its result"
+        )
     if sliding == given and _is_tuned(x, sliding):
         pool = Pool2d(
             "average", sliding.size, sliding.stride, sliding.before, "NHWC", count_padding=bool(count_include_pad)

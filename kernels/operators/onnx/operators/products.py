@@ -11,6 +11,7 @@ from clspool.kernels.operators.network.product_variants import Precision
 from clspool.kernels.operators.numpy_functions.operands import as_symbol
 from clspool.kernels.operators.onnx.layout import keeps_layout
 from clspool.kernels.operators.onnx.operators import elementwise
+from clspool.kernels.operators.onnx.operators.attention import attended
 from clspool.kernels.operators.onnx.operators.elementwise import in_float32
 from clspool.kernels.operators.onnx.table import operator
 
@@ -37,6 +38,8 @@ def matmul(
     is_tuned = a.dtype == b.dtype == np.float32 and min(a.ndim, b.ndim) >= 2 and a.size and b.size
     if not (is_tuned and (b.ndim == 2 or a.shape[:-2] == b.shape[:-2])):
         return finished(a @ b, bias, residual, epilogue=epilogue)
+    if bias is None and (result := attended(as_symbol(a).node, as_symbol(b).node) if b.ndim == 4 else None) is not None:
+        return finished(result, None, residual, epilogue=epilogue)
     if residual is not None and residual.shape != (*a.shape[:-1], b.shape[-1]):
         return finished(matmul(a, b, bias, precision=precision), None, residual, epilogue=epilogue)
     return FusedMatMul(precision=precision, epilogue=epilogue)(a, b, *added_terms(b.shape[-1], bias, residual))

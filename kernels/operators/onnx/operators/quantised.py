@@ -57,7 +57,7 @@ def dequantise(
 def quantise_dynamically(x: Any) -> Any:
     stored = x.stored if isinstance(x, ChannelsFirst) else x
     low, high = np.minimum(stored.min(), 0), np.maximum(stored.max(), 0)
-    scale = np.where(high == low, 1, high - low) / 255
+    scale = np.where(high == low, 1, (high - low) / 255)
     zero = np.rint(np.clip(-low / scale, 0, 255)).astype(np.uint8)
     return quantise(x, scale, zero), scale, zero
 

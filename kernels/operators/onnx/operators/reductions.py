@@ -32,7 +32,13 @@ def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
 def _log_sum_exp(x: Any, axes: tuple[int, ...]) -> Any:
     most = _extreme(np.max, x, axes)
     most = np.where(np.isfinite(most), most, 0)
-    return np.log(_sum(np.exp(x - most), axes)) + most
+    return log_of_sum(x - most, axes) + most
+
+
+def log_of_sum(shifted: Any, axes: tuple[int, ...]) -> Any:
+    """Of the exponentials of elements whose greatest is 0. Its 1 is left out, or it would drown the small ones."""
+    rest = _sum(np.where(shifted == 0, 0, np.exp(shifted)), axes)
+    return np.log1p(rest + (_sum((shifted == 0).astype(rest.dtype), axes) - 1))
 
 
 _REDUCTIONS: dict[str, Callable[[Any, tuple[int, ...]], Any]] = {

@@ -95,6 +95,48 @@ def test_a_layer_normalisation_that_is_written_out_is_one_launch(one_engine):
     assert_agrees(one_engine, model, (x,))
 
 
+def attention(features, scores, mask):
+    nodes = " ".join(
+        f"{n}1 = MatMul(x, w{n}) {n}2 = Add({n}1, b) {n}3 = Reshape({n}2, heads) {n} = Transpose<perm = {order}>({n}3)"
+        for n, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
+    )
+    nodes += f" {scores} p = Softmax(s) c = MatMul(p, v) t = Transpose<perm = [0, 2, 1, 3]>(c) y = Reshape(t, flat)"
+    weights = {f"w{name}": floats(10, 3 * features, seed=ord(name)) / 3 for name in "qkv"}
+    shapes = {"heads": [0, 0, 3, -1], "flat": [0, 0, -1]}
+    return model_of(
+        nodes, f"float[B, T, 10] x, float[{mask}] mask", b=floats(3 * features), **weights, **shapes, **NUMBERS
+    )
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize(
+    ("features", "scores", "mask", "is_fused"),
+    [
+        (8, "a = MatMul(q, k) d = Div(a, six) s = Add(d, mask)", "B, 1, 1, T", True),
+        (32, "a = MatMul(q, k) d = Mul(half, a) s = Add(mask, d)", "T, T", True),
+        (64, "a = Mul(q, half) d = Mul(k, half) s = MatMul(a, d)", "T", True),
+        (8, "a = MatMul(q, k) m = Transpose(mask) s = Add(a, m)", "T, T", True),
+        (6, "a = MatMul(q, k) s = Add(a, mask)", "T", False),
+        (8, "a = MatMul(q, k) s = Div(six, a)", "T", False),
+        (8, "a = MatMul(q, k) s = Add(a, mask)", "B, 3, T, T", True),
+    ],
+)
+def test_attention_is_two_launches(one_engine, features, scores, mask, is_fused):
+    model, jobs = attention(features, scores, mask), []
+    for batch, tokens in (2, 37), (2, 37), (1, 1), (1, 130):
+        penalty = floats(
+            *[{"B": batch, "T": tokens}.get(each) or int(each) for each in mask.split(", ")], seed=len(jobs)
+        )
+        penalty[..., 1:20] = -np.inf if mask != "T, T" else -1e4
+        jobs.append((floats(batch, tokens, 10, seed=len(jobs)), penalty))
+    launched = [name for name in kernels_of(model, *jobs[0]) if name != "map" or "Transpose" not in scores]
+    assert (launched == ["multiply", "attend"]) == is_fused
+    assert_agrees(one_engine, model, *jobs, tolerance=1e-4 if is_fused or features == 6 else 1e-2)
+    if is_fused:
+        outputs = run_batch(k.load_onnx(model), jobs[:2], kind="gpu", preferred_variants={"float_registers"})
+        np.testing.assert_allclose(outputs, reference(model, *jobs[:2]), 0, 1e-4)
+
+
 def test_shape_arithmetic_folds_and_one_trace_serves_every_length(one_engine):
     nodes = """s = Shape(x) n = Gather(s, i) u = Unsqueeze(n, first) h = Concat<axis = 0>(u, heads)
                p = Slice(places, first, u) r = Range(i, n, j) f = Cast<to = 1>(r) g = Unsqueeze(f, last)
