@@ -12,6 +12,8 @@ import numpy as np
 from clspool import kernels as k
 from clspool.kernels import ndimage
 from clspool.kernels.authoring.dtypes import Array
+from clspool.kernels.operators.network.depthwise import Depthwise
+from clspool.kernels.operators.network.rows import Softmax
 
 
 class SampleJob(NamedTuple):
@@ -89,6 +91,8 @@ SAMPLE_JOBS = (
     _job("MatMul", k.MatMul(), "float32", _IMAGE, _IMAGE),
     _job("Conv2d, direct", k.Conv2d(algorithm="direct"), "float32", _IMAGES, _FILTERS),
     _job("Conv2d, Winograd", k.Conv2d(algorithm="winograd4"), "float32", _IMAGES, _FILTERS),
+    _job("depthwise convolution", Depthwise((1, 1), (1, 1), (1, 1), (1, 1)), "float32", _IMAGES, (3, 3, 8), (8,)),
+    _job("softmax", Softmax(), "float32", _IMAGE),
     _job("Add", k.Add(), "float32", _IMAGE, _IMAGE),
     _job("Pool2d", k.Pool2d(), "float32", _IMAGES),
 )

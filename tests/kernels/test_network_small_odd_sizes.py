@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 from clspool.kernels import Add, Conv2d, MatMul, Pool2d, WinogradInfo, WinogradInputTransform, WinogradOutputTransform
+from clspool.kernels.operators.network.attention import Attention
+from clspool.kernels.operators.network.depthwise import Depthwise
+from clspool.kernels.operators.network.epilogue import Epilogue
+from clspool.kernels.operators.network.matmul import FusedMatMul
+from clspool.kernels.operators.network.rows import LayerNorm, Softmax
 from tests.kernels.harness import assert_same, run
 from tests.kernels.operators.network.references import (
     FORMS,
@@ -82,3 +87,37 @@ def test_average_pool(kind):
     (images,) = normal(0, (1, 3, 3, 67))
     actual = run(Pool2d("average", "global"), images, kind=kind)
     assert_close(actual, images.mean(axis=(2, 3), dtype=np.float64, keepdims=True))
+
+
+@for_each_kind
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"), [((3, 3), (1, 1), (1, 1)), ((3, 3), (2, 2), (1, 1)), ((2, 3), (1, 3), (2, 1))]
+)
+def test_depthwise_convolution_with_a_residual(kind, size, stride, dilation):
+    op = Depthwise(stride, dilation, (1, 2), (0, 1), Epilogue(-1, 2, 0.5))
+    inputs = normal(0, (2, 4, 5, 19), (*size, 19), 19)
+    inputs = (*inputs, *normal(1, op.reference(*inputs).shape))
+    assert_close(run(op, *inputs, kind=kind), op.reference(*inputs))
+
+
+@for_each_kind
+def test_a_product_with_a_residual(kind):
+    a, b, bias, residual = normal(0, (7, 35), (35, 67), 67, (7, 67))
+    epilogue = Epilogue(function="silu")
+    actual = run(FusedMatMul(epilogue=epilogue), a, b, bias, residual, kind=kind)
+    assert_close(actual, epilogue.reference(a.astype(np.float64) @ b + bias + residual))
+
+
+@for_each_kind
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        (Softmax(), [(3, 133)]),
+        (LayerNorm(1e-5), [(3, 133), 133, 133]),
+        (Attention(2, 4, 0.5, (0, 4, 0)), [(2, 9, 8), (2, 11, 12), (2, 11, 8), (2, 1, 9, 11)]),
+    ],
+    ids=["softmax", "layer normalisation", "attention"],
+)
+def test_a_transformers_kernels(kind, op, shapes):
+    inputs = normal(0, *shapes)
+    assert_close(run(op, *inputs, kind=kind), op.reference(*inputs))

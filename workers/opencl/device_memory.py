@@ -13,7 +13,7 @@ from clspool.workers.backend import Capacity, TooLargeError
 from clspool.workers.compiling.image_formats import ImageFormat
 from clspool.workers.memory.pool import size_class
 
-_MAX_IDLE_BUFFERS = 32
+_MAX_IDLE_BUFFERS, _MAX_IDLE_IMAGES = 32, 128
 _MAX_IDLE_BYTES = 2 << 30
 
 # A derived plan's digest, or "", and then the keys of the constants that the content depends on.
@@ -143,7 +143,7 @@ class DeviceMemory:
                 self._drop_residents(lambda entry: entry.forgotten)
             while len(self._idle) > _MAX_IDLE_BUFFERS or self._idle_surplus() > 0:
                 self.used -= self._idle.pop(0).size
-            while len(self._idle_images) > _MAX_IDLE_BUFFERS:
+            while len(self._idle_images) > _MAX_IDLE_IMAGES or self._idle_image_bytes() > _MAX_IDLE_BYTES // 4:
                 self.used -= self._idle_images.pop(0)[0].nbytes
             self._changed.notify_all()
 
@@ -179,6 +179,9 @@ class DeviceMemory:
     def _idle_surplus(self) -> int:
         """The latest buffers stay whatever their size, so that a stream of huge jobs reuses them."""
         return sum(buffer.size for buffer in self._idle[:-3]) - _MAX_IDLE_BYTES
+
+    def _idle_image_bytes(self) -> int:
+        return sum(own.nbytes for own, _ in self._idle_images)
 
     def _allocate(self, nbytes: int) -> cl.Buffer:
         self._reserve(nbytes)

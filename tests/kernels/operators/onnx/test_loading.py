@@ -1,7 +1,9 @@
 """Reading models, and what is refused before anything is compiled."""
 
 import pickle
+import re
 import sys
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 
 from clspool import kernels as k
 from clspool.errors import InvalidJobError
+from clspool.kernels.operators.onnx.table import TABLE
 from tests.kernels.harness import assert_same
 from tests.kernels.operators.onnx.support import model_of
 
@@ -164,3 +167,10 @@ def test_an_unknown_precision_and_a_missing_extra_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(InvalidJobError, match=r"pip install 'clspool\[onnx\]'"):
         k.load_onnx(b"")
+
+
+def test_the_manual_lists_the_table():
+    k.load_onnx(adding())
+    page = (Path(__file__).parents[4] / "docs/models.md").read_text()
+    rows = page[page.index("| Kind |") : page.index("An operator that ONNX defines")]
+    assert sorted(re.findall(r"`(\w+)`", rows)) == sorted(name.removeprefix("com.microsoft.") for name in TABLE)
