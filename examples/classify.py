@@ -19,7 +19,7 @@ MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0
 def prepared(photograph):
     """Its centre, as the network was trained to see it."""
     colours = photograph[..., :3] if photograph.ndim == 3 else np.stack([photograph] * 3, -1)
-    square = k.Resize((224, 224), "cubic", fit="crop")(colours)
+    square = k.Resize((224, 224), "cubic", fit="crop", channels_last=True)(colours)
     return ((square.astype(np.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
 
 
