@@ -27,6 +27,7 @@ MODULES = [
     "files",
     "cluster",
     "models",
+    "serving",
 ]
 
 
@@ -60,4 +61,5 @@ def main() -> None:
     print(f"Tables and charts are in {arguments.output}")
 
 
-main()
+if __name__ == "__main__":
+    main()

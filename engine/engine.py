@@ -24,7 +24,8 @@ from clspool.engine.statistics import Statistics
 from clspool.engine.streams.channel import JobChannel
 from clspool.engine.streams.feeder import Feeder
 from clspool.engine.streams.items import Item, Load, check_load, snapshot
-from clspool.engine.streams.stream import ResultChannel, Stream
+from clspool.engine.streams.result_queue import ResultChannel, open_queue
+from clspool.engine.streams.stream import Stream
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import C_TYPES, Array
 from clspool.kernels.authoring.operator import Operator
@@ -251,8 +252,7 @@ class Engine:
         """A snapshot of what the engine has done."""
         return self._dispatcher.statistics()
 
-    @contextlib.asynccontextmanager
-    async def _open_stream(self, *, ordered: bool = False, packed: bool = False) -> AsyncIterator[Stream]:
+    def _open_stream(self, *, ordered: bool = False, packed: bool = False) -> AbstractAsyncContextManager[Stream]:
         self._dispatcher.check_open()
         slots = self._dispatcher.slots
         batch_jobs = [slot.spec.batch_jobs for slot in slots]
@@ -261,14 +261,7 @@ class Engine:
             max_bytes=self._max_pending_bytes or sum(slot.pending_bytes for slot in slots),
             min_jobs=1 if self._max_pending_bytes else len(slots) + 1,
         )
-        async with open_plain_nursery() as nursery:
-            stream = Stream(self._dispatcher, nursery, credit, ordered=ordered, packed=packed)
-            try:
-                yield stream
-            except BaseException:
-                stream.stop_reading()
-                raise
-            nursery.cancel_scope.cancel()
+        return open_queue(lambda nursery: Stream(self._dispatcher, nursery, credit, ordered=ordered, packed=packed))
 
 
 async def _admit_in_time(
@@ -276,7 +269,7 @@ async def _admit_in_time(
 ) -> ValidJob:
     with trio.move_on_at(deadline):
         return await dispatcher.admit(op, inputs)
-    raise options.timeout_error(op)
+    raise options.timeout_error(op.label)
 
 
 @contextlib.asynccontextmanager

@@ -48,8 +48,8 @@ class Options(NamedTuple):
     def time_limit(self) -> float:
         return float(self.timeout) if self.timeout is not None and self.from_start else math.inf
 
-    def timeout_error(self, operator: Operator) -> JobTimeoutError:
-        return JobTimeoutError(f"{operator.label} did not end within its timeout of {self.timeout:g} s")
+    def timeout_error(self, label: str) -> JobTimeoutError:
+        return JobTimeoutError(f"{label} did not end within its timeout of {self.timeout:g} s")
 
 
 class Job:
@@ -57,8 +57,8 @@ class Job:
 
     Parameters
     ----------
-    op : Operator
-        What to compute.
+    op : Operator or str
+        What to compute. On a `Connection`, it is the name that the server has for that.
     *inputs : array, Constant or number
         The operator's inputs. Only a pipeline, and a `CustomKernel` with `arguments`, take Python numbers.
     id : any msgpack value, optional
@@ -75,14 +75,14 @@ class Job:
 
     def __init__(
         self,
-        op: Operator,
+        op: Operator | str,
         *inputs: InputLike,
         id: Any = None,
         priority: float = 0,
         timeout: float | None = None,
         copy: bool = False,
     ) -> None:
-        self.op = op
+        self.op: Any = op
         self.inputs = inputs
         self.id = id
         self.priority = priority

@@ -4,12 +4,13 @@ msgpack's own packer copies a tensor's data twice and its unpacker once, so here
 small values around the data.
 """
 
+import contextlib
 import io
 import math
 import mmap
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import msgpack
@@ -20,6 +21,8 @@ from clspool.errors import FormatError
 from clspool.kernels.authoring.dtypes import C_TYPES, Array, native
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview | mmap.mmap
+Parts: TypeAlias = list[bytes | memoryview]  # a frame's bytes, in order
+_ResultFields: TypeAlias = tuple[Any, tuple[Array, ...], Exception | None, str | None, tuple[str, ...] | None]
 T = TypeVar("T")
 
 VERSION = 1
@@ -30,6 +33,9 @@ _TYPE = re.compile(r"[<>|=][biufc]\d{1,2}", re.ASCII)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # which UTF-8 cannot hold
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 _MAX_DIMENSIONS = 64
+_SMALL_BYTES = 16 << 10  # up to this, copying data costs less than going around it
+_NUMBERS = (bool, int, float)
+_MAP_STARTS = {bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF)}
 _DATA_KEY = msgpack.packb(b"data")
 _ERRORS: dict[str, type[errors.Error]] = {
     kind.__name__: kind
@@ -39,6 +45,7 @@ _ERRORS: dict[str, type[errors.Error]] = {
         errors.DeviceError,
         errors.JobTimeoutError,
         errors.FormatError,
+        errors.ServerError,
         errors.Error,
     )
 }
@@ -58,19 +65,54 @@ def unpack(data: BytesLike, *, copy: bool = True) -> Array:
 def pack_result(
     job_id: object, outputs: Sequence[Array], error: Exception | None, device: str | None, names: Sequence[str] | None
 ) -> bytes:
-    packer = msgpack.Packer()
-    described = None if error is None else _describe(error)
-    fields: dict[str, object] = {"version": VERSION, "device": device, "error": described}
+    fields = result_fields(copy_id(job_id), len(outputs), error, device, names)
+    return _assemble(_head(fields, "outputs", len(outputs)), outputs)
+
+
+def result_fields(
+    job_id: object, outputs: int, error: Exception | None, device: str | None, names: Sequence[str] | None
+) -> dict[str, object]:
+    """All but the outputs."""
+    fields: dict[str, object] = {
+        "version": VERSION,
+        "device": device,
+        "error": None if error is None else _describe(error),
+    }
     if names is not None:
-        fields["names"] = _checked_names(names, len(outputs))
-    head = [packer.pack_map_header(len(fields) + 2), *(packer.pack(part) for field in fields.items() for part in field)]
-    head += (
-        packer.pack("id"),
-        packer.pack(copy_id(job_id)),
-        packer.pack("outputs"),
-        packer.pack_array_header(len(outputs)),
-    )
-    return _assemble(b"".join(head), outputs)
+        fields["names"] = _checked_names(names, outputs)
+    fields["id"] = job_id
+    return fields
+
+
+def map_parts(fields: Mapping[str, object], key: str = "", values: Sequence[Any] = ()) -> Parts:
+    """A map that ends with an array of tensors or numbers under `key`, if any. Contiguous data is not copied."""
+    if not key:
+        return [msgpack.packb(fields)]
+    parts: Parts = [_head(fields, key, len(values))]
+    size = len(parts[0])
+    for value in values:
+        if isinstance(value, np.ndarray):
+            header = _tensor_header(value, size)
+            parts += header, value.tobytes() if value.nbytes <= _SMALL_BYTES else value.ravel().view(np.uint8).data
+            size += len(header)
+        else:
+            parts.append(msgpack.packb(value))
+        size += len(parts[-1])
+    return parts
+
+
+def read_map(data: BytesLike, key: str, header_bytes: float = math.inf) -> dict[object, Any]:
+    """What `map_parts` wrote, or a `FormatError`. A large frame's tensors are views of it.
+
+    `header_bytes` bounds all but the tensors' data, since Python's objects take many times the bytes that encode them.
+    """
+    if len(data) <= min(header_bytes, _SMALL_BYTES):
+        with contextlib.suppress(AttributeError, *_MSGPACK_ERRORS):  # the slow way names the fault
+            fields: dict[object, Any] = msgpack.unpackb(data)
+            if type(values := fields.get(key, [])) is list:
+                values[:] = [each if type(each) in _NUMBERS else _tensor_of(each, copy=True) for each in values]
+                return fields
+    return _read(data, lambda reader: reader.map({key: reader.tensors_or_numbers}), header_bytes)
 
 
 def copy_id(job_id: object) -> Any:
@@ -84,13 +126,14 @@ def copy_id(job_id: object) -> Any:
         raise FormatError(f"the id {reprlib.repr(job_id)} is not a msgpack value: {error}") from None
 
 
-def unpack_result(
-    data: BytesLike, *, copy: bool
-) -> tuple[Any, tuple[Array, ...], Exception | None, str | None, tuple[str, ...] | None]:
+def unpack_result(data: BytesLike, *, copy: bool) -> _ResultFields:
     def read(reader: _Reader) -> dict[object, Any]:
         return reader.map({"version": lambda: _check_version(reader.value()), "outputs": lambda: reader.tensors(copy)})
 
-    fields = _read(data, read)
+    return result_of(_read(data, read))
+
+
+def result_of(fields: Mapping[object, Any]) -> _ResultFields:
     if missing := [key for key in ("version", "id", "device", "error", "outputs") if key not in fields]:
         hint = "; it is a single tensor, which clspool.unpack reads" if b"nd" in fields else ""
         raise FormatError(f"the frame is not a result: it lacks {', '.join(missing)}{hint}")
@@ -98,7 +141,7 @@ def unpack_result(
         raise FormatError(f"the result's device is {reprlib.repr(fields['device'])}; it must be text or nil")
     error = None if fields["error"] is None else _revive(fields["error"])
     names = None if fields.get("names") is None else _checked_names(fields["names"], len(fields["outputs"]))
-    return fields["id"], fields["outputs"], error, fields["device"], names
+    return fields["id"], tuple(fields["outputs"]), error, fields["device"], names
 
 
 def _checked_names(names: object, outputs: int) -> tuple[str, ...]:
@@ -109,6 +152,12 @@ def _checked_names(names: object, outputs: int) -> tuple[str, ...]:
     raise FormatError(
         f"the result's names are {reprlib.repr(names)}; each of its {outputs} outputs needs its own, as valid text"
     )
+
+
+def _head(fields: Mapping[str, object], key: str, count: int) -> bytes:
+    """The map up to the elements of its last value, an array."""
+    packer = msgpack.Packer()
+    return packer.pack({**fields, key: ()}).removesuffix(b"\x90") + packer.pack_array_header(count)
 
 
 def _assemble(head: bytes, arrays: Sequence[Array]) -> bytes:
@@ -190,11 +239,30 @@ def _refuse_result() -> None:
     raise FormatError("the frame is a result, not a single tensor; Result.unpack reads it")
 
 
+def _tensor_of(fields: Mapping[object, Any], copy: bool) -> Array:
+    if fields.get(b"nd") is not True or b"data" not in fields:
+        raise FormatError("the map is not a tensor: it needs the binary keys nd (true), type, shape and data")
+    name, shape, data = fields.get(b"type"), fields.get(b"shape", "missing"), fields[b"data"]
+    if fields.get(b"kind") or not (isinstance(name, str) and _TYPE.fullmatch(name)):
+        raise FormatError(f"the tensor's type is {reprlib.repr(name)}; it must be boolean or numeric, such as '<f4'")
+    dtype = np.dtype(name)
+    if native(dtype) not in C_TYPES:
+        raise FormatError(f"the tensor's type is {name}, whose layout differs from machine to machine")
+    is_list = isinstance(shape, list) and len(shape) <= _MAX_DIMENSIONS
+    if not is_list or not all(type(size) is int and size >= 0 for size in shape):
+        raise FormatError(f"the tensor's shape is {reprlib.repr(shape)}; it must be a list of sizes")
+    if math.prod(shape) * dtype.itemsize != len(data):
+        raise FormatError(f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data")
+    array = np.frombuffer(data, dtype).reshape(shape)
+    return array.copy() if copy else array
+
+
 class _Reader:
     """Walks a frame. Every length is checked against the bytes at hand before anything is allocated."""
 
-    def __init__(self, memory: memoryview) -> None:
+    def __init__(self, memory: memoryview, header_bytes: float) -> None:
         self._memory = memory
+        self._header_bytes = self._header_ends = header_bytes  # the latter moves on by each tensor's data
         self.position = 0
         self._restart()
 
@@ -214,30 +282,25 @@ class _Reader:
         return tuple(self.tensor(copy) for _ in range(self._step(msgpack.Unpacker.read_array_header)))
 
     def tensor(self, copy: bool) -> Array:
-        fields = self.map({b"data": self._data, "outputs": _refuse_result})
-        if fields.get(b"nd") is not True or b"data" not in fields:
-            raise FormatError("the map is not a tensor: it needs the binary keys nd (true), type, shape and data")
-        name, shape, data = fields.get(b"type"), fields.get(b"shape", "missing"), fields[b"data"]
-        if fields.get(b"kind") or not (isinstance(name, str) and _TYPE.fullmatch(name)):
-            raise FormatError(
-                f"the tensor's type is {reprlib.repr(name)}; it must be boolean or numeric, such as '<f4'"
-            )
-        dtype = np.dtype(name)
-        if native(dtype) not in C_TYPES:
-            raise FormatError(f"the tensor's type is {name}, whose layout differs from machine to machine")
-        is_list = isinstance(shape, list) and len(shape) <= _MAX_DIMENSIONS
-        if not is_list or not all(type(size) is int and size >= 0 for size in shape):
-            raise FormatError(f"the tensor's shape is {reprlib.repr(shape)}; it must be a list of sizes")
-        if math.prod(shape) * dtype.itemsize != len(data):
-            raise FormatError(f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data")
-        array = np.frombuffer(data, dtype).reshape(shape)
-        return array.copy() if copy else array
+        return _tensor_of(self.map({b"data": self._data, "outputs": _refuse_result}), copy)
+
+    def tensors_or_numbers(self) -> list[Any]:
+        return [self._tensor_or_number() for _ in range(self._step(msgpack.Unpacker.read_array_header))]
+
+    def _tensor_or_number(self) -> Any:
+        if self._memory[self.position : self.position + 1].tobytes() in _MAP_STARTS:
+            return self.tensor(copy=False)
+        if type(value := self.value()) not in _NUMBERS:
+            raise FormatError(f"{reprlib.repr(value)} is neither a tensor nor a number")
+        return value
 
     def _data(self) -> memoryview:
         width = _BIN_LENGTH_BYTES.get(self._take(1)[0])
         if width is None:
             raise FormatError("the tensor's data is not a msgpack bin")
-        return self._take(int.from_bytes(self._take(width), "big"))
+        size = int.from_bytes(self._take(width), "big")
+        self._header_ends += size
+        return self._take(size)
 
     def _take(self, size: int) -> memoryview:
         if self.position + size > len(self._memory):
@@ -255,12 +318,18 @@ class _Reader:
             except msgpack.OutOfData:
                 if self._shown == len(self._memory):
                     raise
+                self._check_header(self._shown)
                 more = self._memory[self._shown : self._shown + max(self._shown - self._origin, 256)]
                 self._unpacker.feed(more)
                 self._shown += len(more)
             else:
                 self.position = self._origin + self._unpacker.tell()
+                self._check_header(self.position)
                 return value
+
+    def _check_header(self, position: int) -> None:
+        if position > self._header_ends:
+            raise FormatError(f"the frame has over {self._header_bytes:,} bytes beside its tensors' data")
 
     def _restart(self) -> None:
         """A new unpacker, since the last one cannot jump over a tensor's data."""
@@ -268,12 +337,12 @@ class _Reader:
         self._origin = self._shown = self.position
 
 
-def _read(data: BytesLike, read: Callable[[_Reader], T]) -> T:
+def _read(data: BytesLike, read: Callable[[_Reader], T], header_bytes: float = math.inf) -> T:
     try:
         memory = memoryview(data).cast("B")
     except TypeError:
         raise FormatError(f"a frame must be contiguous bytes, not {type(data).__name__}") from None
-    reader = _Reader(memory)
+    reader = _Reader(memory, header_bytes)
     try:
         value = read(reader)
     except FormatError:

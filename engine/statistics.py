@@ -44,6 +44,8 @@ class Statistics:
         Spent on building programs and on their trials, added up over the workers.
     launches, uploads, downloads, bytes_uploaded, bytes_downloaded : int
         Commands to the devices, those for constants too.
+    batch_sizes : tuple of int
+        How many batches have run with one job, with two, with up to four, up to eight, and so on.
     workers : tuple of WorkerStatistics
     """
 
@@ -59,3 +61,4 @@ class Statistics:
     jobs_running: int = 0
     programs_built: int = 0
     build_seconds: float = 0.0
+    batch_sizes: tuple[int, ...] = ()

@@ -16,7 +16,7 @@ def loading_threads() -> int:
     return min(usable_cores() + 4, 32)
 
 
-async def run_aside(function: Callable[..., T], *arguments: object) -> T:
+async def run_aside(function: Callable[..., T], *arguments: object, limiter: trio.CapacityLimiter | None = None) -> T:
     """Outside trio's limit on threads, which may all be the user's own, waiting for the engine."""
-    limiter = trio.CapacityLimiter(math.inf)
+    limiter = limiter or trio.CapacityLimiter(math.inf)
     return await trio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=limiter)

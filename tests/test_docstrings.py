@@ -15,7 +15,18 @@ del EXPORTED["kernels"], EXPORTED["ndimage"]
 WITH_EXAMPLES = [name for name, value in EXPORTED.items() if ">>>" in (value.__doc__ or "")]
 
 # Users are given these and never construct them, so their arguments are private.
-GIVEN = {"BlockingEngine", "Cluster", "Constant", "Engine", "JobChannel", "ResultChannel", "Symbol", "Tensor"}
+GIVEN = {
+    "BlockingEngine",
+    "Client",
+    "Cluster",
+    "Connection",
+    "Constant",
+    "Engine",
+    "JobChannel",
+    "ResultChannel",
+    "Symbol",
+    "Tensor",
+}
 
 
 @pytest.mark.parametrize("name", EXPORTED)

@@ -15,6 +15,10 @@ from clspool.workers.memory.pool import Block
 from clspool.workers.memory.staging import Upload
 
 
+class CompileLimitError(InvalidJobError):
+    """The batch needs a compile, and its operator has had all that it may."""
+
+
 class TooLargeError(InvalidJobError):
     """The batch does not fit in the device's memory."""
 

@@ -1,5 +1,6 @@
 """A batch as a worker gets it: an operator, and the arrays of its jobs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -35,5 +36,6 @@ class HostBatch:
     constants: tuple[Constant, ...]
     columns: Sequence[Column]
     is_dry: bool = False
+    max_compiles: float = math.inf  # it is refused if it needs one, after so many for its operator
     withdrawn: bool = False
     failures: dict[int, Exception] = field(default_factory=dict)

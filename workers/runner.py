@@ -1,6 +1,7 @@
 """Takes a batch of arrays through a backend: plan, stage, execute, collect."""
 
 import contextlib
+import math
 import time
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -19,6 +20,7 @@ from clspool.kernels.planning.recorder import Recording
 from clspool.workers.backend import (
     Backend,
     BatchReport,
+    CompileLimitError,
     DeviceBatch,
     InlineJob,
     JobValueError,
@@ -61,6 +63,7 @@ class Runner:
         self._pool = pool
         self._stager = Stager(pool)
         self._planner = Planner(backend, variants, self._run_trial)
+        self._compiles: weakref.WeakKeyDictionary[Operator, int] = weakref.WeakKeyDictionary()
         self._timeline = timeline
         self._on_unused = on_unused
         self._watched: weakref.WeakKeyDictionary[Constant, weakref.finalize[..., Constant]] = (
@@ -127,6 +130,7 @@ class Runner:
 
         def before_compile(kernels: Collection[KernelKey]) -> None:
             if not listeners:
+                self._count_compile(batch)
                 listeners.append(stack.enter_context(compiling()))
                 stack.callback(count_build, time.perf_counter())
             listeners[0](kernels)
@@ -137,6 +141,15 @@ class Runner:
         if len(parts) > 1 and not listeners:
             report.planning_seconds += time.perf_counter() - started
         return parts
+
+    def _count_compile(self, batch: HostBatch) -> None:
+        if batch.max_compiles < math.inf:
+            if (count := self._compiles.get(batch.operator, 0)) >= batch.max_compiles:
+                raise CompileLimitError(
+                    f"{batch.operator.label}: these shapes or dtypes need new kernels, and the server has compiled for "
+                    f"this operator {count} times; raise its --max-compiles"
+                )
+            self._compiles[batch.operator] = count + 1
 
     def _execute(self, batch: HostBatch, jobs: slice, planned: _Parts, report: BatchReport) -> list[Column]:
         signatures = batch.signatures[jobs]

@@ -10,6 +10,7 @@ import clspool
 from clspool.commands.cli.devices import devices
 from clspool.commands.cli.doctor import doctor
 from clspool.commands.cli.run import RunCommand, run
+from clspool.commands.cli.serve import serve
 from clspool.commands.cli.show import show
 from clspool.commands.cli.stress import stress
 from clspool.commands.cli.tune import tune
@@ -41,6 +42,7 @@ def _options(
 
 app.command()(devices)
 app.command(cls=RunCommand)(run)
+app.command()(serve)
 app.command()(show)
 app.command()(doctor)
 app.command()(stress)

@@ -1,8 +1,10 @@
 """The options, exit statuses and error reporting that subcommands share."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +25,22 @@ def size(text: str | int) -> int:
         raise typer.BadParameter(str(error)) from None
 
 
+def seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise typer.BadParameter(f"{text!r} is not a positive number of seconds")
+
+
+Devices = Annotated[
+    list[str] | None,
+    typer.Option("--device", metavar="DEVICE", help="auto, all, gpu, cpu or an id. Repeat it, or use commas."),
+]
+MemoryLimit = Annotated[
+    int | None, typer.Option(parser=size, metavar="SIZE", help="On each device. Larger jobs are cut.")
+]
+Isolate = Annotated[bool, typer.Option("--isolate", help="Survive crashing and endless kernels, in worker processes.")]
+Trace = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of the devices' work.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DecodeLimit = Annotated[
     int,

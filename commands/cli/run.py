@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import gc
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -12,7 +11,16 @@ import typer
 from typer.core import TyperCommand
 
 from clspool import files
-from clspool.commands.cli.options import AsJson, DecodeLimit, reporting_errors, size
+from clspool.commands.cli.options import (
+    AsJson,
+    DecodeLimit,
+    Devices,
+    Isolate,
+    MemoryLimit,
+    Trace,
+    reporting_errors,
+    seconds,
+)
 from clspool.commands.cli.text import stdout_to_stderr
 from clspool.commands.folder_run.errors import UsageError
 from clspool.commands.folder_run.formats import Format
@@ -21,13 +29,6 @@ from clspool.errors import FormatError
 T = TypeVar("T")
 
 _ORDER = "clspool.order"
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise typer.BadParameter(f"{text!r} is not a positive number of seconds")
 
 
 def _path(text: str) -> Path:
@@ -111,23 +112,14 @@ def run(
         int | None, typer.Option(min=0, metavar="N", help="Read only this one of a file's images or arrays, from 0.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Redo files that are up to date.")] = False,
-    devices: Annotated[
-        list[str] | None,
-        typer.Option("--device", metavar="DEVICE", help="auto, all, gpu, cpu or an id. Repeat it, or use commas."),
-    ] = None,
-    memory_limit: Annotated[
-        int | None, typer.Option(parser=size, metavar="SIZE", help="On each device. Larger jobs are cut.")
-    ] = None,
-    isolate: Annotated[
-        bool, typer.Option("--isolate", help="Survive crashing and endless kernels, in worker processes.")
-    ] = False,
+    devices: Devices = None,
+    memory_limit: MemoryLimit = None,
+    isolate: Isolate = False,
     timeout: Annotated[
         float | None,
-        typer.Option(parser=_seconds, metavar="SECONDS", help="For each file's computation. Implies --isolate."),
+        typer.Option(parser=seconds, metavar="SECONDS", help="For each file's computation. Implies --isolate."),
     ] = None,
-    trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of the devices' work.")
-    ] = None,
+    trace: Trace = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, with shared storage.")
     ] = None,
@@ -164,9 +156,7 @@ def run(
             *first, grey, decode_limit, Path.cwd(), axes, series, tuple(then), indices, bool(table_file)
         )
         loaded = spec.load()
-        chosen = ",".join(devices).split(",") if devices else "auto"
-        # A timeout needs worker processes: only by killing one can a late kernel be stopped.
-        options = EngineOptions(chosen, memory_limit, isolate or timeout is not None, trace)
+        options = EngineOptions.from_flags(devices, memory_limit, isolate, timeout, trace)
         process = stack.enter_context(
             open_on_cluster(scheduler, options, reporter.waiting) if scheduler else open_on_threads(loaded, options)
         )

@@ -9,10 +9,10 @@ from typing import TextIO
 from clspool.errors import Error
 
 
-def print_stdout(text: str) -> None:
+def print_stdout(text: str, stdout: TextIO | None = None) -> None:
     """Characters that stdout's encoding lacks become escapes."""
     try:
-        _print(text, sys.stdout)
+        _print(text, stdout or sys.stdout)
     except BrokenPipeError:  # as when piped into head
         pass
     except OSError as error:

@@ -5,7 +5,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from clspool.commands.folder_run.ndimage_axes import call_along_space, space_of
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.operators.imaging.image_operator import ImageOperator
-from clspool.kernels.tracing.built_in_pipeline import BuiltInPipeline
+from clspool.kernels.operators.parameters import names_its_inputs, parameters_of
 from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -39,19 +39,6 @@ class Step:
     def changes_geometry(self) -> bool:
         name = self.action.label if isinstance(self.action, k.Operator) else self.action.__name__
         return name in (*axes.MOVING, "Crop", "Grey")
-
-
-def names_its_inputs(operator: object) -> TypeGuard[k.Operator]:
-    return isinstance(operator, k.Pipeline) or (isinstance(operator, k.CustomKernel) and operator.takes_numbers)
-
-
-def parameters_of(operator: k.Operator) -> Mapping[str, inspect.Parameter]:
-    """For one that `names_its_inputs`."""
-    if (
-        names := getattr(operator, "input_names", None)
-    ) is not None:  # a kernel's or a model's, which need not be Python's
-        return dict.fromkeys(names, inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY))
-    return inspect.signature(operator.compute if isinstance(operator, BuiltInPipeline) else operator).parameters
 
 
 def chained(steps: Sequence[Step], label: str) -> k.Pipeline:

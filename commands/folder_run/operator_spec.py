@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, cast
 import clspool
 from clspool import files
 from clspool import kernels as k
-from clspool.commands.folder_run.chain import Source, Step, chained, names_its_inputs, parameters_of
+from clspool.commands.folder_run.chain import Source, Step, chained
 from clspool.commands.folder_run.errors import UsageError, cause_of
 from clspool.commands.folder_run.ndimage_axes import functions, settable
 from clspool.commands.folder_run.settings import check_arguments, parse_settings, refusal, split_settings
@@ -25,6 +25,7 @@ from clspool.kernels.authoring.constant import Constant, constant
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.operators.imaging.stencil import BorderMode
 from clspool.kernels.operators.network.product_variants import Precision
+from clspool.kernels.operators.parameters import names_its_inputs, parameters_of
 
 _Settings: TypeAlias = list[tuple[str, str]]
 

@@ -16,6 +16,20 @@ class EngineOptions(NamedTuple):
     isolate: bool
     trace: Path | None
 
+    @classmethod
+    def from_flags(
+        cls,
+        devices: list[str] | None,
+        memory_limit: int | None,
+        isolate: bool,
+        timeout: float | None,
+        trace: Path | None,
+    ) -> "EngineOptions":
+        """A timeout needs worker processes: only by killing one can a late kernel be stopped."""
+        return cls(
+            ",".join(devices).split(",") if devices else "auto", memory_limit, isolate or timeout is not None, trace
+        )
+
 
 class RunSettings(NamedTuple):
     """All that the tasks of a run have in common. `drafts` is the folder to write to."""

@@ -3,15 +3,13 @@
 import functools
 import os
 import threading
-import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any
 
-import trio
 from numpy.typing import DTypeLike
 
 from clspool.engine.blocking.base import BlockingBase, iterate, wait_for
+from clspool.engine.blocking.maps import MapBridge, map_results
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.dispatch.admission import JobType, check_operator
 from clspool.engine.engine import DeviceChoice, Engine, open_engine
@@ -20,16 +18,9 @@ from clspool.engine.results import Result
 from clspool.engine.statistics import Statistics
 from clspool.engine.streams.feeder import Feeder
 from clspool.engine.streams.items import Item, Load, check_load
-from clspool.engine.streams.stream import ResultChannel
 from clspool.kernels.authoring.dtypes import Array
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
-
-_SLICE_SECONDS = 0.001  # the longest that items already read wait while more are read
-# A map reads its items on the caller's thread, so a slow iterable delays results that are nearly ready. Before the next
-# read, the map waits for them for this share of the last read's time. More would lose the overlap with the jobs.
-_WAIT_SHARE = 1 / 8
-_WAITS_SKIPPED = 4  # after a wait that brought no result
 
 
 class BlockingEngine(BlockingBase[Engine]):
@@ -80,7 +71,8 @@ class BlockingEngine(BlockingBase[Engine]):
         options.check()
         check_operator(op)
         check_load(load)
-        bridge = _MapBridge(self._thread.engine, op, options, ordered, load)
+        make_feeder = functools.partial(Feeder, operator=op, options=options, load=load)
+        bridge = MapBridge(self._thread.engine._open_stream(ordered=ordered), make_feeder)
         return self._results(bridge, iterate(items, copy=copy, convert=load is None))
 
     def prepare(self, op: Operator, *inputs: InputLike | TensorInfo) -> None:
@@ -117,25 +109,9 @@ class BlockingEngine(BlockingBase[Engine]):
         finally:
             self._callers.discard(caller)
 
-    def _results(self, bridge: "_MapBridge", items: Iterator[Item]) -> Generator[Result, None, None]:
-        thread, reader = self._thread, _ItemReader(items)
-        holder = thread.call(bridge.hold, finish=False)
-        pending, room = 0, 1
-        try:
-            while (chunk := reader.read(room)) or pending:
-                thread.check_may_wait()
-                pending += len(chunk)
-                exchange = functools.partial(bridge.exchange, chunk, reader.seconds)
-                results, room = wait_for(thread.call(exchange, finish=False))
-                pending -= len(results)
-                # Results hold pinned memory, so keep none that the caller has had.
-                results.reverse()
-                while results:
-                    yield results.pop()
-        finally:
-            holder.cancel()
-        if reader.error is not None:
-            raise reader.error
+    def _results(self, bridge: MapBridge, items: Iterator[Item]) -> Generator[Result, None, None]:
+        """It refers to the engine, which would otherwise close if the caller kept only this."""
+        yield from map_results(self._thread, bridge, items)
 
 
 def open_blocking(
@@ -189,64 +165,3 @@ def run_as_item(
 ) -> Any:
     """`run`, with a timeout that leaves out the wait for a worker, as that of a `map`'s item does."""
     return engine._run_and_wait(op, inputs, out, Options(timeout=timeout, from_start=True))
-
-
-class _ItemReader:
-    """The caller's side of a map. An exception from the items waits until earlier results are out."""
-
-    def __init__(self, items: Iterator[Item]) -> None:
-        self._items = items
-        self.error: Exception | None = None
-        self.seconds = 0.0  # that the last read took
-
-    def read(self, room: int) -> list[Item]:
-        chunk: list[Item] = []
-        clock = time.perf_counter
-        started = clock()
-        slice_ends = started + _SLICE_SECONDS
-        try:
-            for item in islice(self._items, room):
-                chunk.append(item)
-                if clock() > slice_ends:
-                    break
-        except Exception as error:
-            self.error, self._items = error, iter(())
-        self.seconds = clock() - started
-        return chunk
-
-
-class _MapBridge:
-    """The trio side of a map. Threads are changed once for each chunk of items, not for each job."""
-
-    def __init__(self, engine: Engine, op: Operator, options: Options, ordered: bool, load: Load | None) -> None:
-        self._opener = engine._open_stream(ordered=ordered)
-        self._make_feeder = functools.partial(Feeder, operator=op, options=options, load=load)
-        self._opened = trio.Event()
-        self._waits_to_skip = 0
-
-    async def hold(self) -> None:
-        """Keeps the stream open until it is cancelled."""
-        async with self._opener as self._stream:
-            self._feeder = self._make_feeder(self._stream)
-            self._opened.set()
-            await trio.sleep_forever()
-
-    async def exchange(self, items: list[Item], reading_seconds: float) -> tuple[list[Result], int]:
-        """The results that are ready, and how many items may come next. Waits if it is given none."""
-        if not self._opened.is_set():
-            await self._opened.wait()
-        self._feeder.offer(items)
-        if items and reading_seconds > 2 * _SLICE_SECONDS:
-            await self._wait_briefly(reading_seconds * _WAIT_SHARE)
-        results = await ResultChannel[Result](self._stream).receive_many() if self._stream.ready or not items else []
-        return results, self._feeder.offer([])
-
-    async def _wait_briefly(self, seconds: float) -> None:
-        if self._waits_to_skip:
-            self._waits_to_skip -= 1
-            return
-        with trio.move_on_after(seconds) as waiting:
-            await self._feeder.finish_loading()
-            await self._stream.finish()
-        if waiting.cancelled_caught:
-            self._waits_to_skip = _WAITS_SKIPPED

@@ -64,7 +64,7 @@ class ClientEngine:
             result = await self._run_alone(job, options)
             result.unwrap()
             if destinations:
-                await fill(destinations_of(job, destinations), result.outputs)
+                await fill(destinations_of(job.operator.label, destinations), result.outputs)
                 result.outputs = destinations
         except Exception:
             self.sender.totals.count(1, failed=1)
@@ -169,4 +169,4 @@ def item_of(job: ValidJob) -> Item:
 
 
 def _timed_out(op: Operator, options: Options) -> Result:
-    return Result(None, error=options.timeout_error(op))
+    return Result(None, error=options.timeout_error(op.label))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from dataclasses import replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from clspool.engine.statistics import Statistics
@@ -48,7 +49,9 @@ class ClusterStatistics:
             for worker in statistics.workers
         )
         totals = {name: sum(getattr(each.statistics, name) for each in snapshots) for name in _TOTALS}
+        sizes = zip_longest(*(each.statistics.batch_sizes for each in snapshots), fillvalue=0)
         return Statistics(
+            batch_sizes=tuple(map(sum, sizes)),
             jobs_done=jobs_done,
             jobs_failed=jobs_failed,
             jobs_waiting=self.jobs_waiting,

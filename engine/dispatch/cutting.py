@@ -37,7 +37,7 @@ def goes_in_pieces(job: ValidJob, out: Sequence[Any] | None = None) -> bool:
     """Whether it is for `run_in_pieces` from the start, which may still find that one piece will do."""
     if job.type.job_bytes > _HUGE_BYTES or job.type.is_stored:
         return True
-    return out is not None and any(isinstance(each, StoredArray) for each in destinations_of(job, out))
+    return out is not None and any(isinstance(each, StoredArray) for each in destinations_of(job.operator.label, out))
 
 
 async def run_in_pieces(
@@ -54,13 +54,13 @@ async def run_in_pieces(
     with dispatcher.working():
         try:
             with trio.move_on_at(deadline):  # the scheduler cannot see the time that a store takes
-                destinations = None if out is None else destinations_of(job, out)
+                destinations = None if out is None else destinations_of(job.operator.label, out)
                 result = await _CutJob(dispatcher, job, options, deadline, flow).run(refusal, destinations)
                 if out and destinations and result.error is None:
                     await fill(destinations, result.outputs)
                     result.outputs = tuple(out)
                 return result
-            raise options.timeout_error(job.operator)
+            raise options.timeout_error(job.operator.label)
         except Exception as error:
             for each in filter(None, (error, error.__cause__)):  # their frames hold tiles
                 traceback.clear_frames(each.__traceback__)
@@ -204,7 +204,7 @@ class _CutJob:
         result = await self._dispatcher.callers.run(caller)
         self._seconds[result.device] += caller.seconds
         if self._seconds[result.device] > self._options.time_limit:
-            raise self._options.timeout_error(self._job.operator)
+            raise self._options.timeout_error(self._job.operator.label)
         return result
 
 

@@ -13,6 +13,7 @@ import trio
 
 from clspool.engine.dispatch.admission import ValidJob
 from clspool.engine.stored import StoredArray, WriteError, as_stored
+from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import Array, native
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.graph.boxes import slices_of
@@ -26,29 +27,31 @@ def check_out(job: ValidJob, out: object) -> tuple[Any, ...]:
     """The caller's own objects, in the order of the outputs."""
     if job.type.status and any(job.type.status.lengths):
         raise job.operator.refusal("out cannot be given, since the length of an output depends on the values")
+    return match_out(job.operator.label, job.type.names, job.type.outputs, out)
+
+
+def match_out(label: str, names: Sequence[str] | None, infos: Sequence[TensorInfo], out: object) -> tuple[Any, ...]:
     if isinstance(out, Mapping):
-        names = job.type.names
         if names is None or set(out) != set(names):
             wanted = f"the outputs are named {list(names)}" if names else "the outputs have no names; pass a tuple"
-            raise job.operator.refusal(f"out has the keys {list(out)}, and {wanted}")
+            raise InvalidJobError(f"{label}: out has the keys {list(out)}, and {wanted}")
         out = [out[name] for name in names]
     arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
-    infos = job.type.outputs
     if len(arrays) != len(infos):
-        raise job.operator.refusal(f"out has {len(arrays)} arrays, and there are {len(infos)} outputs")
-    for array, info in zip(destinations_of(job, arrays), infos, strict=True):
+        raise InvalidJobError(f"{label}: out has {len(arrays)} arrays, and there are {len(infos)} outputs")
+    for array, info in zip(destinations_of(label, arrays), infos, strict=True):
         if isinstance(array, StoredArray):
             if not array.is_writable:
-                raise job.operator.refusal("out is read-only; open it for writing, as with mode='r+'")
+                raise InvalidJobError(f"{label}: out is read-only; open it for writing, as with mode='r+'")
         elif not isinstance(array, np.ndarray) or not array.flags.writeable:
-            raise job.operator.refusal(f"out must be a writable NumPy array, {info}, or one of Zarr or h5py")
+            raise InvalidJobError(f"{label}: out must be a writable NumPy array, {info}, or one of Zarr or h5py")
         if (array.shape, native(array.dtype)) != (info.shape, info.dtype):
-            raise job.operator.refusal(f"out is {array.dtype} {array.shape}; it must be {info}")
+            raise InvalidJobError(f"{label}: out is {array.dtype} {array.shape}; it must be {info}")
     return arrays
 
 
-def destinations_of(job: ValidJob, out: Sequence[Any]) -> list[Destination]:
-    return [each if type(each) is np.ndarray else as_stored(each, f"{job.operator.label}: out") or each for each in out]
+def destinations_of(label: str, out: Sequence[Any]) -> list[Destination]:
+    return [each if type(each) is np.ndarray else as_stored(each, f"{label}: out") or each for each in out]
 
 
 def place_for(info: TensorInfo, destination: Destination | None, job: ValidJob, small_bytes: int) -> Destination:

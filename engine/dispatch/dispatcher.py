@@ -47,15 +47,19 @@ class Dispatcher:
     def __init__(self, slots: Sequence[WorkerSlot], nursery: trio.Nursery) -> None:
         self.slots = slots
         self.admission = Admission()
-        self.callers = Callers(self.submit, self.run_inline, self._cancel_job)
+        self.callers = Callers(self.submit, self.run_inline, self.cancel_job)
         self.readers = trio.CapacityLimiter(loading_threads())  # of stored arrays that are read whole
+        self.max_compiles = math.inf  # for each operator on each worker
         self._nursery = nursery
         self._outside_scheduler = 0
         self._jobs_done = self._jobs_failed = 0
         self._scheduler = Scheduler([slot.spec for slot in slots])
         self._running: dict[Batch, HostBatch] = {}
-        self._tracing: weakref.WeakKeyDictionary[Operator, trio.Lock] = weakref.WeakKeyDictionary()
+        self._tracing: weakref.WeakKeyDictionary[Operator, tuple[trio.Lock, trio.CapacityLimiter]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._totals = BatchReport()
+        self._batch_sizes = [0] * ((max(slot.spec.batch_jobs for slot in slots) - 1).bit_length() + 1)
         self._counting = threading.Lock()  # for the statistics, which inline jobs add to from their own threads
         self._token = trio.lowlevel.current_trio_token()
         self._now = trio.lowlevel.current_clock().current_time
@@ -78,11 +82,13 @@ class Dispatcher:
         """Awaits only if a pipeline must be traced."""
         with contextlib.suppress(UntracedError):
             return self.admission.admit(operator, inputs, may_trace=False)
+        # A cancelled task's thread traces on, and keeps the limiter, so such threads cannot pile up.
+        lock, limiter = self._tracing.setdefault(operator, (trio.Lock(), trio.CapacityLimiter(1)))
         with self.working():
-            async with self._tracing.setdefault(operator, trio.Lock()):
+            async with lock:
                 with contextlib.suppress(UntracedError):  # the task before may have traced this shape
                     return self.admission.admit(operator, inputs, may_trace=False)
-                return await run_aside(self.admission.admit, operator, inputs)
+                return await run_aside(self.admission.admit, operator, inputs, limiter=limiter)
 
     def run_inline(self, job: ValidJob, options: Options, *, may_block: bool = False) -> Result | Started | None:
         """From any thread that has nothing else to do: enqueue a small job on an idle worker, and poll for a moment.
@@ -107,6 +113,7 @@ class Dispatcher:
             result = _judged(result, job.type.status)
         with self._counting:
             self._totals.add(outcome.report)
+            self._batch_sizes[0] += 1
             slot.jobs_done += result.error is None
         return result
 
@@ -132,6 +139,8 @@ class Dispatcher:
         )
         if submission.on_request:
             submission.on_request(request)
+        if submission.ticket:
+            submission.ticket.request = request
         if self._closed:  # a stream in an outer task can outlive the engine
             self._fail(Span(request, 0, request.count), Error(CLOSED), None)
             return
@@ -160,7 +169,7 @@ class Dispatcher:
             self._outside_scheduler -= 1
             self._drained.unpark_all()
 
-    def _cancel_job(self, request: Request, index: int) -> None:
+    def cancel_job(self, request: Request, index: int) -> None:
         if not self._closed:
             self._execute(self._scheduler.cancel_job(request, index, self._now()))
 
@@ -215,6 +224,7 @@ class Dispatcher:
             downloads=self._totals.downloads,
             bytes_uploaded=self._totals.bytes_uploaded,
             bytes_downloaded=self._totals.bytes_downloaded,
+            batch_sizes=tuple(self._batch_sizes),
             workers=workers,
         )
 
@@ -233,7 +243,7 @@ class Dispatcher:
                     self._fail(span, error, None if worker is None else self.slots[worker].id)
                 case Expire(span):
                     submission: Submission = span.request.payload
-                    self._fail(span, submission.options.timeout_error(submission.first.operator), None)
+                    self._fail(span, submission.options.timeout_error(submission.first.operator.label), None)
                 case Return(span):
                     for one_shape in span.request.payload.by_shape(span.start, span.stop):
                         self.submit(one_shape)
@@ -258,6 +268,7 @@ class Dispatcher:
 
     def _start(self, batch: Batch, started: InlineRun | None = None) -> None:
         host_batch = self._running[batch] = gather(batch.spans)
+        host_batch.max_compiles = self.max_compiles
         worker, on_end = self.slots[batch.worker].worker, partial(self._from_thread, self._on_outcome, batch)
         if started:
             worker.watch(started, on_end)
@@ -304,6 +315,8 @@ class Dispatcher:
             return
         now, error, report = self._now(), outcome.error, outcome.report
         if outcome.outputs is not None:
+            with self._counting:
+                self._batch_sizes[(batch.jobs - 1).bit_length()] += not host_batch.is_dry
             ended = max(now - (time.monotonic() - outcome.ended), batch.started)
             timing = Timing(ended, report.kernel_seconds + report.planning_seconds, report.warm_up)
             self._execute(self._scheduler.batch_done(batch, timing, now), outcome.outputs, host_batch.failures)

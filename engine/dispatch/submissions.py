@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
+
+import trio
 
 from clspool.engine.dispatch.admission import JobType, ValidJob
 from clspool.engine.jobs import Options
@@ -28,6 +31,20 @@ class Started(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
+class Ticket:
+    """One job of a channel, and how to cancel it: by its `request` to the scheduler, or the `scope` of a task."""
+
+    id: Any
+    is_cancelled: bool = False
+    request: Request | None = None
+    scope: trio.CancelScope | None = None
+
+    def new_scope(self, deadline: float = math.inf) -> trio.CancelScope:
+        self.scope = trio.CancelScope(deadline=-math.inf if self.is_cancelled else deadline)
+        return self.scope
+
+
+@dataclass(eq=False, slots=True)
 class Submission:
     """Valid jobs of the group of `first`. `columns` has the arrays of all of them, input by input.
 
@@ -45,6 +62,7 @@ class Submission:
     receiver: Receiver
     flow: object = None
     on_request: Callable[[Request], None] | None = None
+    ticket: Ticket | None = None
     is_one_shape: bool = False  # it shares batches only with jobs of its own shape
     is_dry: bool = False
     seconds: float = 0.0

@@ -1,22 +1,26 @@
 """The sending end of `open_channels`."""
 
 import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import trio
 
 from clspool.engine import msgpack_format
 from clspool.engine.dispatch.admission import InvalidJob, ValidJob
-from clspool.engine.dispatch.submissions import AlikeJobs
-from clspool.engine.jobs import Job, Options
+from clspool.engine.dispatch.submissions import AlikeJobs, Ticket
+from clspool.engine.jobs import InputLike, Job, Options
 from clspool.engine.streams.items import snapshot
-from clspool.engine.streams.stream import Stream
-from clspool.errors import FormatError, InvalidJobError
+from clspool.engine.streams.result_queue import ResultQueue
+from clspool.engine.streams.stream import CANCELLED, Stream
+from clspool.errors import Error, FormatError, InvalidJobError
+from clspool.kernels.authoring.operator import Operator
 
 
 class JobChannel(trio.abc.SendChannel[Job]):
     """The jobs of `Engine.open_channels`. `send` waits while too many results are pending."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ResultQueue) -> None:
         self._stream = stream
         stream.has_senders = True
 
@@ -30,9 +34,7 @@ class JobChannel(trio.abc.SendChannel[Job]):
         try:
             await self._accept(value)
         finally:
-            # Senders are woken one at a time, so each wakes the next, also if it was cancelled.
-            if self._stream.senders and self._stream.credit.has_room:
-                self._stream.senders.unpark()
+            self._wake_next()
 
     async def aclose(self) -> None:
         """Send no more. The jobs that were sent still run."""
@@ -40,16 +42,13 @@ class JobChannel(trio.abc.SendChannel[Job]):
         await trio.lowlevel.checkpoint()
 
     async def _accept(self, value: Job) -> None:
-        stream = self._stream
+        stream = cast(Stream, self._stream)
         options = Options(value.priority, value.timeout, value.copy)
         job: ValidJob | InvalidJob
-        job_id = value.id
+        job_id, refusal = packable_id(value.id) if stream.packed else (value.id, None)
         try:
-            try:
-                job_id = msgpack_format.copy_id(job_id) if stream.packed else job_id
-            except FormatError as error:
-                job_id = _as_text(job_id)
-                raise InvalidJobError(str(error)) from None
+            if refusal:
+                raise refusal
             options.check()
             inputs = await snapshot(tuple(value.inputs)) if options.copy else value.inputs
             job = await stream.dispatcher.admit(value.op, inputs)
@@ -68,12 +67,63 @@ class JobChannel(trio.abc.SendChannel[Job]):
             await self._stream.senders.park()
             self._check_open()
 
+    def _wake_next(self) -> None:
+        """Senders are woken one at a time, so each wakes the next, also if it was cancelled."""
+        if self._stream.senders and self._stream.credit.has_room:
+            self._stream.senders.unpark()
+
     def _check_open(self) -> None:
         if not self._stream.sending:
             raise trio.ClosedResourceError("the jobs channel is closed")
         if not self._stream.reading:
             raise trio.BrokenResourceError("the results channel is closed")
-        self._stream.dispatcher.check_open()
+        self._stream.check_open()
+
+
+async def send_ticket(
+    channel: JobChannel,
+    ticket: Ticket,
+    op: Operator,
+    inputs: Sequence[InputLike],
+    options: Options,
+    check: Callable[[ValidJob], None],
+    *,
+    is_alone: bool,
+) -> None:
+    """`send` for a server: the job can be cancelled by itself, `check` may refuse it, and one alone may run inline.
+
+    Its timeout covers the wait for credit. It gets one result, unless the calling task is cancelled.
+    """
+    stream, deadline = cast(Stream, channel._stream), options.deadline()
+    try:
+        with ticket.new_scope(deadline):
+            job = await stream.dispatcher.admit(op, inputs)
+            check(job)
+            await channel._wait_for_room()
+            if not ticket.is_cancelled:
+                stream.accept_ticket(ticket, job, options, deadline, inline=is_alone)
+                return
+        raise Error(CANCELLED) if ticket.is_cancelled else options.timeout_error(op.label)
+    except Exception as error:
+        reject_ticket(channel, ticket, InvalidJob.because(error, ()))
+    finally:
+        channel._wake_next()
+
+
+def reject_ticket(channel: JobChannel, ticket: Ticket, job: InvalidJob) -> None:
+    cast(Stream, channel._stream).reject(ticket.id, job, is_counted=not ticket.is_cancelled)
+
+
+def cancel_ticket(channel: JobChannel, ticket: Ticket) -> None:
+    cast(Stream, channel._stream).cancel(ticket)
+
+
+def packable_id(job_id: object) -> tuple[Any, InvalidJobError | None]:
+    """The id as a packed result will have it, and the job's error if msgpack cannot hold it."""
+    try:
+        return msgpack_format.copy_id(job_id), None
+    except FormatError as error:
+        return _as_text(job_id), InvalidJobError(str(error))
 
 
 def _as_text(job_id: object) -> str:

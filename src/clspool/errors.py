@@ -21,5 +21,9 @@ class JobTimeoutError(Error):
     """The job did not end within its `timeout`."""
 
 
+class ServerError(Error):
+    """A server cannot start or be reached, has refused the client, or has gone."""
+
+
 class FormatError(Error, ValueError):
     """The data is not a tensor or result that clspool can read or write."""

@@ -13,7 +13,7 @@ from clspool.kernels.authoring.program import Program
 from clspool.kernels.authoring.target import Choice, Target
 from clspool.kernels.planning.plan import Plan
 from clspool.kernels.planning.recorder import Recording
-from clspool.workers.backend import CompileError, TooLargeError, WorkerKilledError, WorkGroupError
+from clspool.workers.backend import CompileError, CompileLimitError, TooLargeError, WorkerKilledError, WorkGroupError
 from clspool.workers.compiling.trials import PassedTests, RunTrial, passes
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class Variants:
                 raise _BrokenVariantError(configuration, reason, logging.INFO) from None
             _log.warning("using the %s untested on %s: %s", _kernels(configuration), target.architecture, reason)
             return True
-        except (WorkGroupError, WorkerKilledError):
+        except (CompileLimitError, WorkGroupError, WorkerKilledError):
             raise
         except Exception as error:
             if _can_fall_back(configuration):

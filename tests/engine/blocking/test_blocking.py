@@ -419,7 +419,7 @@ def test_use_after_fork_is_an_error_that_names_spawn():
 
 
 def test_a_slow_source_is_not_asked_again_while_a_quick_result_is_due(monkeypatch):
-    monkeypatch.setattr("clspool.engine.blocking.engine._WAIT_SHARE", 1e4)  # so that a busy machine changes nothing
+    monkeypatch.setattr("clspool.engine.blocking.maps._WAIT_SHARE", 1e4)  # so that a busy machine changes nothing
     read = []
 
     def camera():

@@ -1,0 +1,1 @@
+"""One engine for many processes: the socket server, its clients, and HTTP."""

@@ -1,0 +1,101 @@
+"""Frames over a socket, for trio."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Callable
+
+import trio
+
+from clspool.engine.msgpack_format import BytesLike, Parts
+from clspool.engine.server.frames import FrameReader, FrameWriter
+
+_SLICE_SECONDS = 500e-6  # how long one socket's bytes may keep other tasks waiting
+
+
+class FrameSocket:
+    """One task receives, any may send, and `write_backlog` must run beside them. Only `receive` raises.
+
+    It calls the socket itself: trio's streams make a pass through the event loop for each call, and copy each byte.
+    """
+
+    def __init__(self, connection: socket.socket, check: Callable[[int], None]) -> None:
+        connection.setblocking(False)
+        self.reader = FrameReader(check)
+        self.writer = FrameWriter()
+        self.last_written = time.monotonic()  # or when the backlog began
+        self._socket = connection
+        self._is_blocked = False
+        self._blocked = trio.lowlevel.ParkingLot()
+        self._drained = trio.lowlevel.ParkingLot()
+        self._may_have_more = True
+        self._slice_ends = 0.0
+
+    async def receive(self) -> BytesLike:
+        """The next frame. Raises `OSError` once the peer has gone."""
+        reader = self.reader
+        while True:
+            if not self._may_have_more and reader.is_between_frames:
+                await self._wait_readable()
+            elif time.perf_counter() > self._slice_ends:
+                await trio.lowlevel.checkpoint()
+                self._slice_ends = time.perf_counter() + _SLICE_SECONDS
+            if (frame := reader.next_frame()) is not None:
+                return frame
+            space = reader.space()
+            try:
+                count = self._socket.recv_into(space)
+            except BlockingIOError:
+                await self._wait_readable()
+                continue
+            if not count:
+                raise ConnectionResetError("it was closed at the other end")
+            reader.advance(count)
+            self._may_have_more = count == len(space)
+
+    def send(self, *frames: Parts) -> None:
+        """What the socket does not take now joins the backlog."""
+        for frame in frames:
+            self.writer.add(frame)
+        if not self._is_blocked:
+            self._write()
+
+    async def write_backlog(self) -> None:
+        while True:
+            while not self._is_blocked:
+                await self._blocked.park()
+            await trio.lowlevel.wait_writable(self._socket)
+            self._write()
+
+    async def drain(self) -> None:
+        while self._is_blocked:
+            await self._drained.park()
+
+    async def linger(self) -> None:
+        """Send all, and wait for the peer to close. With its bytes unread, closing would discard the last of ours."""
+        await self.drain()
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            while True:
+                await trio.lowlevel.wait_readable(self._socket)
+                if not self._socket.recv(1 << 18):
+                    return
+
+    async def _wait_readable(self) -> None:
+        await trio.lowlevel.wait_readable(self._socket)
+        self._may_have_more, self._slice_ends = True, time.perf_counter() + _SLICE_SECONDS
+
+    def _write(self) -> None:
+        writer = self.writer
+        try:
+            writer.advance(self._socket.sendmsg(writer.next_parts()))
+        except BlockingIOError:
+            pass
+        except OSError:
+            writer.advance(writer.backlog)
+            with contextlib.suppress(OSError):  # so that `receive` ends too, after what has arrived
+                self._socket.shutdown(socket.SHUT_RDWR)
+        self.last_written = time.monotonic()
+        self._is_blocked = writer.backlog > 0
+        if lot := self._blocked if self._is_blocked else self._drained:
+            lot.unpark_all()
