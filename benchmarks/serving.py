@@ -30,7 +30,7 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 
 def rows(device: clspool.Device) -> Iterator[Row]:
-    with server(device, "benchmarks.serving:increment", "edges") as (address, _):
+    with server(device.id, "benchmarks.serving:increment", "edges") as (address, _):
         yield from _lone_rows(device, address)
         yield from _stream_rows(address)
     if device.kind != "cpu" and peer("torch") and peer("onnx") and peer("torch").cuda.is_available():
@@ -38,11 +38,11 @@ def rows(device: clspool.Device) -> Iterator[Row]:
 
 
 @contextlib.contextmanager
-def server(device: clspool.Device, *arguments: str) -> Iterator[tuple[str, int]]:
+def server(device: str, *arguments: str) -> Iterator[tuple[str, int]]:
     """Gives its address and its process's id."""
     with tempfile.TemporaryDirectory() as folder:
         address = f"unix:{folder}/socket"
-        command = [sys.executable, "-m", "clspool", "serve", *arguments, "--listen", address, "--device", device.id]
+        command = [sys.executable, "-m", "clspool", "serve", *arguments, "--listen", address, "--device", device]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             try:
                 assert process.stdout.readline().startswith(b"ready")
@@ -115,7 +115,7 @@ def _model_rows(device: clspool.Device) -> Iterator[Row]:
         path.write_bytes(model)
         torch.save(network.cpu(), weights := Path(folder, "net.pt"))
         expected = network(torch.from_numpy(IMAGE)).numpy()
-        with server(device, str(path)) as (address, _):
+        with server(device.id, str(path)) as (address, _):
             ours = _seconds_for_each(functools.partial(_served, address), expected)
         work = f"Served: ResNet-50 for {CLIENTS} processes"
         yield Row(

@@ -5,6 +5,7 @@ small values around the data.
 """
 
 import contextlib
+import functools
 import io
 import math
 import mmap
@@ -18,7 +19,7 @@ import numpy as np
 
 from clspool import errors
 from clspool.errors import FormatError
-from clspool.kernels.authoring.dtypes import C_TYPES, Array, native
+from clspool.kernels.authoring.dtypes import C_TYPES, Array, DType, native
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview | mmap.mmap
 Parts: TypeAlias = list[bytes | memoryview]  # a frame's bytes, in order
@@ -29,7 +30,7 @@ VERSION = 1
 MAX_TENSOR_BYTES = 2**32 - 1  # the longest msgpack bin
 ALIGNMENT = 64
 
-_TYPE = re.compile(r"[<>|=][biufc]\d{1,2}", re.ASCII)
+_DTYPES = {order + each.str[1:]: np.dtype(order + each.str[1:]) for each in C_TYPES for order in "<>|="}
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # which UTF-8 cannot hold
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 _MAX_DIMENSIONS = 64
@@ -188,10 +189,15 @@ def _tensor_header(array: Array, position: int) -> bytes:
             f"cannot pack {array.dtype} {array.shape}: its {array.nbytes:,} bytes exceed msgpack's 4 GiB; "
             "split it, or save it as .npy"
         )
+    return _header_at(position % ALIGNMENT, array.dtype, array.shape)
+
+
+@functools.lru_cache(256)
+def _header_at(position: int, dtype: DType, shape: tuple[int, ...]) -> bytes:
     # The map is packed with an empty pad and no data, and then those two are written out by hand.
-    fields = {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape, b"pad": b"", b"data": b""}
+    fields = {b"nd": True, b"type": dtype.str, b"kind": b"", b"shape": shape, b"pad": b"", b"data": b""}
     head = msgpack.packb(fields).removesuffix(b"\xc4\x00" + _DATA_KEY + b"\xc4\x00")
-    data = _DATA_KEY + b"\xc6" + array.nbytes.to_bytes(4, "big")
+    data = _DATA_KEY + b"\xc6" + (math.prod(shape) * dtype.itemsize).to_bytes(4, "big")
     padding = -(position + len(head) + 2 + len(data)) % ALIGNMENT
     return head + bytes([0xC4, padding]) + bytes(padding) + data
 
@@ -243,11 +249,8 @@ def _tensor_of(fields: Mapping[object, Any], copy: bool) -> Array:
     if fields.get(b"nd") is not True or b"data" not in fields:
         raise FormatError("the map is not a tensor: it needs the binary keys nd (true), type, shape and data")
     name, shape, data = fields.get(b"type"), fields.get(b"shape", "missing"), fields[b"data"]
-    if fields.get(b"kind") or not (isinstance(name, str) and _TYPE.fullmatch(name)):
-        raise FormatError(f"the tensor's type is {reprlib.repr(name)}; it must be boolean or numeric, such as '<f4'")
-    dtype = np.dtype(name)
-    if native(dtype) not in C_TYPES:
-        raise FormatError(f"the tensor's type is {name}, whose layout differs from machine to machine")
+    if fields.get(b"kind") or not isinstance(name, str) or (dtype := _DTYPES.get(name)) is None:
+        raise FormatError(f"the tensor's type is {reprlib.repr(name)}; {_fault_of_type(name)}")
     is_list = isinstance(shape, list) and len(shape) <= _MAX_DIMENSIONS
     if not is_list or not all(type(size) is int and size >= 0 for size in shape):
         raise FormatError(f"the tensor's shape is {reprlib.repr(shape)}; it must be a list of sizes")
@@ -255,6 +258,12 @@ def _tensor_of(fields: Mapping[object, Any], copy: bool) -> Array:
         raise FormatError(f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data")
     array = np.frombuffer(data, dtype).reshape(shape)
     return array.copy() if copy else array
+
+
+def _fault_of_type(name: object) -> str:
+    if isinstance(name, str) and name[1:] in ("f12", "f16", "c24", "c32"):
+        return "its layout differs from machine to machine"
+    return "it must be boolean or numeric, such as '<f4'"
 
 
 class _Reader:

@@ -1,9 +1,11 @@
-"""A quantised classifier of handwritten digits behind a trio server on loopback.
+"""A quantised classifier of handwritten digits behind `clspool serve`. Needs scikit-learn.
 
-The server runs each request by itself, and the engine gathers those of different clients into batches.
-Needs scikit-learn.
+Each client sends one request at a time, and the server gathers those of different clients into batches.
 """
 
+import contextlib
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -15,7 +17,6 @@ from sklearn.neural_network import MLPClassifier
 import clspool
 from clspool import kernels as k
 
-LARGEST_FRAME = 1 << 16
 PIXELS = k.Quantization(1 / 16)  # the images hold 0 to 16, and the network was trained on 0 to 1
 
 
@@ -47,97 +48,77 @@ def quantise(model, samples):
         inputs = outputs
 
     @k.pipeline
-    def classifier(pixels):
+    def scores(pixels):
         x = pixels.reshape(1, 64)
         for layer, weights, bias in layers:
             x = layer(x, weights, bias)
         return x.reshape(10)
 
-    return classifier
+    return scores
 
 
-async def send_frame(stream, frame):
-    await stream.send_all(len(frame).to_bytes(4) + frame)
+def classifier():
+    """What the server loads."""
+    model, samples, _, _ = train()
+    return quantise(model, samples)
 
 
-async def receive_frame(stream):
-    size = int.from_bytes(await receive_exactly(stream, 4))
-    if size > LARGEST_FRAME:
-        raise trio.BrokenResourceError(f"a frame of {size} bytes is too long")
-    return await receive_exactly(stream, size)
-
-
-async def receive_exactly(stream, size):
-    data = b""
-    while len(data) < size:
-        if not (part := await stream.receive_some(size - len(data))):
-            raise trio.BrokenResourceError("the peer has left")
-        data += part
-    return data
-
-
-async def serve(engine, classifier, *, task_status):
-    """A request is a msgpack tensor, and its reply a msgpack result. Starts with the port."""
-
-    async def answer(stream):
+@contextlib.contextmanager
+def server():
+    """Gives the address, which is the last word of the line that says it is ready."""
+    command = [
+        sys.executable,
+        "-m",
+        "clspool",
+        "serve",
+        f"digits={__file__}:classifier",
+        "--listen",
+        "tcp://127.0.0.1:0",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            while True:
-                request = await receive_frame(stream)
-                try:
-                    result = clspool.Result(None, (await engine.run(classifier, clspool.unpack(request)),))
-                except clspool.Error as error:
-                    result = clspool.Result(None, error=error)
-                await send_frame(stream, result.pack())
-        except trio.BrokenResourceError:
-            return
-
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    task_status.started(listeners[0].socket.getsockname()[1])
-    await trio.serve_listeners(answer, listeners)
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()
 
 
-async def classify(stream, image):
-    await send_frame(stream, clspool.pack(image))
-    return clspool.Result.unpack(await receive_frame(stream)).unwrap().argmax()
-
-
-async def classify_all(port, images, clients):
-    """The digit in each image, and the seconds that each request took."""
+async def classify_all(address, images, clients):
+    """The digit in each image, the seconds that each request took, and the launches for a request."""
     digits, latencies = np.zeros(len(images), int), []
 
     async def client(indices):
-        async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
+        async with clspool.open_connection(address) as connection:
             for index in indices:
                 start = time.perf_counter()
-                digits[index] = await classify(stream, images[index])
+                digits[index] = (await connection.run("digits", images[index])).argmax()
                 latencies.append(time.perf_counter() - start)
 
-    async with trio.open_nursery() as nursery:
-        for first in range(clients):
-            nursery.start_soon(client, range(first, len(images), clients))
-    return digits, latencies
+    async with clspool.open_connection(address) as observer:
+        before = await observer.statistics()
+        async with trio.open_nursery() as nursery:
+            for first in range(clients):
+                nursery.start_soon(client, range(first, len(images), clients))
+        launches = (await observer.statistics()).launches - before.launches
+    return digits, latencies, launches / len(images)
 
 
-async def main():
-    model, samples, images, labels = train()
-    async with clspool.open_engine() as engine, trio.open_nursery() as nursery:
-        port = await nursery.start(serve, engine, quantise(model, samples))
-        digits, _ = await classify_all(port, images, clients=64)
-        print(f"accuracy: {np.mean(digits == labels):.1%} in uint8, {model.score(images / 16, labels):.1%} in float")
+async def main(address):
+    model, _, images, labels = train()
+    digits, _, _ = await classify_all(address, images, clients=64)
+    print(f"accuracy: {np.mean(digits == labels):.1%} in uint8, {model.score(images / 16, labels):.1%} in float")
 
-        requests = np.tile(images, (10, 1))
-        for clients in (1, 64):
-            launches, start = engine.statistics().launches, time.perf_counter()
-            _, latencies = await classify_all(port, requests, clients)
-            rate = len(requests) / (time.perf_counter() - start)
-            median, slowest = np.percentile(latencies, [50, 99]) * 1e3
-            launches = (engine.statistics().launches - launches) / len(requests)
-            print(
-                f"{clients:2} clients: {rate:,.0f} requests/s, median {median:.2f} ms, "
-                f"99th percentile {slowest:.2f} ms, {launches:.2f} launches a request"
-            )
-        nursery.cancel_scope.cancel()
+    requests = np.tile(images, (10, 1))
+    for clients in (1, 64):
+        start = time.perf_counter()
+        _, latencies, launches = await classify_all(address, requests, clients)
+        rate = len(requests) / (time.perf_counter() - start)
+        median, slowest = np.percentile(latencies, [50, 99]) * 1e3
+        print(
+            f"{clients:2} clients: {rate:,.0f} requests/s, median {median:.2f} ms, "
+            f"99th percentile {slowest:.2f} ms, {launches:.2f} launches a request"
+        )
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    with server() as address:
+        trio.run(main, address)

@@ -22,6 +22,7 @@ from clspool.engine.server.addresses import SILENT_PEER_SECONDS
 from clspool.engine.server.metrics import registry_for
 from clspool.engine.server.protocol import JobMessage, size_of, too_large
 from clspool.engine.server.service import Service
+from clspool.engine.streams.tickets import TicketChannel
 from clspool.errors import BuildError, DeviceError, Error, InvalidJobError, JobTimeoutError, ServerError
 from clspool.kernels.authoring.operator import Operator
 
@@ -138,8 +139,7 @@ class _Routes:
         job = service.receive(message.id, message.name, 0)
         try:
             async with service.engine.open_channels() as (jobs, results):
-                await service.send(jobs, job, message)
-                result = await results.receive()
+                result = service.send(TicketChannel(jobs), job, message) or await results.receive()
                 return result
         finally:
             service.release(job, result)

@@ -60,7 +60,10 @@ class Link:
             return
         self._requests[request_id] = _Request(frame, protocol.size_of(frame), receiver)
         heapq.heappush(self._unsent, (-priority, request_id))
-        self._sender.unpark_all()
+        if len(self._requests) == 1:  # it has none to wait for, or to share a system call with
+            self._send_some()
+        if self._unsent:
+            self._sender.unpark_all()
 
     @enable_ki_protection
     def cancel(self, request_id: int) -> None:

@@ -10,17 +10,18 @@ from typing import Any
 
 import trio
 
-from clspool.engine.dispatch.admission import InvalidJob, JobType, ValidJob
+from clspool.engine.dispatch.admission import JobType, ValidJob
 from clspool.engine.dispatch.submissions import Ticket
 from clspool.engine.engine import Engine
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.server.protocol import JobMessage, Limits, too_large
-from clspool.engine.streams.channel import JobChannel, reject_ticket, send_ticket
+from clspool.engine.streams.tickets import TicketChannel, TicketedJob
 from clspool.errors import InvalidJobError, ServerError
 from clspool.kernels.authoring.operator import Operator
 
 SHUTTING_DOWN = "the server is shutting down"
+_QUIET_SECONDS = 0.001
 
 
 @dataclass(eq=False, slots=True)
@@ -47,6 +48,8 @@ class Service:
     latest: dict[str, JobType] = field(default_factory=dict)  # each operator's last valid job
     connections: int = 0
     jobs_in_hand: int = 0
+    _last_sender: int = 0
+    _last_arrival: float = 0.0
 
     def admits(self, token: str | None) -> bool:
         """Digests are compared, so that not even the token's length shows in the time."""
@@ -70,8 +73,8 @@ class Service:
             for observer in self.observers:
                 observer(job.name, time.perf_counter() - job.arrived, result.error)
 
-    async def send(self, jobs: JobChannel, job: ServedJob, message: JobMessage, *, is_last: bool = True) -> None:
-        """Gives the channel one result, whatever is wrong with the job. `is_last` if no other is known to follow."""
+    def send(self, jobs: TicketChannel, job: ServedJob, message: JobMessage, *, is_last: bool = True) -> Result | None:
+        """As `TicketChannel.send`, within the limits. `is_last` if no other is known to follow."""
 
         def check(valid: ValidJob) -> None:
             # A few bytes of input can ask for any amount of output.
@@ -84,10 +87,13 @@ class Service:
                 raise ServerError(SHUTTING_DOWN)
             operator, options = self.operator(job.name), self._limited(message.options)
         except (InvalidJobError, ServerError) as error:
-            reject_ticket(jobs, job, InvalidJob.because(error, ()))
-        else:
-            is_alone = is_last and self.jobs_in_hand == 1
-            await send_ticket(jobs, job, operator, message.inputs, options, check, is_alone=is_alone)
+            jobs.reject(job, error)
+            return None
+        # Inline jobs run one after another, so those of busy clients would never gather.
+        is_quiet = id(jobs) == self._last_sender or job.arrived - self._last_arrival > _QUIET_SECONDS
+        self._last_sender, self._last_arrival = id(jobs), job.arrived
+        inline = is_last and is_quiet and self.jobs_in_hand == 1
+        return jobs.send(TicketedJob(job, operator, message.inputs, options, check), inline=inline)
 
     def _limited(self, options: Options) -> Options:
         options.check()

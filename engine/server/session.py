@@ -8,7 +8,7 @@ from collections import deque
 
 import trio
 
-from clspool.engine.msgpack_format import Parts
+from clspool.engine.msgpack_format import BytesLike, Parts
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.results import Result
 from clspool.engine.server import protocol
@@ -16,8 +16,8 @@ from clspool.engine.server.addresses import tuned
 from clspool.engine.server.frame_socket import FrameSocket
 from clspool.engine.server.protocol import HEADER_BYTES, CancelMessage, JobMessage
 from clspool.engine.server.service import SHUTTING_DOWN, ServedJob, Service
-from clspool.engine.streams.channel import JobChannel, cancel_ticket
 from clspool.engine.streams.result_queue import ResultChannel
+from clspool.engine.streams.tickets import TicketChannel
 from clspool.errors import FormatError, ServerError
 from clspool.schedules.credit import Credit
 
@@ -66,8 +66,9 @@ class _Session:
                 nursery.start_soon(self._end_at_shutdown)
                 await self._greet()
                 nursery.start_soon(self._answer, results)
+                channel = TicketChannel(jobs)
                 while True:
-                    await self._read(jobs, nursery)
+                    self._handle(channel, await self._frames.receive())
         finally:
             while self._jobs:
                 service.release(self._jobs.popitem()[1], None)
@@ -83,12 +84,11 @@ class _Session:
         self._frames.reader.check = self._check_size
         self._frames.send(protocol.welcome(list(service.operators), service.limits))
 
-    async def _read(self, jobs: JobChannel, nursery: trio.Nursery) -> None:
-        frame = await self._frames.receive()
+    def _handle(self, jobs: TicketChannel, frame: BytesLike) -> None:
         message = protocol.read_message(frame)
         if type(message) is CancelMessage:
             if job := self._jobs.get(message.id):
-                cancel_ticket(jobs, job)
+                jobs.cancel(job)
             return
         if message.id in self._jobs:
             raise FormatError(f"the id {message.id} is that of a job that has not been answered")
@@ -96,14 +96,13 @@ class _Session:
         self._credit.take(1, len(frame))
         if type(message) is JobMessage:
             self._jobs[message.id] = job = self._service.receive(message.id, message.name, len(frame))
-            nursery.start_soon(self._send, jobs, job, message, name="job")
+            is_last = self._frames.reader.is_between_frames and not self._frames.writer.backlog
+            if result := self._service.send(jobs, job, message, is_last=is_last):
+                self._queue_results([result])
         else:
             statistics = dataclasses.asdict(self._service.engine.statistics())
             self._queue(protocol.answer(Result(message.id), statistics=statistics), len(frame))
             self._frames.send()
-
-    async def _send(self, jobs: JobChannel, job: ServedJob, message: JobMessage) -> None:
-        await self._service.send(jobs, job, message, is_last=self._frames.reader.is_between_frames)
 
     async def _answer(self, results: ResultChannel[Result]) -> None:
         """A client that takes no bytes holds up only its own channel."""

@@ -1,20 +1,18 @@
 """The sending end of `open_channels`."""
 
 import reprlib
-from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import trio
 
 from clspool.engine import msgpack_format
 from clspool.engine.dispatch.admission import InvalidJob, ValidJob
-from clspool.engine.dispatch.submissions import AlikeJobs, Ticket
-from clspool.engine.jobs import InputLike, Job, Options
+from clspool.engine.dispatch.submissions import AlikeJobs
+from clspool.engine.jobs import Job, Options
 from clspool.engine.streams.items import snapshot
 from clspool.engine.streams.result_queue import ResultQueue
-from clspool.engine.streams.stream import CANCELLED, Stream
-from clspool.errors import Error, FormatError, InvalidJobError
-from clspool.kernels.authoring.operator import Operator
+from clspool.engine.streams.stream import Stream
+from clspool.errors import FormatError, InvalidJobError
 
 
 class JobChannel(trio.abc.SendChannel[Job]):
@@ -78,44 +76,6 @@ class JobChannel(trio.abc.SendChannel[Job]):
         if not self._stream.reading:
             raise trio.BrokenResourceError("the results channel is closed")
         self._stream.check_open()
-
-
-async def send_ticket(
-    channel: JobChannel,
-    ticket: Ticket,
-    op: Operator,
-    inputs: Sequence[InputLike],
-    options: Options,
-    check: Callable[[ValidJob], None],
-    *,
-    is_alone: bool,
-) -> None:
-    """`send` for a server: the job can be cancelled by itself, `check` may refuse it, and one alone may run inline.
-
-    Its timeout covers the wait for credit. It gets one result, unless the calling task is cancelled.
-    """
-    stream, deadline = cast(Stream, channel._stream), options.deadline()
-    try:
-        with ticket.new_scope(deadline):
-            job = await stream.dispatcher.admit(op, inputs)
-            check(job)
-            await channel._wait_for_room()
-            if not ticket.is_cancelled:
-                stream.accept_ticket(ticket, job, options, deadline, inline=is_alone)
-                return
-        raise Error(CANCELLED) if ticket.is_cancelled else options.timeout_error(op.label)
-    except Exception as error:
-        reject_ticket(channel, ticket, InvalidJob.because(error, ()))
-    finally:
-        channel._wake_next()
-
-
-def reject_ticket(channel: JobChannel, ticket: Ticket, job: InvalidJob) -> None:
-    cast(Stream, channel._stream).reject(ticket.id, job, is_counted=not ticket.is_cancelled)
-
-
-def cancel_ticket(channel: JobChannel, ticket: Ticket) -> None:
-    cast(Stream, channel._stream).cancel(ticket)
 
 
 def packable_id(job_id: object) -> tuple[Any, InvalidJobError | None]:

@@ -8,7 +8,7 @@ import trio
 from clspool.engine.dispatch.admission import InvalidJob, ValidJob
 from clspool.engine.dispatch.cutting import goes_in_pieces, run_in_pieces
 from clspool.engine.dispatch.dispatcher import Dispatcher
-from clspool.engine.dispatch.submissions import AlikeJobs, Submission, Ticket
+from clspool.engine.dispatch.submissions import AlikeJobs, Started, Submission, Ticket
 from clspool.engine.jobs import Options
 from clspool.engine.results import Result
 from clspool.engine.streams.constant_credit import ConstantCredit
@@ -34,16 +34,14 @@ class Stream(ResultQueue):
     def accept(self, jobs: AlikeJobs, ids: Sequence[Any], options: Options) -> None:
         self._submit(self._take_credit(jobs, ids, options, options.deadline()))
 
-    def accept_ticket(self, ticket: Ticket, job: ValidJob, options: Options, deadline: float, *, inline: bool) -> None:
-        """One job that `cancel` can end by itself. With `inline` it is first tried on this thread."""
+    def accept_ticket(
+        self, ticket: Ticket, job: ValidJob, options: Options, deadline: float, started: Started | None = None
+    ) -> None:
+        """One job that `cancel` can end by itself."""
         submission = self._take_credit(AlikeJobs(job), [ticket.id], options, deadline)
         submission.ticket = ticket
-        attempt = self.dispatcher.run_inline(job, options) if inline else None
-        if isinstance(attempt, Result):
-            attempt.id = ticket.id
-            self._conclude(submission, [attempt])
-        elif attempt:
-            self.dispatcher.submit(submission, started=attempt)
+        if started:
+            self.dispatcher.submit(submission, started=started)
         else:
             self._submit(submission)
 

@@ -113,7 +113,7 @@ def test_a_frame_cut_at_any_byte(frame, read):
     [
         (tensor_frame(type="|O"), "boolean or numeric"),
         (tensor_frame(kind=b"O"), "boolean or numeric"),
-        (tensor_frame(type="<i3"), "not valid"),
+        (tensor_frame(type="<i3"), "boolean or numeric"),
         (tensor_frame(shape=[2**60, 2**60]), "has 4 bytes"),
         (tensor_frame(shape=[0, 2**63], data=b""), "not valid"),
         (tensor_frame(shape=[-1]), "list of sizes"),

@@ -15,14 +15,10 @@ from clspool.kernels.graph.nodes import current_origin
 from clspool.kernels.operators.numpy_functions.operands import as_symbol
 from clspool.kernels.operators.onnx.model import Body, Step
 from clspool.kernels.operators.onnx.reading import function_body
-from clspool.kernels.operators.onnx.table import TABLE, Entry
+from clspool.kernels.operators.onnx.table import TABLE, Entry, NotKnownError
 from clspool.kernels.tracing.symbol import Symbol
 
 _REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
-
-
-class NotKnownError(InvalidJobError):
-    """A step needs a value that only the device will have."""
 
 
 class Interpreter:
@@ -65,7 +61,7 @@ class Interpreter:
     def _by_table(self, step: Step, inputs: Sequence[Any], values: MutableMapping[str, Any]) -> Sequence[Any]:
         entry = TABLE[step.op]
         context = {
-            "opset": step.opset,
+            "opset": step.attributes.get("opset", step.opset),  # onnxruntime's own operators state ONNX's
             "outputs": len(step.outputs),
             "precision": self._precision,
             "run": lambda body: self.run(body, values),

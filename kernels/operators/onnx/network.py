@@ -12,8 +12,9 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant, next_serial
 from clspool.kernels.authoring.sizes import example_of
 from clspool.kernels.operators.numpy_functions.operands import as_node, as_symbol
-from clspool.kernels.operators.onnx.interpreter import Interpreter, NotKnownError
+from clspool.kernels.operators.onnx.interpreter import Interpreter
 from clspool.kernels.operators.onnx.model import Model, Port
+from clspool.kernels.operators.onnx.table import NotKnownError
 from clspool.kernels.tracing.number import Number
 from clspool.kernels.tracing.pipeline import Pipeline
 from clspool.kernels.tracing.symbol import Symbol

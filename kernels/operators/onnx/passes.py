@@ -190,6 +190,8 @@ def _fuse_into_product(graph: _Graph, step: Step) -> None:
     weights, bias = graph.floats(w), graph.floats(b)
     if weights is None or (b and bias is None) or (step.op == "MatMul" and weights.ndim != 2) or weights.ndim < 2:
         return
+    if bias is not None and bias.shape != (weights.shape[step.op == "MatMul"],):  # its first job will say so
+        return
     is_conv, last, residual, epilogue = step.op == "Conv", step, "", Epilogue()
     channels = (len(weights), *[1] * (weights.ndim - 2)) if is_conv else weights.shape[1:]
     while (reader := graph.only_reader(last)) and (terms := _affine(graph, reader, last, channels, is_conv=is_conv)):
@@ -199,6 +201,7 @@ def _fuse_into_product(graph: _Graph, step: Step) -> None:
         b, last = graph.add(bias := before * (1 if terms[0] is None else terms[0]) + terms[1]), reader
     if (reader := graph.only_reader(last)) and reader.op in ("Add", "Sum") and len(reader.inputs) == 2:
         residual, last = reader.inputs[reader.inputs[0] == last.outputs[0]], reader
+        graph.put(last)  # so that a product on its other side does not take it too
     if (
         (reader := graph.only_reader(last))
         and reader.inputs[0] == last.outputs[0]

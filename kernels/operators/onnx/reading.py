@@ -1,5 +1,7 @@
 """Reads and checks an ONNX file. This is the only module that sees its messages."""
 
+import contextlib
+import graphlib
 import math
 import os
 from collections import defaultdict
@@ -21,7 +23,6 @@ from clspool.kernels.operators.onnx.table import TABLE
 
 _OLDEST_OPSET = 7
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-_NAMES_SHOWN = 3  # of the nodes that are refused for one reason
 
 
 def read_model(source: object) -> Model:
@@ -84,6 +85,8 @@ def _parse(source: object) -> onnx.ModelProto:
         proto = onnx.ModelProto.FromString(bytes(data)) if isinstance(data, bytes | bytearray | memoryview) else data
     except OSError as error:
         raise InvalidJobError(f"cannot be read: {error.strerror}") from None
+    except ValueError as error:  # a path that no file can have
+        raise InvalidJobError(f"cannot be read: {error}") from None
     except DecodeError:
         raise InvalidJobError("it is not an ONNX model, or it is cut short") from None
     if not isinstance(proto, onnx.ModelProto):
@@ -120,9 +123,8 @@ class _Reader:
     def check_support(self) -> None:
         reasons = []
         for reason, names in self._unsupported.items():
-            shown = [repr(name) for name in names[:_NAMES_SHOWN] if name]
-            more = f" and {len(names) - len(shown)} more" if shown and len(names) > len(shown) else ""
-            reasons.append(f"{reason} ({', '.join(shown)}{more})" if shown else reason)
+            shown = ", ".join(repr(name) for name in names if name)
+            reasons.append(f"{reason} ({shown})" if shown else reason)
         if reasons:
             raise InvalidJobError(f"these are not supported: {'; '.join(reasons)}")
 
@@ -140,7 +142,7 @@ class _Reader:
         for each in graph.sparse_initializer:
             self._unsupported["a sparse initializer"].append(each.values.name)
         constants = {each.name: self._tensor(each) for each in graph.initializer}
-        body = Body(list(map(self.step, graph.node)), constants, [each.name for each in graph.output])
+        body = Body(_in_order(list(map(self.step, graph.node))), constants, [each.name for each in graph.output])
         if outer is not None and not self._unsupported:
             _check_names(body, set(outer))
         return body
@@ -256,6 +258,16 @@ def _check_node(node: onnx.NodeProto, schema: Any, step: Step) -> None:
             reasons.append(f"it has {len(names)} {kind}")
     if reasons:
         raise InvalidJobError(f"the node {step} is invalid in opset {step.opset}: {reasons[0]}")
+
+
+def _in_order(steps: list[Step]) -> list[Step]:
+    """ONNX asks for sorted nodes, but tools such as onnxruntime's converter to float16 append theirs."""
+    makers = {name: number for number, step in enumerate(steps) for name in step.outputs}
+    needs = {number: [makers[name] for name in step.reads if name in makers] for number, step in enumerate(steps)}
+    if any(other > number for number, others in needs.items() for other in others):
+        with contextlib.suppress(graphlib.CycleError):  # `_check_names` will name a node
+            return [steps[number] for number in graphlib.TopologicalSorter(needs).static_order()]
+    return steps
 
 
 def _check_names(body: Body, outer: set[str]) -> None:

@@ -10,7 +10,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from clspool.errors import InvalidJobError
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class NotKnownError(InvalidJobError):
+    """A step needs a value that only the device will have."""
 
 
 class Entry(NamedTuple):

@@ -19,7 +19,7 @@ from clspool.kernels.operators.onnx.operators.convolutions import (
 )
 from clspool.kernels.operators.onnx.operators.products import NO_EPILOGUE
 from clspool.kernels.operators.onnx.operators.windows import Sliding
-from clspool.kernels.operators.onnx.table import operator
+from clspool.kernels.operators.onnx.table import TABLE, operator
 
 _EXACT_IN_FLOAT32 = 256  # the sum of so many products of bytes
 
@@ -173,6 +173,45 @@ def quantised_global_average_pool(
     if channels_last:
         return np.moveaxis(quantised_global_average_pool(np.moveaxis(x, -1, 1), x_scale, x_zero, scale, zero), 1, -1)
     return quantise(pooling.global_average_pool(dequantise(x, x_scale, x_zero)), scale, zero)
+
+
+@operator("com.microsoft.QLinearAveragePool", needs_device=True)
+def quantised_average_pool(
+    x: Any,
+    x_scale: Any,
+    x_zero: Any,
+    scale: Any,
+    zero: Any = None,
+    *,
+    kernel_shape: list[int],
+    strides: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Any:
+    means = pooling.average_pool(
+        dequantise(x, x_scale, x_zero),
+        kernel_shape=kernel_shape,
+        strides=strides,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+    )
+    return quantise(means, scale, zero, output_dtype=x.dtype)
+
+
+@operator("com.microsoft.QLinearLeakyRelu")
+def quantised_leaky_relu(
+    x: Any, x_scale: Any, x_zero: Any, scale: Any, zero: Any = None, *, alpha: float = 0.01
+) -> Any:
+    return _between_bytes(lambda values: elementwise.leaky_relu(values, alpha))(x, x_scale, x_zero, scale, zero)
+
+
+@operator("com.microsoft.QLinearSoftmax")
+def quantised_softmax(x: Any, x_scale: Any, x_zero: Any, scale: Any, zero: Any, *, opset: int, axis: int = -1) -> Any:
+    return quantise(TABLE["Softmax"].function(dequantise(x, x_scale, x_zero), opset=opset, axis=axis), scale, zero)
 
 
 @operator("com.microsoft.QLinearConcat")

@@ -11,9 +11,10 @@ from clspool.kernels.operators.onnx.layout import ChannelsFirst, along, stored_a
 from clspool.kernels.operators.onnx.operators.elementwise import in_float32
 from clspool.kernels.operators.onnx.table import operator
 
+_HALF = 0.5 + 1e-6  # a place that misses a half by so little is a tie
 _ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - _HALF),
+    "round_prefer_ceil": lambda x: np.floor(x + _HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -64,7 +65,9 @@ def resize(
         have = int(x.shape[axis])
         scale = scales[number] if scales else int(sizes[number]) / have
         want = int(sizes[number]) if sizes else math.floor(np.float32(have) * np.float32(scale))
-        places = _places(coordinate_transformation_mode, have, want, scale, regions[number])
+        # A scale such as 1/3 is meant exactly. Dividing by its float32 in float32, as others do, gives whole places.
+        real = np.float32 if mode == "nearest" else np.float64
+        places = _places(coordinate_transformation_mode, have, np.arange(want, dtype=real), scale, regions[number])
         own = stored_axis(axis, x.ndim) if is_stored else axis
         if mode == "nearest":
             rounded = _ROUNDINGS[nearest_mode or ("ceil" if scale < 1 else "floor")](places)
@@ -81,11 +84,11 @@ def resize(
     return ChannelsFirst(result) if is_stored else result
 
 
-def _places(mode: str, have: int, want: int, scale: float, region: tuple[float, float]) -> Array:
-    """Where each of the result's elements lies among those of the input."""
-    at, (start, end) = np.arange(want, dtype=np.float64), region
+def _places(mode: str, have: int, at: Array, scale: float, region: tuple[float, float]) -> Array:
+    """Where the result's elements, which are numbered `at`, lie among those of the input."""
+    want, (start, end) = len(at), region
     centres = (at + 0.5) / scale - 0.5
-    places = {
+    places: dict[str, Array] = {
         "asymmetric": at / scale,
         "half_pixel": centres,
         "half_pixel_symmetric": centres + have / 2 * (1 - want / (scale * have)),
@@ -96,7 +99,7 @@ def _places(mode: str, have: int, want: int, scale: float, region: tuple[float, 
     }
     if mode not in places:
         raise InvalidJobError(f"coordinate_transformation_mode={mode!r} is not supported")
-    return np.round(places[mode], 9)  # a place that is meant to be whole, or a half, must not round the other way
+    return np.round(places[mode].astype(np.float64), 9)  # one that is meant to be whole must not round the other way
 
 
 def _taps(places: Array, mode: str, a: float, narrowing: float) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from clspool.kernels.graph import nodes
 from clspool.kernels.operators.numpy_functions.operands import as_symbol
 from clspool.kernels.operators.onnx.layout import ChannelsFirst, channels_last, stored_axis
 from clspool.kernels.operators.onnx.model import Body
-from clspool.kernels.operators.onnx.table import operator
+from clspool.kernels.operators.onnx.table import NotKnownError, operator
 from clspool.kernels.tracing.symbol import Symbol
 
 
@@ -40,7 +40,7 @@ def constant_of_shape(shape: list[int], *, value: Any = None) -> Any:
 @operator("Range", takes_sizes=True)
 def arange(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
     if any(isinstance(each, Symbol) for each in (start, limit, delta)):
-        raise InvalidJobError("its bounds must not depend on a job's values; make those constants of the model")
+        raise NotKnownError("its bounds must not depend on a job's values; make those constants of the model")
     first, last, step = (each.item() for each in (start, limit, delta))
     if Size not in (type(first), type(last)):
         count = max(math.ceil((last - first) / step), 0)

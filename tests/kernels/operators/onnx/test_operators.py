@@ -5,7 +5,7 @@ import pytest
 
 from clspool import kernels as k
 from clspool.errors import InvalidJobError
-from tests.kernels.operators.onnx.support import assert_agrees, floats, model_of
+from tests.kernels.operators.onnx.support import assert_agrees, floats, model_of, reference
 
 pytestmark = pytest.mark.mostly_slow
 
@@ -128,3 +128,46 @@ def test_an_index_out_of_range_fails_its_own_job(one_engine):
     assert np.array_equal(good.unwrap(), floats(5, 3)[[0, 0]])
     with pytest.raises(InvalidJobError, match=r"Gather.*out of (range|bounds)"):
         bad.unwrap()
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor", "round_prefer_ceil", "ceil"])
+@pytest.mark.parametrize("mode", ["asymmetric", "half_pixel", "align_corners"])
+def test_nearest_resizing_takes_onnxruntimes_pixels_at_any_scale(one_engine, mode, rounding):
+    x = np.arange(45, dtype=np.float32).reshape(1, 1, 45)
+    node = f'y = Resize<coordinate_transformation_mode="{mode}", nearest_mode="{rounding}">'
+    for scale in 1 / 3, 0.1, 0.2, 0.4, 0.6, 2 / 3, 0.8, 1.1, 1.2, 1.6, 3:
+        assert_agrees(one_engine, model_of(f"{node}(x, , s)", {"x": x}, s=np.float32([1, 1, scale])), (x,))
+        assert_agrees(one_engine, model_of(f"{node}(x, , , s)", {"x": x}, s=np.int64([1, 1, 45 * scale])), (x,))
+
+
+def test_a_range_may_be_computed_from_sizes_in_floats(one_engine):
+    nodes = """s = Shape(x) n = Squeeze(s) f = Cast<to=1>(n) h = Sqrt(f) r = Range(zero, h, one)
+        t = ReduceSum(x) y = Add(r, t)"""
+    model = model_of(nodes, "float[n] x", zero=np.float32(0), one=np.float32(1))
+    assert_agrees(one_engine, model, (floats(9),), (floats(25),))
+
+
+def test_nodes_may_come_in_any_order(one_engine):
+    x = floats(5)
+    assert_agrees(one_engine, model_of("y = Add(a, b) b = Relu(a) a = Neg(x)", {"x": x}), (x,))
+
+
+@pytest.mark.mostly_slow
+@pytest.mark.parametrize(
+    "node",
+    [
+        "QLinearSoftmax<opset=13, axis=-1>",
+        "QLinearSoftmax<opset=11, axis=1>",
+        "QLinearLeakyRelu<alpha=0.2>",
+        "QLinearAveragePool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>",
+    ],
+)
+def test_onnxruntimes_own_quantised_operators(one_engine, node):
+    x = np.random.default_rng(0).integers(0, 256, (2, 3, 5, 6), np.uint8)
+    scale, zero = (1 / 256, 0) if "Softmax" in node else (0.03, 100)
+    numbers = {"a": np.float32(0.04), "b": np.uint8(120), "c": np.float32(scale), "d": np.uint8(zero)}
+    model = model_of(f"y = com.microsoft.{node}(x, a, b, c, d)", {"x": x}, **numbers)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    ((expected,),) = reference(model, (x,))
+    np.testing.assert_allclose(one_engine.run(k.load_onnx(model), x).astype(int), expected, 0, 1)

@@ -197,3 +197,19 @@ def test_a_batch_that_is_too_large_for_the_device_is_cut():
     model = model_of("c = Conv(x, w) s = Add(c, x) y = Relu(s)", "float[N, 8, 64, 64] x", w=floats(8, 8, 1, 1))
     with clspool.open_blocking(DEVICE, memory_limit=8 << 20) as engine:
         assert_agrees(engine, model, (floats(70, 8, 64, 64),))
+
+
+def test_both_sides_of_a_residual_fold_their_batch_normalisations(one_engine):
+    nodes = """a = Conv(x, w) b = BatchNormalization(a, s, t, t, s) c = Conv(x, v) d = BatchNormalization(c, s, t, t, s)
+        e = Add(b, d) y = Relu(e)"""
+    x, weights = floats(1, 8, 5, 6), {"w": floats(8, 8, 1, 1), "v": floats(8, 8, 1, 1, seed=1)}
+    model = model_of(nodes, {"x": x}, s=abs(floats(8)) + 1, t=floats(8, seed=1), **weights)
+    assert [step.op for step in k.load_onnx(model).model.body.steps] == ["Conv", "Conv"]
+    assert_agrees(one_engine, model, (x,))
+
+
+def test_a_bias_of_the_wrong_length_is_refused(one_engine):
+    x = floats(1, 8, 5, 6)
+    model = model_of("a = Conv(x, w, b) y = Add(a, c)", {"x": x}, w=floats(8, 8, 1, 1), b=floats(3), c=floats(8, 1, 1))
+    with pytest.raises(clspool.InvalidJobError, match="Conv"):
+        one_engine.run(k.load_onnx(model), x)
