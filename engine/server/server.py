@@ -10,6 +10,7 @@ import trio
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.server.service import Service
 
+_ACCEPTS_AT_ONCE = 64  # under load a pass through the event loop is long, and one for each would fall behind
 _RETRY_SECONDS = 0.1
 
 _log = logging.getLogger("clspool")
@@ -38,20 +39,24 @@ async def _accept(service: Service, endpoint: Endpoint, connections: trio.Nurser
         while True:
             await trio.lowlevel.wait_readable(listener)
             try:
-                connection, _ = listener.accept()
+                for _ in range(_ACCEPTS_AT_ONCE):
+                    _admit(service, endpoint, listener.accept()[0], connections)
             except (BlockingIOError, ConnectionError):
-                continue
+                pass
             except OSError as error:  # such as for want of descriptors, which others will free
                 _log.warning("cannot accept a connection: %s", error)
                 await trio.sleep(_RETRY_SECONDS)
-                continue
-            if service.connections < service.limits.connections:
-                service.connections += 1
-                connections.start_soon(_serve_one, service, endpoint, connection)
-            else:
-                with connection:
-                    reason = f"the server has {service.connections} connections; raise its --max-connections"
-                    endpoint.refuse(connection, reason)
+
+
+def _admit(service: Service, endpoint: Endpoint, connection: socket.socket, connections: trio.Nursery) -> None:
+    if service.connections < service.limits.connections:
+        service.connections += 1
+        connections.start_soon(_serve_one, service, endpoint, connection)
+    else:
+        with connection:
+            endpoint.refuse(
+                connection, f"the server has {service.connections} connections; raise its --max-connections"
+            )
 
 
 async def _serve_one(service: Service, endpoint: Endpoint, connection: socket.socket) -> None:
