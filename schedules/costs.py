@@ -85,6 +85,10 @@ class KindCosts:
             sample.seconds += DECAY * old.seconds
             sample.kernel_seconds += DECAY * old.kernel_seconds
             sample.nbytes += DECAY * old.nbytes
+        # The kernels of batches that run side by side each count the others' time too.
+        sample.kernel_seconds = min(
+            sample.kernel_seconds, max(sample.seconds, sample.kernel_seconds / worker.spec.depth)
+        )
         self._estimates[worker] = self._by_model[worker.spec.model] = sample
         self.rate = max(self.rate - (1 / old.cost if old else 0), 0) + 1 / sample.cost
         if self.fastest is None or sample.cost < self._estimates[self.fastest].cost:

@@ -1,7 +1,7 @@
 """Cuts a stream of bytes into frames, each after its length, and joins frames into one. There is no I/O here."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -70,9 +70,9 @@ class FrameReader:
 class FrameWriter:
     """Frames that wait to be sent. `queued` and `written` count all the bytes so far."""
 
-    def __init__(self) -> None:
-        self._parts: deque[bytes | memoryview] = deque()
-        self.queued = self.written = 0
+    def __init__(self, parts: Sequence[bytes | memoryview] = ()) -> None:
+        self._parts = deque(parts)
+        self.queued, self.written = sum(map(len, parts)), 0
 
     @property
     def backlog(self) -> int:

@@ -139,7 +139,7 @@ class _Session:
 
     def _check_credit(self) -> None:
         credit, answers = self._credit, self._answers
-        while answers and answers[0][0] <= self._frames.writer.written:
+        while answers and answers[0][0] <= self._frames.handed_over:
             credit.give_back(1, answers.popleft()[1])
         if not credit.has_room:
             raise ServerError(

@@ -26,6 +26,7 @@ class Device:
     refuses: tuple = ()  # names of groups
     always_crashes: bool = False
     restarts_left: float = math.inf
+    interleaves: bool = False  # its overhead is in its kernels, whose time includes those of the batches before
     free_at: float = 0.0
     generation: int = 0
     jobs_done: int = 0
@@ -155,7 +156,8 @@ class Simulation:
         self.log.append((self.now, batch.worker, [(s.request.payload.serial, s.start, s.stop) for s in batch.spans]))
         device.free_at = max(device.free_at, self.now) + seconds
         if device.free_at < math.inf:
-            self.at(device.free_at, self._finish, batch, device.generation, crashes, seconds - device.overhead)
+            kernel_seconds = device.free_at - self.now if device.interleaves else seconds - device.overhead
+            self.at(device.free_at, self._finish, batch, device.generation, crashes, kernel_seconds)
 
     def _finish(self, batch, generation, crashes, kernel_seconds):
         device = self.devices[batch.worker]

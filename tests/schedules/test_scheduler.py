@@ -264,3 +264,20 @@ def test_kills_that_stop_other_jobs_do_not_starve_a_long_one(group, how):
     long = simulation.submit(1, group, seconds=5)
     simulation.run(simulation.now + 15)
     assert simulation.outcomes(long) == ["done"]
+
+
+@pytest.mark.parametrize("overhead", [0.0015, 0.003])
+def test_a_few_callers_of_a_long_pipeline_gather(overhead):
+    """One job takes nearly as long as eight, and each caller sends its next soon after a result."""
+    simulation = Simulation(Device(overhead=overhead, depth=4, discrete=True, interleaves=True))
+
+    def submit():
+        simulation.submit(seconds=1e-4, job_bytes=600_000)
+
+    simulation.on_end = lambda request, job: simulation.at(
+        simulation.now + 1e-4 * (1 + len(simulation.log) % 5), submit
+    )
+    for caller in range(8):
+        simulation.at(caller * 3e-4, submit)
+    sizes = [jobs for _, jobs in simulation.run(until=1).batches]
+    assert sum(sizes) / len(sizes) > 2.5
