@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -12,16 +12,15 @@ from clspool.engine.blocking.base import iterate, wait_for
 from clspool.engine.blocking.maps import MapBridge, map_results
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.jobs import InputLike, Options, Out
-from clspool.engine.msgpack_format import Parts
 from clspool.engine.results import Result
 from clspool.engine.server import protocol
 from clspool.engine.server.addresses import Address
-from clspool.engine.server.blocking_socket import BlockingSocket, hang_up, lost
 from clspool.engine.server.connection import CLOSED, checked_map_options, open_connection, patience_for
 from clspool.engine.server.remote_streams import RemoteFeeder
+from clspool.engine.server.socket_pool import SocketPool
 from clspool.engine.statistics import Statistics
 from clspool.engine.streams.items import Item, Load, copy_of
-from clspool.errors import Error, FormatError, ServerError
+from clspool.errors import Error
 
 
 class _Shared:
@@ -41,14 +40,15 @@ class Client:
     Attributes
     ----------
     operators : tuple of str
-        The names that the server has.
+        The names that the server had at first.
     """
 
     def __init__(self, address: Address, token: str | None) -> None:
         self._address, self._token = address, token
         self._is_closed = False
         self._reset()
-        self._connect()
+        self.operators = self._pool.connect()
+        _clients.add(self)
 
     def run(
         self,
@@ -66,18 +66,17 @@ class Client:
         self._check_open()
         if self._shared:
             self._shared.thread.check_may_wait()
-        # A sole caller uses a socket itself, which saves two changes of thread.
-        if out is not None or not self._calling.acquire(blocking=False):
-            return wait_for(self.submit(op, *inputs, out=out, priority=priority, timeout=timeout, copy=copy))
+        options, sent = Options(priority, timeout), copy_of(inputs) if copy else inputs
+        options.check()
+        # The caller uses a socket itself if it can, which saves two changes of thread.
+        make = functools.partial(protocol.job, 0, op, sent, options)
         try:
-            direct, options = self._connect(), Options(priority, timeout)
-            frame = protocol.job(0, op, copy_of(inputs) if copy else inputs, options, direct.welcome.limits)
-            result, _ = self._exchange(direct, frame, patience_for(options))
+            answer = self._pool.request(make, patience_for(options)) if out is None else None
         except TimeoutError:
             raise options.timeout_error(op) from None
-        finally:
-            self._calling.release()
-        return result.unwrap()
+        if answer:
+            return answer[0].unwrap()
+        return wait_for(self.submit(op, *sent, out=out, priority=priority, timeout=timeout))
 
     def submit(
         self,
@@ -121,14 +120,11 @@ class Client:
     def statistics(self) -> Statistics:
         """A snapshot of what the server's engine has done, for all its clients."""
         self._check_open()
-        if not self._calling.acquire(blocking=False):
-            shared = self._share()
-            shared.thread.check_may_wait()
-            return wait_for(shared.thread.call(shared.connection.statistics, finish=True))
-        try:
-            return protocol.statistics_of(self._exchange(self._connect(), protocol.ask_statistics(0), None)[1])
-        finally:
-            self._calling.release()
+        if answer := self._pool.request(lambda limits: protocol.ask_statistics(0), None):
+            return protocol.statistics_of(answer[1])
+        shared = self._share()
+        shared.thread.check_may_wait()
+        return wait_for(shared.thread.call(shared.connection.statistics, finish=True))
 
     def close(self) -> None:
         """Finish the jobs of `run` and `submit`, cancel those of unfinished maps, and disconnect."""
@@ -142,41 +138,13 @@ class Client:
         self._close(finish=kind is None)
 
     def _reset(self) -> None:
-        self._pid = os.getpid()
-        self._calling, self._sharing = threading.Lock(), threading.Lock()
-        self._direct: BlockingSocket | None = None
+        self._pool = SocketPool(self._address, self._token)
+        self._sharing = threading.Lock()
         self._shared: _Shared | None = None
 
     def _check_open(self) -> None:
         if self._is_closed:
             raise Error(CLOSED)
-        if os.getpid() != self._pid:  # the sockets are the parent's
-            self._reset()
-
-    def _connect(self) -> BlockingSocket:
-        if self._direct is None or self._direct.is_lost:
-            self._disconnect()
-            self._direct = BlockingSocket(self._address, self._token)
-            weakref.finalize(self._direct, self._direct.socket.close)
-            self.operators = self._direct.welcome.operators
-        return self._direct
-
-    def _disconnect(self) -> None:
-        direct, self._direct = self._direct, None
-        if direct:
-            hang_up(direct.socket)
-
-    def _exchange(
-        self, direct: BlockingSocket, frame: Parts, seconds: float | None
-    ) -> tuple[Result, Mapping[object, Any]]:
-        try:
-            return protocol.read_answer(direct.exchange(frame, seconds))
-        except BaseException as error:
-            self._disconnect()  # which cancels the job
-            is_late = isinstance(error, TimeoutError) and error.errno is None and seconds is not None
-            if isinstance(error, OSError | FormatError | ServerError) and not is_late:
-                raise lost(self._address, error) from None
-            raise
 
     def _share(self) -> _Shared:
         self._check_open()
@@ -193,17 +161,22 @@ class Client:
         yield from map_results(shared.thread, bridge, map(while_open, items))
 
     def _close(self, *, finish: bool) -> None:
-        if os.getpid() != self._pid:
-            self._reset()
         self._is_closed = True
         try:
             if self._shared:
                 self._shared.thread.close(finish=finish)
-            if finish:
-                with self._calling:
-                    pass
         finally:
-            self._disconnect()
+            self._pool.close(finish=finish)
+
+
+def _leave_the_parents_sockets() -> None:
+    for client in _clients:
+        client._reset()
+
+
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_parents_sockets)
 
 
 def connect(address: str, *, token: str | None = None) -> Client:

@@ -3,7 +3,7 @@
 import contextlib
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import prometheus_client
 import trio
@@ -21,7 +21,7 @@ from clspool.engine.server import inference, ports
 from clspool.engine.server.addresses import SILENT_PEER_SECONDS
 from clspool.engine.server.metrics import registry_for
 from clspool.engine.server.protocol import JobMessage, size_of, too_large
-from clspool.engine.server.service import Service
+from clspool.engine.server.service import SHUTTING_DOWN, Service
 from clspool.engine.streams.tickets import TicketChannel
 from clspool.errors import BuildError, DeviceError, Error, InvalidJobError, JobTimeoutError, ServerError
 from clspool.kernels.authoring.operator import Operator
@@ -32,6 +32,7 @@ _JSON_LENGTH = "Inference-Header-Content-Length"
 _JSON_SHARE = 16  # of a frame's limit, since Python's numbers take many times the bytes of their text
 _HANDLED_ON_TRIO = 16 << 10  # more JSON than this is read or written on a thread
 _CHUNK_BYTES = 1 << 20
+_DISCARDING_SECONDS = 3
 _STATUSES: dict[type[Exception], int] = {BuildError: 500, DeviceError: 500, ServerError: 503, JobTimeoutError: 504}
 
 
@@ -93,9 +94,10 @@ class _Routes:
     async def infer(self, request: Request) -> Response:
         name, operator = self._operator(request)
         with self._counted():
-            asked = await self._read(request)
+            async with _interrupted_by(self._shutdown):
+                asked = await self._read(request)
             message = JobMessage(0, name, ports.in_order(name, operator, asked.inputs), asked.options)
-            async with _while_connected(request):
+            async with _interrupted_by(lambda: _disconnection(request)):
                 result = await self._run(message)
             if result.error:
                 status = next((code for kind, code in _STATUSES.items() if isinstance(result.error, kind)), 400)
@@ -134,6 +136,10 @@ class _Routes:
         finally:
             self._requests -= 1
 
+    async def _shutdown(self) -> NoReturn:
+        await self._service.closing.wait()
+        raise HTTPException(503, SHUTTING_DOWN)
+
     async def _run(self, message: JobMessage) -> Result:
         service, result = self._service, None
         job = service.receive(message.id, message.name, 0)
@@ -152,6 +158,7 @@ class _Routes:
             while (chunk := await _next_chunk(chunks)) is not None:
                 self._check_sizes(len(body) + len(chunk), length)
                 body += chunk
+        request.state.is_read = True
         if (encoding := request.headers.get("Content-Encoding", "identity").lower()) != "identity":
             limit = self._service.limits.frame_bytes
             body = await trio.to_thread.run_sync(_decompressed, body, encoding, limit + 1)
@@ -185,17 +192,30 @@ class _InferenceResponse(Response):
         await send({"type": "http.response.body"})
 
 
-@contextlib.asynccontextmanager
-async def _while_connected(request: Request) -> AsyncIterator[None]:
-    async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-        raise ClientDisconnect
+class _EarlyResponse(JSONResponse):
+    """It discards the request's body for a while, since many clients read no answer until they have sent all."""
 
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with trio.move_on_after(_DISCARDING_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
+        await send({"type": "http.response.body"})
+
+
+@contextlib.asynccontextmanager
+async def _interrupted_by(watch: Callable[[], Awaitable[NoReturn]]) -> AsyncIterator[None]:
     async with open_plain_nursery() as nursery:
         nursery.start_soon(watch)
         yield
         nursery.cancel_scope.cancel()
+
+
+async def _disconnection(request: Request) -> NoReturn:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    raise ClientDisconnect
 
 
 async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes | None:
@@ -229,4 +249,7 @@ async def _failure(request: Request, error: Exception) -> Response:
     status, message, headers = (
         (error.status_code, error.detail, error.headers) if isinstance(error, HTTPException) else (400, error, None)
     )
-    return JSONResponse({"error": str(message).encode(errors="backslashreplace").decode()}, status, headers)
+    is_early = request.method == "POST" and not hasattr(request.state, "is_read")
+    return (_EarlyResponse if is_early else JSONResponse)(
+        {"error": str(message).encode(errors="backslashreplace").decode()}, status, headers
+    )

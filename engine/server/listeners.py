@@ -7,7 +7,6 @@ import ipaddress
 import os
 import socket
 import stat
-from collections.abc import Iterator
 from pathlib import Path
 
 from clspool.engine.server.addresses import Address
@@ -21,18 +20,25 @@ def address_of(listener: socket.socket) -> Address:
     return Address(name) if listener.family == socket.AF_UNIX else Address(*name[:2])
 
 
-@contextlib.contextmanager
-def listening(address: Address, *, has_token: bool) -> Iterator[socket.socket]:
-    """A socket file is its owner's alone, and is removed at the end."""
-    with contextlib.ExitStack() as stack:
-        try:
-            is_file = address.port is None
-            listener = _listen_on_file(Path(address.place), stack) if is_file else _listen_on_port(address, has_token)
-        except OSError as error:
-            where = address.url().removeprefix("tcp://")
-            raise ServerError(f"cannot listen on {where}: {error.strerror or error}") from None
-        with listener:
-            yield listener
+def listening(address: Address, *, has_token: bool) -> socket.socket:
+    """A socket file is its owner's alone, and goes when the socket is closed."""
+    try:
+        return _listen_on_file(Path(address.place)) if address.port is None else _listen_on_port(address, has_token)
+    except OSError as error:
+        where = address.url().removeprefix("tcp://")
+        raise ServerError(f"cannot listen on {where}: {error.strerror or error}") from None
+
+
+class _FileListener(socket.socket):
+    file: tuple[Path, os.stat_result] | None = None
+
+    def close(self) -> None:
+        """The file goes first. Afterwards it would look stale, and a new server's could have its name and inode."""
+        file, self.file = self.file, None
+        with contextlib.suppress(OSError):
+            if file and os.path.samestat(file[0].lstat(), file[1]):
+                file[0].unlink()
+        super().close()
 
 
 def _listen_on_port(address: Address, has_token: bool) -> socket.socket:
@@ -42,18 +48,20 @@ def _listen_on_port(address: Address, has_token: bool) -> socket.socket:
     return socket.create_server(name, family=family, backlog=_BACKLOG)
 
 
-def _listen_on_file(path: Path, stack: contextlib.ExitStack) -> socket.socket:
-    # Two servers that start at once take turns, or each could take the other's file for a stale one.
+def _listen_on_file(path: Path) -> socket.socket:
     folder = os.open(path.parent, os.O_RDONLY)
+    listener = _FileListener(socket.AF_UNIX)
     try:
+        # Two servers that start at once take turns, or each could take the other's file for a stale one.
         fcntl.flock(folder, fcntl.LOCK_EX)
         _remove_if_stale(path)
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(path))
-        path = path.absolute()
-        stack.callback(_remove_if_same, path, path.lstat())
+        listener.file = path.absolute(), path.lstat()
         path.chmod(0o600)  # nobody can connect before `listen`
         listener.listen(_BACKLOG)
+    except BaseException:
+        listener.close()
+        raise
     finally:
         os.close(folder)
     return listener
@@ -67,9 +75,3 @@ def _remove_if_stale(path: Path) -> None:
         if (code := probe.connect_ex(str(path))) != errno.ECONNREFUSED:
             raise OSError("another server is listening there" if code in (0, errno.EAGAIN) else os.strerror(code))
         path.unlink()
-
-
-def _remove_if_same(path: Path, made: os.stat_result) -> None:
-    with contextlib.suppress(OSError):
-        if os.path.samestat(path.lstat(), made):
-            path.unlink()

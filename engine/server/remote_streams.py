@@ -21,18 +21,19 @@ from clspool.errors import InvalidJobError
 from clspool.schedules.credit import Credit
 
 _SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks waiting
+_FIRST_JOBS = 32  # that a map sends before it knows the size of an output
 
 
 class RemoteStream(ResultQueue):
-    """A job takes credit for its frame, and for outputs as large as the latest."""
+    """A job takes credit for its frame, and for outputs as large as the latest until its own have come."""
 
     def __init__(self, link: Link, nursery: trio.Nursery, *, ordered: bool, packed: bool) -> None:
         # Half of the server's allowance, so that a call of `run` beside one stream need not wait for it.
         credit = Credit(max(link.limits.pending_jobs // 2, 1), max(link.limits.pending_bytes // 2, 1))
         super().__init__(nursery, credit, ordered=ordered, packed=packed)
         self.link = link
-        self.job_bytes = 1
-        self._output_bytes = 0
+        self.frame_bytes = 1
+        self.output_bytes: int | None = None
         self._pending: set[int] = set()
 
     def check_open(self) -> None:
@@ -45,13 +46,17 @@ class RemoteStream(ResultQueue):
         except Exception as error:
             self.reject(job_id, InvalidJob.because(error, inputs))
             return
-        job_bytes = self.job_bytes = protocol.size_of(frame) + self._output_bytes
+        frame_bytes = self.frame_bytes = protocol.size_of(frame)
+        job_bytes = frame_bytes + (self.output_bytes or 0)
 
         def receive(result: Result, _: Mapping[object, Any]) -> None:
             self._pending.remove(request_id)
-            self._output_bytes = sum([output.nbytes for output in result.outputs])
+            output_bytes = sum([output.nbytes for output in result.outputs])
+            if result.error is None:
+                self.output_bytes = output_bytes
+            self.credit.bytes += frame_bytes + output_bytes - job_bytes
             result.id = job_id
-            self.put([result], job_bytes)
+            self.put([result], frame_bytes + output_bytes)
 
         self.accepted += 1
         self.credit.take(1, job_bytes)
@@ -114,7 +119,9 @@ class RemoteFeeder:
             else:
                 stream.send(self._next_id, self._name, inputs_of(item), self._options)
             self._next_id += 1
-        room = stream.credit.room_for(stream.job_bytes)
+        room = stream.credit.room_for(stream.frame_bytes + (stream.output_bytes or 0))
+        if stream.output_bytes is None:
+            room = min(room, max(_FIRST_JOBS - stream.credit.jobs, 0))
         return max(min(room, self._threads) - self._loading, 0) if self._load else room
 
     async def _feed(self, items: Iterator[Item] | AsyncIterable[Item]) -> None:

@@ -32,7 +32,9 @@ class JobChannel(trio.abc.SendChannel[Job]):
         try:
             await self._accept(value)
         finally:
-            self._wake_next()
+            # Senders are woken one at a time, so each wakes the next, also if it was cancelled.
+            if self._stream.senders and self._stream.credit.has_room:
+                self._stream.senders.unpark()
 
     async def aclose(self) -> None:
         """Send no more. The jobs that were sent still run."""
@@ -64,11 +66,6 @@ class JobChannel(trio.abc.SendChannel[Job]):
         while not self._stream.credit.has_room:
             await self._stream.senders.park()
             self._check_open()
-
-    def _wake_next(self) -> None:
-        """Senders are woken one at a time, so each wakes the next, also if it was cancelled."""
-        if self._stream.senders and self._stream.credit.has_room:
-            self._stream.senders.unpark()
 
     def _check_open(self) -> None:
         if not self._stream.sending:

@@ -1,7 +1,12 @@
 """A pair of channels as a server needs them: each job can be cancelled by itself, and a lone one runs inline."""
 
+import bisect
+import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, cast
+
+import trio
 
 from clspool.engine.dispatch.admission import InvalidJob, UntracedError, ValidJob
 from clspool.engine.dispatch.submissions import Ticket
@@ -23,12 +28,23 @@ class TicketedJob(NamedTuple):
     check: Callable[[ValidJob], None]
 
 
+@dataclass(eq=False, slots=True)
+class _Turn:
+    """A valid job that waits for credit. Higher priorities get it first."""
+
+    job: TicketedJob
+    valid: ValidJob
+    deadline: float
+    taken: trio.Event
+
+
 class TicketChannel:
     """Each job that is sent or rejected gets one result, also if it is cancelled."""
 
     def __init__(self, channel: JobChannel) -> None:
-        self._channel = channel
         self._stream = cast(Stream, channel._stream)
+        self._turns: list[_Turn] = []  # the next is the last
+        self._is_admitting = False
 
     def send(self, job: TicketedJob, *, inline: bool) -> Result | None:
         """Never waits: a job that must be traced, or wait for credit, gets a task, and its timeout covers that.
@@ -44,7 +60,7 @@ class TicketChannel:
         except Exception as error:
             self.reject(job.ticket, error)
             return None
-        if not valid or stream.senders or not stream.credit.has_room:
+        if not valid or self._turns or not stream.credit.has_room:
             stream.nursery.start_soon(self._send_later, job, deadline)
             return None
         attempt = stream.dispatcher.run_inline(valid, job.options) if inline else None
@@ -62,17 +78,30 @@ class TicketChannel:
         self._stream.cancel(ticket)
 
     async def _send_later(self, job: TicketedJob, deadline: float) -> None:
-        ticket = job.ticket
+        ticket, turn = job.ticket, None
         try:
             with ticket.new_scope(deadline):
                 valid = await self._stream.dispatcher.admit(job.op, job.inputs)
                 job.check(valid)
-                await self._channel._wait_for_room()
-                if not ticket.is_cancelled:
-                    self._stream.accept_ticket(ticket, valid, job.options, deadline)
-                    return
-            raise Error(CANCELLED) if ticket.is_cancelled else job.options.timeout_error(job.op.label)
+                turn = _Turn(job, valid, deadline, trio.Event())
+                bisect.insort_left(self._turns, turn, key=lambda each: each.job.options.priority)
+                if not self._is_admitting:
+                    self._is_admitting = True
+                    self._stream.nursery.start_soon(self._admit_in_turn)
+                await turn.taken.wait()
+            if not (turn and turn.taken.is_set()):
+                raise Error(CANCELLED) if ticket.is_cancelled else job.options.timeout_error(job.op.label)
         except Exception as error:
+            with contextlib.suppress(ValueError):
+                self._turns.remove(cast(_Turn, turn))
             self.reject(ticket, error)
-        finally:
-            self._channel._wake_next()
+
+    async def _admit_in_turn(self) -> None:
+        stream = self._stream
+        while self._turns and stream.reading:
+            if not stream.credit.has_room:
+                await stream.senders.park()
+            elif not (turn := self._turns.pop()).job.ticket.is_cancelled:
+                turn.taken.set()
+                stream.accept_ticket(turn.job.ticket, turn.valid, turn.job.options, turn.deadline)
+        self._is_admitting = False

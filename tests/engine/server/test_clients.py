@@ -88,7 +88,7 @@ def test_jobs_beyond_the_servers_limits_wait_in_the_client():
 
 
 def test_threads_share_a_client(client):
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(40) as pool:
         assert list(pool.map(lambda n: client.run("increment", ints(n))[0], range(300))) == list(range(1, 301))
 
 
@@ -173,6 +173,33 @@ async def test_priorities_cross(server, gate):
     assert order.index(39) < order.index(38)
 
 
+def test_jobs_that_wait_for_credit_go_by_priority_and_can_be_cancelled(gate):
+    with served(engine={"max_pending_jobs": 1}) as server, clspool.connect(server.address) as client:
+        gate.close()
+        order, futures = [], []
+        for number in range(8):
+            futures.append(client.submit("spin", ints(0), priority=int(number == 6)))
+            futures[-1].add_done_callback(lambda _, number=number: order.append(number))
+            wait_until(lambda: server.service.jobs_in_hand == len(futures))
+        futures[2].cancel()
+        with pytest.raises(clspool.JobTimeoutError):
+            client.submit("spin", ints(0), timeout=0.01).result()
+        gate.open()
+    assert order == [2, 0, 6, 1, 3, 4, 5, 7]
+
+
+async def test_a_map_counts_outputs_that_are_larger_than_its_inputs():
+    items = itertools.count()
+    with served(pending_bytes=1 << 20) as server:
+        async with (
+            clspool.open_connection(server.address) as connection,
+            connection.map("table", (np.zeros(128, np.int32) for _ in items)) as results,
+        ):
+            for _ in range(50):
+                assert (await results.receive()).unwrap().nbytes == 1 << 16
+            assert next(items) <= 50 + 32
+
+
 async def test_a_connection_runs_and_maps(server):
     async def images():
         for image in IMAGES:
@@ -212,13 +239,14 @@ async def test_leaving_a_map_cancels_its_jobs_on_the_server(server, gate):
 def test_a_client_needs_no_driver_and_survives_a_fork(server):
     script = """
 import os, sys, numpy as np, clspool
+from concurrent.futures import ThreadPoolExecutor
 client = clspool.connect(sys.argv[1])
 def check(first):
     for n in range(first, first + 50):
         assert client.run("increment", np.int32([n])) == client.submit("increment", np.int32([n])).result() == n + 1
 check(0)
 if not (child := os.fork()):
-    check(1000)
+    list(ThreadPoolExecutor(4).map(check, range(1000, 1400, 100)))
     client.close()
     os._exit(0)
 check(2000)

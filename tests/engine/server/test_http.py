@@ -158,11 +158,12 @@ def test_errors_name_their_cause(triton, name, inputs, options, words):
         (b"{}", {"Inference-Header-Content-Length": "-1"}, 400, "number of bytes"),
         (b"", {"Content-Length": str(10**12)}, 413, "--max-frame"),
         (b"", {"Content-Length": str(1 << 20)}, 413, "send binary data"),
+        (bytes(20 << 20), {}, 413, "--max-frame"),
         (gzip.compress(bytes(5 << 20)), {"Content-Encoding": "gzip"}, 413, "--max-frame"),
         (gzip.compress(b"{}")[:-9], {"Content-Encoding": "gzip"}, 400, "not whole"),
         (tensor(), {"Authorization": "Bearer sesam"}, 401, "token"),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_plain_requests(server, body, headers, status, words):
     answer = request(server, "/v2/models/increment/infer", body, TOKEN | headers)
@@ -211,6 +212,15 @@ def test_a_client_that_leaves_is_cancelled_and_one_that_stays_is_finished(gate):
             server.shut_down()
             gate.open()
             assert answer.read().startswith(b"HTTP/1.1 200")
+
+
+def test_a_body_that_is_still_arriving_does_not_hold_up_a_shutdown():
+    with served(http=True) as server, socket.create_connection(server.http.split(":"), 60) as slow:
+        slow.sendall(b"POST /v2/models/spin/infer HTTP/1.1\r\nHost: a\r\n")
+        slow.sendall(b"Expect: 100-continue\r\nContent-Length: 9\r\n\r\n{")
+        assert slow.recv(999).startswith(b"HTTP/1.1 100")
+        server.shut_down()
+        assert slow.recv(999).startswith(b"HTTP/1.1 503")
 
 
 def test_a_socket_client_at_the_http_port_is_told_so(server):

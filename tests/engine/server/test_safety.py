@@ -183,6 +183,14 @@ def test_a_socket_file_is_private_and_replaces_only_a_stale_one():
         assert path.read_text() == "notes"
 
 
+def test_a_server_that_ends_leaves_its_successors_file():
+    with short_folder() as folder, listening(address := Address(f"{folder}/s"), has_token=False) as old:
+        old.close()
+        with listening(address, has_token=False):
+            old.close()
+            assert Path(address.place).exists()
+
+
 def test_an_address_beyond_loopback_needs_a_token():
     with pytest.raises(clspool.ServerError, match="--token-file"), listening(Address("0.0.0.0", 0), has_token=False):
         pass
