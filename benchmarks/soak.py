@@ -95,7 +95,7 @@ def main() -> None:
         try:
             while (now := time.monotonic() - began) < arguments.seconds:
                 time.sleep(0.1)
-                assert all(each.is_alive() for each in clients), "a client had an error or a wrong result"
+                assert not (codes := {each.exitcode for each in clients} - {None}), f"a client ended with {codes}"
                 if (slot := rng.randrange(arguments.clients)) in stopped or rng.random() < 0.5:
                     stopped.pop(slot, None)
                     clients[slot].kill()

@@ -69,6 +69,7 @@ class Service:
 
     def release(self, job: ServedJob, result: Result | None) -> None:
         self.jobs_in_hand -= 1
+        job.request = None  # which refers to the job, and to its inputs
         if result and job.name in self.operators and not job.is_cancelled:
             for observer in self.observers:
                 observer(job.name, time.perf_counter() - job.arrived, result.error)

@@ -1,6 +1,5 @@
 """The server's side of one connection: its frames go into a pair of channels, and the results come back."""
 
-import contextlib
 import dataclasses
 import socket
 import time
@@ -44,34 +43,47 @@ class _Session:
         self._jobs: dict[int, ServedJob] = {}
         # Where each answer ends in the stream, and the credit that returns once that much is written.
         self._answers: deque[tuple[int, int]] = deque()
+        self._last_words: Parts | None = None
 
     async def serve(self) -> None:
         frames = self._frames
         async with open_plain_nursery() as nursery:
             nursery.start_soon(frames.write_backlog)
-            try:
-                with contextlib.suppress(OSError):
-                    await self._converse()
-            except (FormatError, ServerError) as error:
-                frames.send(protocol.answer(Result(None, error=error)))
+            await self._converse()
+            if self._last_words:
+                frames.send(self._last_words)
                 with trio.move_on_after(_LINGER_SECONDS):
                     await frames.linger()
             nursery.cancel_scope.cancel()
 
     async def _converse(self) -> None:
-        """Ends only by an exception, which cancels the client's jobs."""
-        service = self._service
+        """At its end the client's jobs are cancelled."""
         try:
-            async with service.engine.open_channels() as (jobs, results), open_plain_nursery() as nursery:
-                nursery.start_soon(self._end_at_shutdown)
-                await self._greet()
+            async with (
+                self._service.engine.open_channels() as (jobs, results),
+                results,
+                open_plain_nursery() as nursery,
+            ):
+                nursery.start_soon(self._end_at_shutdown, nursery.cancel_scope)
                 nursery.start_soon(self._answer, results)
-                channel = TicketChannel(jobs)
-                while True:
-                    self._handle(channel, await self._frames.receive())
+                await self._read(TicketChannel(jobs))
+                nursery.cancel_scope.cancel()
         finally:
             while self._jobs:
-                service.release(self._jobs.popitem()[1], None)
+                self._service.release(self._jobs.popitem()[1], None)
+
+    async def _read(self, jobs: TicketChannel) -> None:
+        """No error leaves it: in a nursery it would form a cycle, and keep the frames' memory until a collection."""
+        try:
+            await self._greet()
+            while True:
+                self._handle(jobs, await self._frames.receive())
+        except (FormatError, ServerError) as error:
+            self._last_words = protocol.answer(Result(None, error=error))
+        except OSError:
+            pass
+        finally:
+            self._frames.reader.check = _check_hello  # the session's own would be such a cycle too
 
     async def _greet(self) -> None:
         service = self._service
@@ -122,14 +134,15 @@ class _Session:
         self._frames.writer.add(answer)
         self._answers.append((self._frames.writer.queued, nbytes))
 
-    async def _end_at_shutdown(self) -> None:
+    async def _end_at_shutdown(self, conversation: trio.CancelScope) -> None:
         await self._service.closing.wait()
         frames = self._frames
         while self._jobs or frames.writer.backlog:
             if frames.writer.backlog and time.monotonic() - frames.last_written > STALL_SECONDS:
                 break
             await trio.sleep(0.02)
-        raise ServerError(SHUTTING_DOWN)
+        self._last_words = protocol.answer(Result(None, error=ServerError(SHUTTING_DOWN)))
+        conversation.cancel()
 
     def _check_size(self, size: int) -> None:
         if size > self._service.limits.frame_bytes:

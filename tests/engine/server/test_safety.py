@@ -1,10 +1,12 @@
 """What a client cannot do to the server, or to another client."""
 
 import contextlib
+import gc
 import os
 import re
 import socket
 import stat
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -196,3 +198,22 @@ def test_an_address_beyond_loopback_needs_a_token():
         pass
     with listening(Address("localhost", 0), has_token=False) as listener:
         assert listener.getsockname()[0] in ("127.0.0.1", "::1")
+
+
+@pytest.mark.parametrize("last", [b"", framed(b"\xc1")], ids=["leaves", "malformed"])
+def test_a_connections_memory_is_freed_when_it_ends_and_not_by_the_collector(server, client, last):
+    client.run("increment", LARGE)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with RawClient(server.address) as raw:
+            raw.send(*(job(number, "increment", LARGE) for number in range(3)))
+            raw.socket.sendall(last or framed(job(9, "increment", LARGE))[:-1])
+        wait_until(lambda: server.service.connections == 1 and not server.statistics().jobs_running)
+        for _ in range(8):  # each lane keeps its latest batch
+            client.run("increment", LARGE[:100_000])
+        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/server/frames.py")])
+        assert sum(trace.size for trace in snapshot.traces) < LARGE.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
