@@ -129,7 +129,7 @@ def test_nan_and_infinities_match_only_themselves(actual, expected, same, dtype)
 def test_a_wrong_variant_gives_way_to_the_next(miscompile, monkeypatch, caplog):
     as_a_gpu(monkeypatch)
     miscompile(
-        "block.rows = MIN(shape.s0 - block.first_row, ROWS);", "block.rows = MIN(shape.s0 - block.first_row, 48);"
+        "block.rows = MIN(shape.s0 - block.first_row, shape.sa);", "block.rows = MIN(shape.s0 - block.first_row, 48);"
     )
     a, b = normal(0, (100, 8), (8, 8))
     assert_close(run_once(k.MatMul(), a, b), a @ b)
