@@ -21,9 +21,8 @@ SHARE_OF_LIMIT = 0.5
 
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
-# So does one under these bytes on a GPU, unless it is full. It has little transfer to overlap, and a long pipeline takes
-# a GPU nearly as long for one job as for several.
-SMALL_GPU_BYTES = 4 << 20
+# Where kernels take this share of the time, two batches keep a device busy. A third waits likewise, unless it is full.
+KERNEL_BOUND_SHARE = 0.75
 
 # A slow worker can cost the others more than it adds. Each of its batches takes the host's Python time, so a
 # batch must save the fastest worker some time. And a CPU device takes the cores that feed a GPU, so it may
@@ -147,10 +146,9 @@ def _batch_size(worker: WorkerState, estimate: Estimate, line: Line, waiting: in
     )
     if waiting >= limit:
         return max(limit, 1)
-    nbytes = waiting * line.job_bytes
-    is_small = waiting < SMALL_JOBS and (
-        nbytes < SMALL_GPU_BYTES
-        if worker.spec.discrete
-        else nbytes < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
+    is_small = (
+        waiting < SMALL_JOBS and waiting * line.job_bytes < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
     )
-    return 0 if is_small and any(batch.group == line.group for batch in worker.running) else waiting
+    ahead = sum(batch.group == line.group for batch in worker.running)
+    is_kernel_bound = estimate.kernel_cost > KERNEL_BOUND_SHARE * estimate.cost
+    return 0 if (is_small and ahead) or (is_kernel_bound and ahead >= 2) else waiting
