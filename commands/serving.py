@@ -18,12 +18,12 @@ from clspool.commands.folder_run.tasks import EngineOptions
 from clspool.engine.engine import Engine, open_engine
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.server.addresses import Address
+from clspool.engine.server.handler import refuse_connection, serve_connection
 from clspool.engine.server.listeners import address_of, listening
 from clspool.engine.server.ports import model_of
 from clspool.engine.server.protocol import Limits
 from clspool.engine.server.server import Endpoint, serve
 from clspool.engine.server.service import Service
-from clspool.engine.server.session import refuse_session, serve_session
 from clspool.errors import InvalidJobError, ServerError
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
@@ -103,7 +103,7 @@ async def serve_until_signalled(
         for operator in operators.values():
             await _prepare(engine, operator)
         service = Service(engine, operators, limits, token, timeout, clspool.__version__)
-        endpoints = [Endpoint(each, serve_session, refuse_session) for each in sockets]
+        endpoints = [Endpoint(each, serve_connection, refuse_connection) for each in sockets]
         endpoints += [load_http()(service, each) for each in http_sockets]
         urls = [address_of(each).url() for each in sockets] + [address_of(each).url("http") for each in http_sockets]
         nursery.start_soon(serve, service, endpoints)

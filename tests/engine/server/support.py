@@ -17,11 +17,11 @@ import clspool
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.nurseries import open_plain_nursery
 from clspool.engine.server.addresses import Address
+from clspool.engine.server.handler import refuse_connection, serve_connection
 from clspool.engine.server.listeners import address_of, listening
 from clspool.engine.server.protocol import Limits
 from clspool.engine.server.server import Endpoint, serve
 from clspool.engine.server.service import Service
-from clspool.engine.server.session import refuse_session, serve_session
 from tests.engine.helpers import DEVICE
 from tests.engine.server import operators
 
@@ -49,7 +49,7 @@ def served(*, token=None, http=False, more=(), engine=(), **limits):
     async def opener():
         async with clspool.open_engine(DEVICE, **dict(engine)) as opened, open_plain_nursery() as nursery:
             service = Service(opened, operators.ALL | dict(more), Limits(**limits), token, version="1.2")
-            endpoints = [Endpoint(each, serve_session, refuse_session) for each in sockets[:2]]
+            endpoints = [Endpoint(each, serve_connection, refuse_connection) for each in sockets[:2]]
             if http:
                 from clspool.engine.server.http_server import http_endpoint
 

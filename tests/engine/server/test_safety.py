@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import clspool
-from clspool.engine.server import session
+from clspool.engine.server import handler
 from clspool.engine.server.addresses import Address
 from clspool.engine.server.listeners import listening
 from tests.engine.blocking_kernels import ints
@@ -76,7 +76,7 @@ def test_a_malformed_frame_ends_only_its_own_connection(server, client, data, wo
     ],
 )
 def test_a_wrong_or_missing_hello(server, monkeypatch, data, words):
-    monkeypatch.setattr(session, "HELLO_SECONDS", 0.2)
+    monkeypatch.setattr(handler, "HELLO_SECONDS", 0.2)
     with RawClient(server.address, hello=False) as raw:
         raw.socket.sendall(data)
         assert words in raw.last_words()
@@ -149,7 +149,7 @@ def test_a_client_that_leaves_has_its_jobs_cancelled(server, gate):
 
 
 def test_shutting_down_finishes_accepted_jobs_and_refuses_new_ones(gate, monkeypatch):
-    monkeypatch.setattr(session, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(handler, "STALL_SECONDS", 0.1)
     with served() as server, clspool.connect(server.tcp) as client, RawClient(server.address) as deaf:
         deaf.send(job(0, "increment", LARGE))
         wait_until(lambda: server.statistics().jobs_done == 1)

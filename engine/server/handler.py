@@ -25,15 +25,15 @@ STALL_SECONDS = 5  # at shutdown, how long a client may take no bytes
 _LINGER_SECONDS = 1
 
 
-async def serve_session(service: Service, connection: socket.socket) -> None:
-    await _Session(service, tuned(connection)).serve()
+async def serve_connection(service: Service, connection: socket.socket) -> None:
+    await _Handler(service, tuned(connection)).serve()
 
 
-def refuse_session(connection: socket.socket, reason: str) -> None:
+def refuse_connection(connection: socket.socket, reason: str) -> None:
     FrameSocket(connection, _check_hello).send(protocol.answer(Result(None, error=ServerError(reason))))
 
 
-class _Session:
+class _Handler:
     """It never stops reading, so it sees a cancellation or a client's end at once. The client's credit bounds it."""
 
     def __init__(self, service: Service, connection: socket.socket) -> None:
@@ -83,7 +83,7 @@ class _Session:
         except OSError:
             pass
         finally:
-            self._frames.reader.check = _check_hello  # the session's own would be such a cycle too
+            self._frames.reader.check = _check_hello  # the handler's own would be such a cycle too
 
     async def _greet(self) -> None:
         service = self._service
