@@ -29,7 +29,7 @@ def open_on_cluster(address: str, options: EngineOptions, on_wait: Callable[[str
     try:
         from distributed import Client
     except ImportError:
-        raise UsageError("--scheduler needs Dask: pip install distributed") from None
+        raise UsageError("--scheduler needs Dask: pip install distributed, or 'clspool[dask]'") from None
     from clspool.engine.cluster import open_cluster
 
     try:

@@ -241,7 +241,7 @@ def open_cluster(
     try:
         from distributed import Client
     except ImportError as error:
-        raise Error("open_cluster needs Dask; install it with: pip install distributed") from error
+        raise Error("open_cluster needs Dask: pip install distributed, or 'clspool[dask]'") from error
     from clspool.engine.cluster.client_engine import open_client_engine
     from clspool.engine.cluster.worker_plugin import EnginePlugin
 
