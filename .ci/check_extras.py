@@ -55,7 +55,7 @@ def with_extras():
     subprocess.run([*COMMAND, "run", "model.onnx", "image.npy", "-o", "volumes", "--format", "zarr"], check=True)
     assert np.array_equal(clspool.read(next(Path("volumes").glob("*.zarr"))), 2 * IMAGE)
     with (
-        distributed.Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as dask,
+        distributed.Client(n_workers=1, dashboard_address="127.0.0.1:0", host="127.0.0.1") as dask,
         clspool.open_cluster(dask) as cluster,
     ):
         assert np.array_equal(cluster.run(clspool.kernels.Add(), np.float32([1]), np.float32([2])), [3])
