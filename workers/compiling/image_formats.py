@@ -45,6 +45,7 @@ class ImageFormat(NamedTuple):
     channel: int
     sizes: tuple[int, ...]
     nbytes: int
+    breaks_copy_offsets: bool = False
 
     def create(self, context: cl.Context) -> cl.Image:
         description: Any = cl.ImageDescriptor()
@@ -77,6 +78,7 @@ class ImageChooser:
     ) -> None:
         self._refusal = refusal
         self._dtype = dtype
+        self._breaks_copy_offsets = quirks.breaks_image_copy_offsets
         self.may_be_written = parameter.access != "read_only"
         if parameter.type_name not in _KINDS:
             raise refusal(f"is a kind of image that is not supported; those are {', '.join(_KINDS)}")
@@ -106,7 +108,8 @@ class ImageChooser:
             raise self._refusal(
                 f"got {self._dtype} {shape}, but this device has no images of {_ORDERS[channels]} {self._channel}"
             )
-        return ImageFormat(self._kind, order, getattr(cl.channel_type, self._channel), sizes[::-1], argument.nbytes)
+        channel = getattr(cl.channel_type, self._channel)
+        return ImageFormat(self._kind, order, channel, sizes[::-1], argument.nbytes, self._breaks_copy_offsets)
 
     def _choose_channel(self, suffixes: set[str], *, normalized: bool | None) -> str:
         dtype, channels = self._dtype, _CHANNELS.get(self._dtype.name)

@@ -59,10 +59,17 @@ class _ImageCopy(NamedTuple):
     image: int
     sizes: tuple[int, ...]
     is_store: bool
+    detour_bytes: int = 0  # of the temporary buffer that a store goes through, if it must
 
     def enqueue(self, queue: cl.CommandQueue, values: Sequence[Any], after: list[cl.Event] | None) -> cl.Event:
         # `enqueue_copy` would ask the driver what these are, which costs more than the copy of a small image.
         image, buffer, origin = values[self.image], values[self.buffer], (0, 0, 0)
+        if self.detour_bytes:
+            detour = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.detour_bytes)
+            copied = _bindings._enqueue_copy_image_to_buffer(queue, image, detour, origin, self.sizes, 0, after)
+            return cl.enqueue_copy(
+                queue, buffer, detour, byte_count=self.detour_bytes, dst_offset=self.offset, wait_for=[copied]
+            )
         if self.is_store:
             return _bindings._enqueue_copy_image_to_buffer(queue, image, buffer, origin, self.sizes, self.offset, after)  # type: ignore[no-any-return]
         return _bindings._enqueue_copy_buffer_to_image(queue, buffer, image, self.offset, origin, self.sizes, after)  # type: ignore[no-any-return]
@@ -218,7 +225,8 @@ class BoundPlan:
         if loads:
             self._loads[index].append(_ImageCopy(buffer, offset, image, sizes, is_store=False))
         if stores:
-            self._stores[index].append(_ImageCopy(buffer, offset, image, sizes, is_store=True))
+            detour = self.images[number].nbytes if offset and self.images[number].breaks_copy_offsets else 0
+            self._stores[index].append(_ImageCopy(buffer, offset, image, sizes, is_store=True, detour_bytes=detour))
         return image
 
     def _sub_buffer(self, region: Region) -> int:

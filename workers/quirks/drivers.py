@@ -61,6 +61,10 @@ class Quirks:
     # compiling/image_formats.py refuses them.
     garbles_grey_half_images: bool = False
 
+    # A copy from an image to any offset of a buffer but 0 is lost, or crashes.
+    # opencl/launches.py copies by way of a temporary buffer.
+    breaks_image_copy_offsets: bool = False
+
     # Two extensions of the language that no OpenCL query reveals: inline PTX, and Clang's built-ins for x86.
     # opencl/targets.py offers them to operators as features of the `Target`.
     compiles_ptx: bool = False
@@ -84,6 +88,7 @@ def quirks_of(device: cl.Device) -> Quirks:
         reads_any_host_array=is_pocl and bool(device.type & cl.device_type.CPU),
         built_in_prefix="_cl_" if is_pocl else "",
         garbles_grey_half_images=is_pocl,
+        breaks_image_copy_offsets=platform.name == "rusticl",
         compiles_ptx=is_nvidia and "cl_nv_device_attribute_query" in device.extensions.split(),
         compiles_x86_builtins=is_pocl and bool(device.type & cl.device_type.CPU),
     )

@@ -55,7 +55,7 @@ def pocl(driver, kind="CPU", spelling="PoCL", extensions=""):
         ),
         (device("NVIDIA CUDA", "OpenCL 3.0 CUDA", "550.54.15", extensions="cl_nv_device_attribute_query"), NVIDIA),
         (device("AMD Accelerated Parallel Processing", "OpenCL 2.0", "3614.0"), Quirks(lacks_build_cache=True)),
-        (device("rusticl", "OpenCL 3.0", "26.1.0"), Quirks()),
+        (device("rusticl", "OpenCL 3.0", "26.1.0"), Quirks(breaks_image_copy_offsets=True)),
         (device("Intel(R) OpenCL", "OpenCL 3.0 (Build 0)", "2025.20.6", "CPU"), Quirks()),
         (device("Apple", "OpenCL 1.2", "1.2 1.0"), Quirks()),
     ],
