@@ -1,7 +1,6 @@
 """Joins the steps of a command into one pipeline, and decides what each step is given."""
 
 import enum
-import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,10 +14,8 @@ from clspool.commands.folder_run.ndimage_axes import call_along_space, space_of
 from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.constant import Constant
 from clspool.kernels.operators.imaging.image_operator import ImageOperator
-from clspool.kernels.operators.parameters import names_its_inputs, parameters_of
+from clspool.kernels.operators.parameters import POSITIONAL, names_its_inputs, parameters_of
 from clspool.kernels.tracing.tracer import NotAnArrayError, tracer
-
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Source(enum.Enum):
@@ -125,7 +122,7 @@ def _needed_by(pipeline: k.Operator, returned: Any, named: Mapping[str, Any], co
     values = _as_tuple(returned)
     if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
         return values
-    free = {name: each for name, each in parameters.items() if each.kind in _POSITIONAL and name not in named}
+    free = {name: each for name, each in parameters.items() if each.kind in POSITIONAL and name not in named}
     count = max(sum(each.default is each.empty for each in free.values()) - constants, 1)
     if not isinstance(returned, dict):
         return values[:count]
@@ -140,7 +137,7 @@ def _call_pipeline(pipeline: k.Operator, values: list[Any], named: dict[str, Any
     given: list[Any] = []
     missing: list[str] = []
     for name, parameter in parameters_of(pipeline).items():
-        is_next = parameter.kind in _POSITIONAL and not missing
+        is_next = parameter.kind in POSITIONAL and not missing
         if is_next and name in named and (values or parameter.kind is parameter.POSITIONAL_ONLY):
             given.append(named.pop(name))
         elif is_next and values:

@@ -45,9 +45,7 @@ class BlockingSocket:
                 writer.advance(connection.sendmsg(writer.next_parts()))
         while (frame := reader.next_frame()) is None:
             self._wait_until(deadline)
-            if not (count := connection.recv_into(reader.space())):
-                raise ConnectionResetError("it was closed at the other end")
-            reader.advance(count)
+            reader.advance(connection.recv_into(reader.space()))
         return frame
 
     def _wait_until(self, deadline: float | None) -> None:

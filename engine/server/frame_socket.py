@@ -54,8 +54,6 @@ class FrameSocket:
             except BlockingIOError:
                 await self._wait_readable()
                 continue
-            if not count:
-                raise ConnectionResetError("it was closed at the other end")
             reader.advance(count)
             self._may_have_more = count == len(space)
 

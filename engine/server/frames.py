@@ -41,6 +41,9 @@ class FrameReader:
         return self._buffer[self._end :]
 
     def advance(self, count: int) -> None:
+        """A socket gives no bytes only once its peer has closed it."""
+        if not count:
+            raise ConnectionResetError("it was closed at the other end")
         if self._large is None:
             self._end += count
         else:
@@ -72,7 +75,7 @@ class FrameWriter:
 
     def __init__(self, parts: Sequence[bytes | memoryview] = ()) -> None:
         self._parts = deque(parts)
-        self.queued, self.written = sum(map(len, parts)), 0
+        self.queued, self.written = size_of(self._parts), 0
 
     @property
     def backlog(self) -> int:

@@ -1,6 +1,5 @@
 """The names of an operator's inputs and outputs, which HTTP needs and a socket does not."""
 
-import inspect
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,15 +10,13 @@ from clspool.errors import InvalidJobError
 from clspool.kernels.authoring.dtypes import Array, DType
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.tensor import TensorInfo
-from clspool.kernels.operators.parameters import names_its_inputs, parameters_of
-
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+from clspool.kernels.operators.parameters import POSITIONAL, names_its_inputs, parameters_of
 
 
 def input_names(operator: Operator, count: int) -> list[str]:
     """At least `count`, unless the operator names all that it takes."""
     parameters = parameters_of(operator) if names_its_inputs(operator) else {}
-    names = [name for name, each in parameters.items() if each.kind in _POSITIONAL]
+    names = [name for name, each in parameters.items() if each.kind in POSITIONAL]
     takes_more = not parameters or any(each.kind is each.VAR_POSITIONAL for each in parameters.values())
     return names + [f"input{number}" for number in range(len(names), count if takes_more else 0)]
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,7 +161,7 @@ def check_name(name: object) -> None:
         raise InvalidJobError(f"the operator is a {type(name).__name__}; a server takes the name that it serves one by")
 
 
-def size_of(parts: Parts) -> int:
+def size_of(parts: Iterable[bytes | memoryview]) -> int:
     return sum(map(len, parts))
 
 

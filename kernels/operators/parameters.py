@@ -9,6 +9,8 @@ from clspool.kernels.operators.custom.custom_kernel import CustomKernel
 from clspool.kernels.tracing.built_in_pipeline import BuiltInPipeline
 from clspool.kernels.tracing.pipeline import Pipeline
 
+POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
 
 def names_its_inputs(operator: object) -> TypeGuard[Operator]:
     return isinstance(operator, Pipeline) or (isinstance(operator, CustomKernel) and operator.takes_numbers)
