@@ -29,6 +29,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture
+def gathering(monkeypatch):
+    """For a test that counts batches. The scheduler sizes them by measured times, which a busy host would stretch."""
+    for name in "MAX_BATCH_SECONDS", "SMALL_SECONDS":
+        monkeypatch.setattr(f"clspool.schedules.placement.{name}", 100)
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     if not DATA.is_dir():

@@ -164,6 +164,7 @@ async def test_an_inline_job_that_turns_out_long_times_out_and_frees_its_queue(e
     assert [(await engine.run(SPIN, np.int32([value])))[0] for value in range(5)] == list(range(5))
 
 
+@pytest.mark.usefixtures("gathering")
 async def test_tasks_that_arrive_together_share_a_batch_whatever_their_shapes(engine):
     for _ in range(4):
         await engine.run(INCREMENT, X)

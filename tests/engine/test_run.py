@@ -101,6 +101,7 @@ async def test_out_is_filled_and_returned(engine, tmp_path):
     np.testing.assert_array_equal(out, await engine.run(edges, image))
 
 
+@pytest.mark.usefixtures("gathering")
 async def test_concurrent_callers_gather_and_get_their_own_answers(engine):
     async def call(value):
         assert (await engine.run(k.SimpleKernel("x + 1"), np.full(9, value, np.int32)) == value + 1).all()

@@ -98,6 +98,7 @@ def test_map_gives_each_item_its_own_result(engine, ordered):
     assert all(np.array_equal(result.unwrap(), items[result.id][0] + 7) for result in results)
 
 
+@pytest.mark.usefixtures("gathering")
 def test_map_gathers(engine):
     before = engine.statistics().launches
     assert len(list(engine.map(double, [ints(1)] * 2000))) == 2000
@@ -205,6 +206,7 @@ def test_eight_threads_with_different_scalars_get_their_own_answers(engine):
     assert answers == [[factor * i for i in range(300)] for factor in range(8)]
 
 
+@pytest.mark.usefixtures("gathering")
 def test_concurrent_callers_gather(engine, gate):
     gate.close()
     blocker = engine.submit(spin, ints(1))
@@ -219,6 +221,7 @@ def test_concurrent_callers_gather(engine, gate):
     assert engine.statistics().launches - before < 16
 
 
+@pytest.mark.usefixtures("gathering")
 def test_cancel_ends_a_running_job_and_a_queued_one_never_starts(engine, gate):
     before = engine.statistics()
     gate.close()

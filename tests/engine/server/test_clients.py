@@ -71,6 +71,7 @@ def test_map_keeps_the_order_and_gives_each_error_its_place(client, load):
         assert result.error if isinstance(item, str) else np.array_equal(result.unwrap(), item + 1)
 
 
+@pytest.mark.usefixtures("gathering")
 def test_a_map_runs_only_so_far_ahead_and_its_jobs_gather():
     with served(pending_jobs=64) as server, clspool.connect(server.address) as client:
         counter = itertools.count()
@@ -105,6 +106,7 @@ def test_closing_finishes_submitted_jobs(server):
         client.run("increment", ints(1))
 
 
+@pytest.mark.usefixtures("gathering")
 def test_jobs_of_many_clients_share_batches(server, gate):
     clients = [clspool.connect(server.address) for _ in range(12)]
     clients[0].run("spin", ints(0))
@@ -160,13 +162,13 @@ def test_a_job_that_is_cut_can_be_cancelled(gate):
         assert (server.statistics().jobs_done, server.statistics().jobs_failed) == (1, 0)
 
 
+@pytest.mark.usefixtures("gathering")
 async def test_priorities_cross(server, gate):
     async with clspool.open_connection(server.address) as connection, connection.open_channels() as (jobs, results):
         gate.close()
         for number in range(40):
             await jobs.send(Job("spin", ints(0), id=number, priority=int(number == 39)))
         await jobs.aclose()
-        await trio.to_thread.run_sync(wait_until, lambda: server.statistics().jobs_waiting >= 30)
         await trio.to_thread.run_sync(wait_until, lambda: server.service.jobs_in_hand == 40)
         gate.open()
         order = [result.id async for result in results]

@@ -10,7 +10,6 @@ import pytest
 import clspool
 from clspool import kernels as k
 from clspool.kernels.authoring.dtypes import as_array
-from clspool.schedules import placement
 from clspool.workers.memory.staging import usable_cores
 from tests.engine.helpers import DEVICE, INCREMENT, collect, edges, settled
 from tests.kernels.harness import assert_same, random_array, run
@@ -137,9 +136,8 @@ async def test_with_copy_a_load_may_reuse_its_array(engine):
 
 @pytest.mark.mostly_slow
 @pytest.mark.parametrize("isolate", [False, True])
-async def test_images_of_unlike_shapes_share_transfers(isolate, monkeypatch):
-    # On a simulated GPU, one of these jobs takes all of a batch's time.
-    monkeypatch.setattr(placement, "MAX_BATCH_SECONDS", 100)
+@pytest.mark.usefixtures("gathering")
+async def test_images_of_unlike_shapes_share_transfers(isolate):
     rng = np.random.default_rng(0)
     shapes = [(30 + index % 11, 90 - index % 7) for index in range(150)] + [(300, 301), (3, 20, 30), (0, 9)] * 3
     images = [random_array(rng, shapes[index], "uint8") for index in rng.permutation(len(shapes))]

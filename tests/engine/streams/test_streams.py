@@ -23,6 +23,7 @@ async def as_async(items):
 
 
 @pytest.mark.parametrize("source", [iter, list, as_async])
+@pytest.mark.usefixtures("gathering")
 async def test_small_jobs_gather_and_keep_their_order(engine, source):
     results = await collect(engine, INCREMENT, source(numbered(10_000)))
     assert [(result.id, result.unwrap()[-1]) for result in results] == [(i, i + 1) for i in range(10_000)]

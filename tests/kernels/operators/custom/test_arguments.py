@@ -69,6 +69,7 @@ def test_each_style_against_numpy(engine, name):
 
 @pytest.mark.parametrize("op", [SHARING, AXPY, HIDDEN], ids=["one launch", "offsets", "as it is"])
 @pytest.mark.parametrize("sizes", [[32], [33], [5, 700, 0, 33], [70_001]], ids=str)
+@pytest.mark.usefixtures("gathering")
 def test_each_job_has_its_own_number_and_no_new_program(engine, op, sizes):
     jobs = [(np.arange(size, dtype=np.int32), np.full(size, a, np.int32), a) for a in range(-9, 9) for size in sizes]
     for _ in range(2):
@@ -175,6 +176,7 @@ def test_constant_memory(engine, is_constant):
         assert_same(result.unwrap(), X * which)
 
 
+@pytest.mark.usefixtures("gathering")
 def test_batched_jobs_share_a_launch_unless_they_have_numbers(one_engine):
     for add, jobs in (7, [(X + job,) for job in range(50)]), (k.In(), [(X, job + 7) for job in range(50)]):
         arguments = {"x": k.InOut(), "add": add, "width": lambda x, *_: x.shape[1]}

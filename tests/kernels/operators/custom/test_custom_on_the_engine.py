@@ -32,6 +32,7 @@ async def test_an_accumulating_kernel_sees_nothing_of_earlier_jobs():
             assert marks.tolist() == [0, 1, 0]
 
 
+@pytest.mark.usefixtures("gathering")
 async def test_batched_jobs_share_launches():
     pairs = [tuple(integers(job, 2, 37)) for job in range(1000)]
     async with clspool.open_engine() as engine:

@@ -44,6 +44,7 @@ def test_a_chain_makes_no_copy_between_its_steps(size, jobs):
         assert_same(output, simulate(x, on_the_host))
 
 
+@pytest.mark.usefixtures("gathering")
 def test_a_chain_on_unlike_sizes_makes_no_copy(one_engine):
     op, xs = k.pipeline(lambda x: simulate(x + 1) + 1), [np.arange(size, dtype=np.int32) for size in range(40, 100)]
     one_engine.run(op, X)

@@ -8,6 +8,8 @@ from clspool import kernels as k
 from clspool.kernels.operators.custom.rewriting import can_share_launch, rewritten
 from tests.kernels.harness import assert_same
 
+pytestmark = pytest.mark.usefixtures("gathering")
+
 BODY = "{ const int i = get_global_id(0); y[i] += x[i] * n; }"
 SHARING = {
     "plain": f"kernel void f(global const int *x, global int *y, int n) {BODY}",

@@ -105,6 +105,7 @@ def test_a_flat_image_stays_flat_and_one_of_the_right_size_as_it_is():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("gathering")
 def test_unlike_images_share_launches_and_a_large_stack_is_cut():
     rng = np.random.default_rng(0)
     resize = k.Resize((16, 24), "cubic", fit="crop", channels_last=True)

@@ -93,6 +93,7 @@ def test_an_array_as_output_leaves_only_the_count():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("gathering")
 def test_unlike_sizes_share_launches():
     rng, op = np.random.default_rng(0), labelling()
     masks = [rng.random((5 + number % 7, 20 + number)) < 0.5 for number in range(60)]

@@ -164,10 +164,11 @@ def small_cnn():
     return onnx.shape_inference.infer_shapes(model), jobs
 
 
+@pytest.mark.usefixtures("gathering")
 def test_jobs_with_a_batch_of_one_share_launches():
     model, jobs = small_cnn()
     assert kernels_of(model, *jobs[0], jobs=30) == kernels_of(model, *jobs[0])
-    with clspool.open_blocking("cpu") as engine:  # a simulated GPU takes too long over each job to gather them
+    with clspool.open_blocking(DEVICE) as engine:
         assert_agrees(engine, model, *jobs)
         assert engine.statistics().downloads < len(jobs) / 2
 
