@@ -1,5 +1,7 @@
 """Cuts a stream of bytes into frames, each after its length, and joins frames into one. There is no I/O here."""
 
+import functools
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -8,10 +10,14 @@ import numpy as np
 
 from clspool.engine.msgpack_format import ALIGNMENT, BytesLike, Parts
 from clspool.engine.server.protocol import HEADER_BYTES, size_of
+from clspool.workers.memory.pool import Block, HostPool
 
 _LENGTH_BYTES = 4
 _BUFFER_BYTES = 4 * HEADER_BYTES
 _PARTS_AT_ONCE = 256  # systems limit the buffers of one `sendmsg`
+# Frames of these sizes reuse memory, since faulting new pages in takes longer than receiving into them.
+_POOLED_SIZES = range(256 << 10, 32 << 20)
+_POOL_BYTES = 128 << 20
 
 
 class FrameReader:
@@ -26,6 +32,7 @@ class FrameReader:
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._start = self._end = 0
         self._large: memoryview | None = None
+        self._block: Block | None = None  # if that is from the pool
         self._filled = 0
 
     @property
@@ -62,11 +69,15 @@ class FrameReader:
             self._start = start + len(here)
             if size <= HEADER_BYTES:
                 return bytes(here)
-            self._large, self._filled = _aligned(size), len(here)
+            self._block = _pool().take(size) if size in _POOLED_SIZES and _pool().can_lease else None
+            self._large = self._block.array.data[:size] if self._block else _aligned(size)
+            self._filled = len(here)
             self._large[: len(here)] = here
         if self._filled < len(self._large):
             return None
-        frame, self._large = self._large, None
+        # Leased only now, so that frames that stall use none of the pool's budget.
+        frame = _pool().lease(self._block).data[: self._filled] if self._block else self._large
+        self._large = self._block = None
         return frame
 
 
@@ -97,6 +108,15 @@ class FrameWriter:
             count -= len(parts.popleft())
         if count:
             parts[0] = memoryview(parts[0])[count:]
+
+
+@functools.cache
+def _pool() -> HostPool:
+    return HostPool(_POOL_BYTES, shared=False, on_drop=lambda key: None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # another thread may have held its lock
 
 
 def _aligned(size: int) -> memoryview:

@@ -21,7 +21,7 @@ from clspool.schedules.credit import Credit
 # Takes a request's result, and all the fields of its frame.
 Receiver: TypeAlias = Callable[[Result, Mapping[object, Any]], None]
 
-_BYTES_AT_ONCE = 64 << 10  # small frames share a system call
+_BYTES_AT_ONCE = 4 << 20  # small frames share a system call, and large ones a change of thread
 
 
 @dataclass(slots=True)
