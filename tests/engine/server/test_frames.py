@@ -16,9 +16,10 @@ from clspool.engine.server import protocol
 from clspool.engine.server.addresses import Address
 from clspool.engine.server.frames import FrameReader, FrameWriter
 from clspool.engine.server.protocol import HEADER_BYTES, Limits
+from clspool.workers.memory.pool import HostPool
 from tests.engine.server.support import framed
 
-SIZES = st.integers(0, 40) | st.integers(HEADER_BYTES - 5, HEADER_BYTES + 5) | st.integers(0, 200_000)
+SIZES = st.integers(0, 40) | st.integers(HEADER_BYTES - 5, HEADER_BYTES + 5) | st.integers(0, 400_000)
 STEPS = st.lists(st.integers(1, 9) | st.integers(1, 100_000), min_size=1).map(lambda steps: [*steps, 3000])
 DTYPES = st.sampled_from(["?", "u1", "<i2", ">i2", "<f2", "<f4", ">f8", "<u8", "<c8"])
 TENSORS = arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=4)) | st.just(np.arange(9000.0))
@@ -44,6 +45,22 @@ def frames_of(data, steps, check=lambda size: None):
         reader.advance(count)
         frames += iter(reader.next_frame, None)
     return frames, reader
+
+
+def test_a_large_frames_memory_is_reused_only_once_its_last_view_is_gone(monkeypatch):
+    pool = HostPool(4 << 20, shared=False, on_drop=lambda key: None)
+    monkeypatch.setattr("clspool.engine.server.frames._pool", lambda: pool)
+
+    def received(value):
+        (frame,), _ = frames_of(framed(encoded(np.full(100_000, value, np.int32))), [70_000])
+        return protocol.read_message(frame).inputs[0][1:]
+
+    address = received(0).ctypes.data
+    stalled = [frames_of(framed(bytes(2 << 20))[:99], [99]) for _ in range(4)]
+    kept = [received(value) for value in range(20)]  # more than the pool lends
+    assert not any(reader.is_between_frames for _, reader in stalled)
+    assert kept[0].ctypes.data == address
+    assert [set(array) for array in kept] == [{value} for value in range(20)]
 
 
 @settings(max_examples=100)

@@ -201,7 +201,8 @@ def test_an_address_beyond_loopback_needs_a_token():
 
 
 @pytest.mark.parametrize("last", [b"", framed(b"\xc1")], ids=["leaves", "malformed"])
-def test_a_connections_memory_is_freed_when_it_ends_and_not_by_the_collector(server, client, last):
+def test_a_connections_memory_is_freed_when_it_ends_and_not_by_the_collector(server, client, last, monkeypatch):
+    monkeypatch.setattr("clspool.engine.server.frames._POOLED_SIZES", ())  # tracemalloc does not see the pool
     client.run("increment", LARGE)
     gc.disable()
     tracemalloc.start()
