@@ -1,6 +1,6 @@
 """`Conv2d`: two-dimensional convolution in float32, either direct or by Winograd's method."""
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.network.channels_last import ChannelsLast
-from clspool.kernels.operators.network.epilogue import Epilogue, with_residual
+from clspool.kernels.operators.network.epilogue import Epilogue, Fused
 from clspool.kernels.operators.network.images import Images, Layout, check_images, check_window_fits
 from clspool.kernels.operators.network.product import MAX_DEPTH, Axis, Product
 from clspool.kernels.operators.network.product_variants import PRECISIONS, Precision, variants_for
@@ -226,23 +226,8 @@ class Conv2d(Operator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FusedConv2d(Conv2d):
-    """With any epilogue, and perhaps a residual after the bias. It gives NHWC, whatever the `layout` of its images."""
-
-    epilogue: Epilogue = field(default=Epilogue())
-
-    def __post_init__(self) -> None:
-        """Its arguments are the importer's, and plain already."""
-
-    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
-        return super().validate(*inputs[:3])
-
-    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
-        return with_residual(super().cuts(*inputs[:3]), inputs[3:])
-
-    @property
-    def _epilogue(self) -> Epilogue:
-        return self.epilogue
+class FusedConv2d(Fused, Conv2d):
+    """It gives NHWC, whatever the `layout` of its images."""
 
     @property
     def _result_layout(self) -> Layout:

@@ -1,14 +1,14 @@
 """What a product or a convolution does to each sum, after its bias, before it stores it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from clspool.kernels.authoring.dtypes import Array
-from clspool.kernels.authoring.operator import Cut, Recorder
+from clspool.kernels.authoring.operator import Cut, Operator, Recorder
 from clspool.kernels.authoring.tensor import Tensor, TensorInfo
 
 EPILOGUE_SOURCE = Path(__file__).with_suffix(".cl")
@@ -55,6 +55,28 @@ class Epilogue(NamedTuple):
         return np.clip(np.where(sums < 0, sums * self.slope, sums), self.low, self.high)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Fused(Operator):
+    """A first base class that gives a product or a convolution any epilogue, and perhaps a residual after the bias."""
+
+    epilogue: Epilogue = field(default=Epilogue())
+
+    def __post_init__(self) -> None:
+        """Its arguments are the importer's, and plain already."""
+
+    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+        return super().validate(*inputs[:3])  # type: ignore[safe-super]  # the second base class has it
+
+    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
+        """A residual is cut as the output is."""
+        cuts = super().cuts(*inputs[:3])
+        return tuple(cut._replace(inputs=cut.inputs + cut.outputs * len(inputs[3:])) for cut in cuts)
+
+    @property
+    def _epilogue(self) -> Epilogue:
+        return self.epilogue
+
+
 def residual_or(queue: Recorder, residual: list[Tensor], unused: Tensor) -> Tensor:
     """The residual with its jobs as far apart as the output's. If there is none, any tensor will do."""
     if not residual:
@@ -65,8 +87,3 @@ def residual_or(queue: Recorder, residual: list[Tensor], unused: Tensor) -> Tens
     copy = queue.scratch(output.info, job_stride=output.job_stride)
     queue.copy(given, copy)
     return copy
-
-
-def with_residual(cuts: Iterable[Cut], residual: Sequence[TensorInfo]) -> tuple[Cut, ...]:
-    """A residual is cut as the output is."""
-    return tuple(cut._replace(inputs=cut.inputs + cut.outputs * len(residual)) for cut in cuts)

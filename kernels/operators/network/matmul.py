@@ -1,7 +1,7 @@
 """`MatMul`: matrix products in float32."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from clspool.kernels.authoring.arguments import normalise_arguments
 from clspool.kernels.authoring.checks import check_choice, check_dtype, check_flag, check_inputs
@@ -10,7 +10,7 @@ from clspool.kernels.authoring.target import Target
 from clspool.kernels.authoring.tensor import TensorInfo
 from clspool.kernels.authoring.window import Window
 from clspool.kernels.operators.matrices import product_cuts, product_shape
-from clspool.kernels.operators.network.epilogue import Epilogue, with_residual
+from clspool.kernels.operators.network.epilogue import Epilogue, Fused
 from clspool.kernels.operators.network.product import MAX_DEPTH, matrix_product
 from clspool.kernels.operators.network.product_variants import PRECISIONS, Precision
 from clspool.kernels.operators.network.weights import check_bias
@@ -85,20 +85,5 @@ class MatMul(Operator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FusedMatMul(MatMul):
-    """With any epilogue, and perhaps a residual after the bias."""
-
-    epilogue: Epilogue = field(default=Epilogue())
-
-    def __post_init__(self) -> None:
-        """Its arguments are the importer's, and plain already."""
-
-    def validate(self, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
-        return super().validate(*inputs[:3])
-
-    def cuts(self, *inputs: TensorInfo) -> tuple[Cut, ...]:
-        return with_residual(super().cuts(*inputs[:3]), inputs[3:])
-
-    @property
-    def _epilogue(self) -> Epilogue:
-        return self.epilogue
+class FusedMatMul(Fused, MatMul):
+    pass
