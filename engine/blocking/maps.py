@@ -5,27 +5,21 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 import trio
 
 from clspool.engine.blocking.base import wait_for
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.results import Result
+from clspool.engine.streams.base_feeder import SLICE_SECONDS, BaseFeeder
 from clspool.engine.streams.items import Item
 from clspool.engine.streams.result_queue import Q, ResultChannel, ResultQueue
 
-_SLICE_SECONDS = 0.001  # the longest that items already read wait while more are read
 # A map reads its items on the caller's thread, so a slow iterable delays results that are nearly ready. Before the next
 # read, the map waits for them for this share of the last read's time. More would lose the overlap with the jobs.
 _WAIT_SHARE = 1 / 8
 _WAITS_SKIPPED = 4  # after a wait that brought no result
-
-
-class _Feeder(Protocol):
-    def offer(self, items: list[Item]) -> int: ...
-
-    async def finish_loading(self) -> None: ...
 
 
 def map_results(thread: EngineThread[Any], bridge: "MapBridge", items: Iterator[Item]) -> Generator[Result, None, None]:
@@ -61,7 +55,7 @@ class _ItemReader:
         chunk: list[Item] = []
         clock = time.perf_counter
         started = clock()
-        slice_ends = started + _SLICE_SECONDS
+        slice_ends = started + SLICE_SECONDS
         try:
             for item in islice(self._items, room):
                 chunk.append(item)
@@ -76,9 +70,9 @@ class _ItemReader:
 class MapBridge:
     """The trio side of a map. Threads are changed once for each chunk of items, not for each job."""
 
-    def __init__(self, opener: AbstractAsyncContextManager[Q], make_feeder: Callable[[Q], _Feeder]) -> None:
+    def __init__(self, opener: AbstractAsyncContextManager[Q], make_feeder: Callable[[Q], BaseFeeder]) -> None:
         self._opener: AbstractAsyncContextManager[ResultQueue] = opener
-        self._make_feeder: Callable[[Any], _Feeder] = make_feeder
+        self._make_feeder: Callable[[Any], BaseFeeder] = make_feeder
         self._opened = trio.Event()
         self._waits_to_skip = 0
 
@@ -94,7 +88,7 @@ class MapBridge:
         if not self._opened.is_set():
             await self._opened.wait()
         self._feeder.offer(items)
-        if items and reading_seconds > 2 * _SLICE_SECONDS:
+        if items and reading_seconds > 2 * SLICE_SECONDS:
             await self._wait_briefly(reading_seconds * _WAIT_SHARE)
         results = await ResultChannel[Result](self._stream).receive_many() if self._stream.ready or not items else []
         return results, self._feeder.offer([])

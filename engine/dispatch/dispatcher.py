@@ -139,8 +139,6 @@ class Dispatcher:
         )
         if submission.on_request:
             submission.on_request(request)
-        if submission.ticket:
-            submission.ticket.request = request
         if self._closed:  # a stream in an outer task can outlive the engine
             self._fail(Span(request, 0, request.count), Error(CLOSED), None)
             return
@@ -284,9 +282,10 @@ class Dispatcher:
         ids, job_type = submission.ids[span.start : span.stop], submission.first.type
         results = list(map(Result, ids, rows, repeat(None), repeat(slot.id), repeat(job_type.names)))
         runs, start = [results], span.start
-        for index in range(jobs) if failures else ():
-            if failures and (error := failures.get(position + index)):
-                results[index] = Result(ids[index], (), error, slot.id)
+        if failures:
+            for index in range(jobs):
+                if error := failures.get(position + index):
+                    results[index] = Result(ids[index], (), error, slot.id)
         if status := None if submission.is_dry else job_type.status:
             results = [result if result.error else _judged(result, status) for result in results]
         if status or failures:  # a receiver takes the results of one call to have ended alike

@@ -39,6 +39,9 @@ class Ticket:
     request: Request | None = None
     scope: trio.CancelScope | None = None
 
+    def note_request(self, request: Request) -> None:
+        self.request = request
+
     def new_scope(self, deadline: float = math.inf) -> trio.CancelScope:
         self.scope = trio.CancelScope(deadline=-math.inf if self.is_cancelled else deadline)
         return self.scope

@@ -13,6 +13,7 @@ from clspool.engine.jobs import InputLike, Job, Options
 from clspool.engine.results import Result
 from clspool.engine.server import protocol
 from clspool.engine.server.link import Link
+from clspool.engine.streams.base_feeder import SLICE_SECONDS, BaseFeeder
 from clspool.engine.streams.channel import JobChannel, packable_id
 from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot
 from clspool.engine.streams.result_queue import ResultQueue
@@ -20,7 +21,6 @@ from clspool.engine.threads import loading_threads, run_aside
 from clspool.errors import InvalidJobError
 from clspool.schedules.credit import Credit
 
-_SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks waiting
 _FIRST_JOBS = 32  # that a map sends before it knows the size of an output
 
 
@@ -83,8 +83,8 @@ class RemoteJobChannel(JobChannel):
             stream.send(job_id, value.op, inputs, Options(value.priority, value.timeout))
 
 
-class RemoteFeeder:
-    """Reads a `map`'s items into its stream, as `Feeder` does for an engine."""
+class RemoteFeeder(BaseFeeder):
+    _stream: RemoteStream
 
     def __init__(self, stream: RemoteStream, name: str, options: Options, load: Load | None) -> None:
         self._stream = stream
@@ -94,23 +94,7 @@ class RemoteFeeder:
         self._threads = loading_threads()
         self._next_id = self._loading = 0
 
-    async def feed(self, items: Iterator[Item] | AsyncIterable[Item]) -> None:
-        """An exception from the items, or the connection's end, reaches the reader after the earlier results."""
-        error = None
-        try:
-            await self._feed(items)
-        except Exception as raised:
-            error = raised
-        await self.finish_loading()
-        self._stream.stop_sending(error)
-        del error
-
-    async def finish_loading(self) -> None:
-        while self._loading and self._stream.reading:
-            await self._stream.feeders.park()
-
     def offer(self, items: Iterable[Item]) -> int:
-        """In place of `feed`, for items read elsewhere. Returns the room that is left."""
         stream = self._stream
         for item in items:
             if self._load:
@@ -124,10 +108,10 @@ class RemoteFeeder:
             room = min(room, max(_FIRST_JOBS - stream.credit.jobs, 0))
         return max(min(room, self._threads) - self._loading, 0) if self._load else room
 
-    async def _feed(self, items: Iterator[Item] | AsyncIterable[Item]) -> None:
+    async def _feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
         stream, slice_ends, end = self._stream, 0.0, object()
         async with contextlib.AsyncExitStack() as stack:
-            iterator = aiter(items) if isinstance(items, AsyncIterable) else items
+            iterator = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
             if inspect.isasyncgen(iterator):  # left to the collector, its clean-up could not await
                 stack.push_async_callback(iterator.aclose)
             while stream.reading:
@@ -142,7 +126,11 @@ class RemoteFeeder:
                 await trio.lowlevel.checkpoint()
                 while stream.reading and not self.offer(()):
                     await stream.feeders.park()
-                slice_ends = time.perf_counter() + _SLICE_SECONDS
+                slice_ends = time.perf_counter() + SLICE_SECONDS
+
+    @property
+    def _is_loading(self) -> bool:
+        return bool(self._loading)
 
     async def _load_and_send(self, job_id: int, item: Item) -> None:
         loaded = await run_aside(self._loaded, item)

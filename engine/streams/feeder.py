@@ -1,4 +1,4 @@
-"""Reads a `map`'s items into its stream, no further ahead than the credit allows."""
+"""Admits a `map`'s items to an engine: in runs on the trio thread, or through the loader if they are slow."""
 
 import contextlib
 import inspect
@@ -12,6 +12,7 @@ import trio
 
 from clspool.engine.dispatch.admission import InvalidJob, UntracedError
 from clspool.engine.jobs import Options
+from clspool.engine.streams.base_feeder import SLICE_SECONDS, BaseFeeder
 from clspool.engine.streams.intake import Intake
 from clspool.engine.streams.items import Item, Load, copy_of, inputs_of, snapshot
 from clspool.engine.streams.loader import Admitted, Loader, bytes_of
@@ -21,11 +22,12 @@ from clspool.engine.threads import loading_threads
 from clspool.kernels.authoring.operator import Operator
 from clspool.kernels.authoring.window import ceil_div
 
-_SLICE_SECONDS = 0.001  # the longest that reading items may keep other tasks, or the jobs read, waiting
 _LONGEST_RUN = 4096
 
 
-class Feeder:
+class Feeder(BaseFeeder):
+    _stream: Stream
+
     def __init__(self, stream: Stream, operator: Operator, options: Options, load: Load | None) -> None:
         self._stream = stream
         self._operator = operator
@@ -35,29 +37,8 @@ class Feeder:
         self._loader = Loader(stream, self._admit_aside, options, loading_threads() if load else 1)
         self._held: deque[Item] = deque()
 
-    async def feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
-        """An exception from the items reaches the reader after the results of the items before it."""
-        error = None
-        try:
-            if isinstance(items, AsyncIterable):
-                await self._feed_async(items)
-            else:
-                await self._feed(iter(items))
-        except Exception as raised:
-            error = raised
-        await self.finish_loading()
-        self._stream.stop_sending(error)
-        del error
-
-    async def finish_loading(self) -> None:
-        while self._loader.pending and self._stream.reading:
-            await self._stream.feeders.park()
-
     def offer(self, items: list[Item]) -> int:
-        """In place of `feed`, for items read elsewhere. Any beyond the credit are held until the next call.
-
-        Returns the room that is left for jobs like the last one.
-        """
+        """Any items beyond the credit are held until the next call."""
         held = self._held
         held += items
         while held and self._may_read():
@@ -66,22 +47,25 @@ class Feeder:
             return 0
         return self._loader_room() if self._uses_loader else self._loader.room
 
+    async def _feed(self, items: Iterable[Item] | AsyncIterable[Item]) -> None:
+        await (self._feed_async(items) if isinstance(items, AsyncIterable) else self._feed_sync(iter(items)))
+
     async def _feed_async(self, items: AsyncIterable[Item]) -> None:
         iterator = aiter(items)
         async with contextlib.AsyncExitStack() as stack:
             if inspect.isasyncgen(iterator):  # left to the collector, its clean-up could not await
                 stack.push_async_callback(iterator.aclose)
             while await self._wait_for_room():
-                slice_ends = time.perf_counter() + _SLICE_SECONDS
+                slice_ends = time.perf_counter() + SLICE_SECONDS
                 while self._may_read() and time.perf_counter() < slice_ends:
                     if (item := await anext(iterator, END)) is END:
                         return
                     await self._accept_alone(item)
 
-    async def _feed(self, items: Iterator[Item]) -> None:
+    async def _feed_sync(self, items: Iterator[Item]) -> None:
         while await self._wait_for_room():
             # The first item leaves alone, in case the second is slow to come.
-            slice_ends = time.perf_counter() + (_SLICE_SECONDS if self._stream.accepted else 0)
+            slice_ends = time.perf_counter() + (SLICE_SECONDS if self._stream.accepted else 0)
             while self._may_read():
                 if self._options.copy:
                     if (item := next(items, END)) is END:
@@ -148,6 +132,10 @@ class Feeder:
             return InvalidJob.because(error, inputs)
         except BaseException as error:  # such as a `sys.exit`, which would otherwise end the whole map
             return InvalidJob.because(self._operator.refusal(f"loading or tracing an item raised {error!r}"), inputs)
+
+    @property
+    def _is_loading(self) -> bool:
+        return bool(self._loader.pending)
 
     @property
     def _uses_loader(self) -> bool:

@@ -39,7 +39,7 @@ class Stream(ResultQueue):
     ) -> None:
         """One job that `cancel` can end by itself."""
         submission = self._take_credit(AlikeJobs(job), [ticket.id], options, deadline)
-        submission.ticket = ticket
+        submission.ticket, submission.on_request = ticket, ticket.note_request
         if started:
             self.dispatcher.submit(submission, started=started)
         else:
