@@ -67,7 +67,7 @@ class Product(Operator):
     def configure(self, target: Target, *inputs: TensorInfo) -> Configuration:
         # Variants round differently, so the choice must not depend on the number of rows.
         config_id = f"{self.label}/{self.precision}/{size_class(self.depth)}/{size_class(self.columns)}"
-        variants = variants_for(target, self.precision)
+        variants = variants_for(target, self.precision, self.depth, self.columns)
         variant = target.choose(config_id, variants)
         return Configuration(
             config_id=config_id,

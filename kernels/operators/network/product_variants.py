@@ -13,6 +13,7 @@ Precision: TypeAlias = Literal["float32", "tf32"]
 PRECISIONS = ("float32", "tf32")
 
 _FOLDER = Path(__file__).parent
+_DEEP = 256
 
 
 class Variant(NamedTuple):
@@ -78,13 +79,16 @@ def square_local_size(target: Target) -> tuple[int, ...] | None:
     return (8, 8) if target.is_cpu and target.max_local_size >= 64 else None
 
 
-def variants_for(target: Target, precision: Precision = "float32") -> tuple[str, ...]:
+def variants_for(target: Target, precision: Precision = "float32", depth: int = 0, columns: int = 0) -> tuple[str, ...]:
     """The fastest first."""
+    # A thin `b` would take four times the memory in AVX-512's panels. That is worth a second program only if it is
+    # deep. The two kernels round alike, so cutting by columns changes no bits.
+    is_thin = depth >= _DEEP and columns <= VARIANTS["float_registers"].panel
     is_hopper = "ptx" in target.features and target.architecture == "sm_90"
     usable = {
         "tf32_wgmma": is_hopper and precision == "tf32",
         "float_wgmma": is_hopper,
-        "float_avx512": target.is_cpu and "avx512" in target.features,
+        "float_avx512": target.is_cpu and "avx512" in target.features and not is_thin,
         "float_tiles": has_work_groups(target),
         "float_registers": True,
     }

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import clspool
 from clspool.errors import InvalidJobError
 from clspool.kernels import MatMul, Target, TensorInfo
 from clspool.kernels.authoring.constant import constant
@@ -103,3 +104,9 @@ def test_refuses_shapes(inputs, message):
 def test_refuses_other_dtypes():
     with pytest.raises(InvalidJobError, match="b is float64; it must be float32"):
         MatMul().validate(TensorInfo((2, 2), "float32"), TensorInfo((2, 2), "float64"))
+
+
+def test_a_deep_product_is_cut_into_thin_pieces_with_the_same_bits():
+    a, b = normal(0, (2, 3000), (3000, 50))
+    with clspool.open_blocking("cpu") as whole, clspool.open_blocking("cpu", memory_limit=256 << 10) as small:
+        assert_same(small.run(MatMul(), a, b), whole.run(MatMul(), a, b))
