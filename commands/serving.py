@@ -99,18 +99,26 @@ async def serve_until_signalled(
     opener = open_engine(
         options.devices, memory_limit=options.memory_limit, isolate=options.isolate, trace=options.trace
     )
-    async with opener as engine, open_plain_nursery() as nursery:
-        for operator in operators.values():
-            await _prepare(engine, operator)
-        service = Service(engine, operators, limits, token, timeout, clspool.__version__)
-        endpoints = [Endpoint(each, serve_connection, refuse_connection) for each in sockets]
-        endpoints += [load_http()(service, each) for each in http_sockets]
-        urls = [address_of(each).url() for each in sockets] + [address_of(each).url("http") for each in http_sockets]
-        nursery.start_soon(serve, service, endpoints)
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            on_ready(urls)
-            await anext(signals)
-        service.closing.set()
+    async with open_plain_nursery() as nursery:
+        await nursery.start(_set_at_signal, closing := trio.Event())
+        async with opener as engine:
+            for operator in operators.values():
+                if not closing.is_set():
+                    await _prepare(engine, operator)
+            service = Service(engine, operators, limits, token, timeout, clspool.__version__, closing)
+            endpoints = [Endpoint(each, serve_connection, refuse_connection) for each in sockets]
+            endpoints += [load_http()(service, each) for each in http_sockets]
+            urls = [address_of(each).url() for each in sockets]
+            if not closing.is_set():
+                on_ready(urls + [address_of(each).url("http") for each in http_sockets])
+            await serve(service, endpoints)
+
+
+async def _set_at_signal(closing: trio.Event, *, task_status: trio.TaskStatus[None]) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        task_status.started()
+        await anext(signals)
+    closing.set()
 
 
 async def _prepare(engine: Engine, operator: Operator) -> None:

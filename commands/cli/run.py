@@ -100,7 +100,7 @@ def run(
     constant_files: Annotated[
         list[Path] | None, typer.Option("--with", metavar="FILE", help="A further input of every job, such as weights.")
     ] = None,
-    grey: Annotated[bool, typer.Option("--grey", help="Make colour grey, as edges always does.")] = False,
+    grey: Annotated[bool, typer.Option("--grey", help="Make colour grey, as edges does as the first step.")] = False,
     indices: Annotated[bool, typer.Option("--indices", help="Read a palette picture's numbers, as of a mask.")] = False,
     axes: Annotated[
         str | None,

@@ -45,10 +45,22 @@ def serve(
     ] = None,
     trace: Trace = None,
     max_frame: Annotated[
-        int, typer.Option(parser=size, metavar="SIZE", help="Bytes in one request, and in one result.")
+        int,
+        typer.Option(
+            parser=size,
+            metavar="SIZE",
+            help="Bytes in one request, and in one result.",
+            show_default=f"{_DEFAULT.frame_bytes >> 20}MiB",
+        ),
     ] = _DEFAULT.frame_bytes,
     max_pending_bytes: Annotated[
-        int, typer.Option(parser=size, metavar="SIZE", help="Of one client's unanswered jobs.")
+        int,
+        typer.Option(
+            parser=size,
+            metavar="SIZE",
+            help="Of one client's unanswered jobs.",
+            show_default=f"{_DEFAULT.pending_bytes >> 20}MiB",
+        ),
     ] = _DEFAULT.pending_bytes,
     max_pending_jobs: Annotated[
         int, typer.Option(min=1, max=2**32, metavar="N", help="One client's unanswered jobs.")

@@ -35,8 +35,9 @@ def edges(
     constant: float = 0,
     magnitude: Literal["l1", "l2"] | None = "l2",
     phase: Literal["signed", "unsigned"] | None = "signed",
+    channels_last: bool | None = None,
 ) -> k.Pipeline:
-    stencil: dict[str, Any] = {"border": border, "constant": constant}
+    stencil: dict[str, Any] = {"border": border, "constant": constant, "channels_last": channels_last}
 
     @k.pipeline
     def edges(image: k.Symbol) -> Any:

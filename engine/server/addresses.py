@@ -51,7 +51,8 @@ def tuned(connection: socket.socket, *, bounds_sends: bool = False) -> socket.so
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
         return connection
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options = {"TCP_NODELAY": 1, "TCP_USER_TIMEOUT": 1000 * SILENT_PEER_SECONDS * bounds_sends, **_KEEPALIVE}
-    for name in filter(vars(socket).__contains__, options):
-        connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), options[name])
+    options = {"TCP_NODELAY": 1, "TCP_USER_TIMEOUT": 1000 * SILENT_PEER_SECONDS if bounds_sends else 0, **_KEEPALIVE}
+    for name, value in options.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return connection

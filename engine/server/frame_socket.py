@@ -27,7 +27,6 @@ class FrameSocket:
         connection.setblocking(False)
         self.reader = FrameReader(check)
         self.writer = FrameWriter()
-        self.last_written = time.monotonic()  # or when the backlog began
         self.handed_over = 0  # the bytes so far that the peer may have received
         self._socket = connection
         self._thread = trio.CapacityLimiter(1)
@@ -102,9 +101,9 @@ class FrameSocket:
         writer = self.writer
         writer.advance(writer.backlog if count is None else count)
         self.handed_over = max(self.handed_over, writer.written)
-        self.last_written = time.monotonic()
         self._is_blocked = writer.backlog > 0
-        if lot := self._blocked if self._is_blocked else self._drained:
+        lot = self._blocked if self._is_blocked else self._drained
+        if lot:
             lot.unpark_all()
 
 

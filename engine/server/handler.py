@@ -1,7 +1,10 @@
 """The server's side of one connection: its frames go into a pair of channels, and the results come back."""
 
 import dataclasses
+import fcntl
 import socket
+import sys
+import termios
 import time
 from collections import deque
 
@@ -38,6 +41,7 @@ class _Handler:
 
     def __init__(self, service: Service, connection: socket.socket) -> None:
         self._service = service
+        self._connection = connection
         self._frames = FrameSocket(connection, _check_hello)
         self._credit = Credit(service.limits.pending_jobs, service.limits.pending_bytes)
         self._jobs: dict[int, ServedJob] = {}
@@ -136,9 +140,15 @@ class _Handler:
 
     async def _end_at_shutdown(self, conversation: trio.CancelScope) -> None:
         await self._service.closing.wait()
-        frames = self._frames
-        while self._jobs or frames.writer.backlog:
-            if frames.writer.backlog and time.monotonic() - frames.last_written > STALL_SECONDS:
+        writer, last_taken, taken_at = self._frames.writer, 0, time.monotonic()
+        while True:
+            # Over TCP, what the system still holds would be lost if the client wrote to a closed socket.
+            taken = writer.written - _bytes_in_transit(self._connection)
+            if taken == writer.queued and not self._jobs:
+                break
+            if taken != last_taken or taken == writer.queued:
+                last_taken, taken_at = taken, time.monotonic()
+            elif time.monotonic() - taken_at > STALL_SECONDS:
                 break
             await trio.sleep(0.02)
         self._last_words = protocol.answer(Result(None, error=ServerError(SHUTTING_DOWN)))
@@ -159,6 +169,13 @@ class _Handler:
                 f"the client sent more while {credit.jobs:,} jobs of {credit.bytes:,} bytes were pending; "
                 "wait for answers, or raise --max-pending-jobs or --max-pending-bytes"
             )
+
+
+def _bytes_in_transit(connection: socket.socket) -> int:
+    try:
+        return int.from_bytes(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except OSError:  # only Linux tells
+        return 0
 
 
 def _check_hello(size: int) -> None:

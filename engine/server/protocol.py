@@ -56,7 +56,8 @@ class StatisticsMessage(NamedTuple):
 def hello(token: str | None) -> Parts:
     if not isinstance(token, str | None):
         raise TypeError(f"token is a {type(token).__name__}; it must be text or None")
-    return msgpack_format.map_parts({"version": VERSION, "token": token and token.strip()})
+    # It may be all the text of the token's file, which an editor can start with a byte order mark.
+    return msgpack_format.map_parts({"version": VERSION, "token": token and token.removeprefix("\ufeff").strip()})
 
 
 def job(job_id: int, name: str, inputs: Sequence[InputLike], options: Options, limits: Limits) -> Parts:

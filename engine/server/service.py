@@ -94,7 +94,8 @@ class Service:
         is_quiet = id(jobs) == self._last_sender or job.arrived - self._last_arrival > _QUIET_SECONDS
         self._last_sender, self._last_arrival = id(jobs), job.arrived
         inline = is_last and is_quiet and self.jobs_in_hand == 1
-        return jobs.send(TicketedJob(job, operator, message.inputs, options, check), inline=inline)
+        deadline = message.options.deadline()  # the client's own, which holds beside the server's limit
+        return jobs.send(TicketedJob(job, operator, message.inputs, options, deadline, check), inline=inline)
 
     def _limited(self, options: Options) -> Options:
         options.check()

@@ -25,6 +25,7 @@ class TicketedJob(NamedTuple):
     op: Operator
     inputs: Sequence[InputLike]
     options: Options
+    deadline: float
     check: Callable[[ValidJob], None]
 
 
@@ -34,7 +35,6 @@ class _Turn:
 
     job: TicketedJob
     valid: ValidJob
-    deadline: float
     taken: trio.Event
 
 
@@ -51,7 +51,7 @@ class TicketChannel:
 
         If it ends `inline`, its result is returned, and does not pass through the channel.
         """
-        stream, deadline = self._stream, job.options.deadline()
+        stream = self._stream
         try:
             valid = stream.dispatcher.admission.admit(job.op, job.inputs, may_trace=False)
             job.check(valid)
@@ -61,14 +61,14 @@ class TicketChannel:
             self.reject(job.ticket, error)
             return None
         if not valid or self._turns or not stream.credit.has_room:
-            stream.nursery.start_soon(self._send_later, job, deadline)
+            stream.nursery.start_soon(self._send_later, job)
             return None
         attempt = stream.dispatcher.run_inline(valid, job.options) if inline else None
         if isinstance(attempt, Result):
             attempt.id = job.ticket.id
             stream.dispatcher.count(attempt)
             return attempt
-        stream.accept_ticket(job.ticket, valid, job.options, deadline, attempt)
+        stream.accept_ticket(job.ticket, valid, job.options, job.deadline, attempt)
         return None
 
     def reject(self, ticket: Ticket, error: Exception) -> None:
@@ -77,13 +77,13 @@ class TicketChannel:
     def cancel(self, ticket: Ticket) -> None:
         self._stream.cancel(ticket)
 
-    async def _send_later(self, job: TicketedJob, deadline: float) -> None:
+    async def _send_later(self, job: TicketedJob) -> None:
         ticket, turn = job.ticket, None
         try:
-            with ticket.new_scope(deadline):
+            with ticket.new_scope(job.deadline):
                 valid = await self._stream.dispatcher.admit(job.op, job.inputs)
                 job.check(valid)
-                turn = _Turn(job, valid, deadline, trio.Event())
+                turn = _Turn(job, valid, trio.Event())
                 bisect.insort_left(self._turns, turn, key=lambda each: each.job.options.priority)
                 if not self._is_admitting:
                     self._is_admitting = True
@@ -103,5 +103,5 @@ class TicketChannel:
                 await stream.senders.park()
             elif not (turn := self._turns.pop()).job.ticket.is_cancelled:
                 turn.taken.set()
-                stream.accept_ticket(turn.job.ticket, turn.valid, turn.job.options, turn.deadline)
+                stream.accept_ticket(turn.job.ticket, turn.valid, turn.job.options, turn.job.deadline)
         self._is_admitting = False

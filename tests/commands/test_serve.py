@@ -13,6 +13,7 @@ from clspool.commands import serving
 from clspool.commands.folder_run.errors import UsageError
 from tests.engine.blocking_kernels import ints
 from tests.engine.server.support import serve_command, server_process, short_folder, wait_until
+from tests.kernels.harness import assert_same, run
 
 OPERATORS = "tests.engine.server.operators"
 
@@ -48,6 +49,22 @@ def test_it_serves_what_run_takes_and_sigterm_finishes_accepted_jobs(path):
         assert server.communicate(timeout=60) == ("", "")
         assert server.returncode == 0
         assert not path.exists()
+
+
+def test_sigterm_before_it_is_ready_ends_it_cleanly(path):
+    script = "import clspool.commands.serving as s, signal, trio\n"
+    script += "async def prepare(*_): signal.raise_signal(signal.SIGTERM); await trio.sleep(0.1)\n"
+    path.with_name("ops.py").write_text(script + "s._prepare = prepare\nfrom clspool.kernels import Add")
+    command = serve_command(f"{path.with_name('ops.py')}:Add", "--listen", f"unix:{path}")
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stderr, path.exists()) == (0, "", False)
+
+
+def test_served_edges_can_be_told_of_channels():
+    (edges,) = serving.load_operators(["edges"], ["channels_last=true"]).values()
+    image = np.random.default_rng(0).integers(0, 255, (9, 8, 3), np.uint8)
+    grey = serving.load_operators(["edges"], [])["edges"]
+    assert_same(run(edges, image)[0][..., 1], run(grey, image[..., 1])[0])
 
 
 def test_a_dead_server_fails_each_job_and_a_new_one_takes_its_place(path):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import msgpack_numpy
 import clspool
 from clspool.engine.blocking.thread import EngineThread
 from clspool.engine.nurseries import open_plain_nursery
-from clspool.engine.server.addresses import Address
+from clspool.engine.server.addresses import Address, connect_to
 from clspool.engine.server.handler import refuse_connection, serve_connection
 from clspool.engine.server.listeners import address_of, listening
 from clspool.engine.server.protocol import Limits
@@ -107,9 +106,7 @@ def framed(message):
 
 class RawClient:
     def __init__(self, address, *, hello=True):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(60)
-        self.socket.connect(address.removeprefix("unix:"))
+        self.socket = connect_to(Address.parse(address), 60)
         self._file = self.socket.makefile("rb")
         if hello:
             self.send({"version": 1})

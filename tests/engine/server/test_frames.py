@@ -14,6 +14,7 @@ import clspool
 from clspool.engine.jobs import Options
 from clspool.engine.server import protocol
 from clspool.engine.server.addresses import Address
+from clspool.engine.server.frame_memory import LargeFrame
 from clspool.engine.server.frames import FrameReader, FrameWriter
 from clspool.engine.server.protocol import HEADER_BYTES, Limits
 from clspool.workers.memory.pool import HostPool
@@ -49,7 +50,7 @@ def frames_of(data, steps, check=lambda size: None):
 
 def test_a_large_frames_memory_is_reused_only_once_its_last_view_is_gone(monkeypatch):
     pool = HostPool(4 << 20, shared=False, on_drop=lambda key: None)
-    monkeypatch.setattr("clspool.engine.server.frames._pool", lambda: pool)
+    monkeypatch.setattr("clspool.engine.server.frame_memory._pool", lambda: pool)
 
     def received(value):
         (frame,), _ = frames_of(framed(encoded(np.full(100_000, value, np.int32))), [70_000])
@@ -61,6 +62,15 @@ def test_a_large_frames_memory_is_reused_only_once_its_last_view_is_gone(monkeyp
     assert not any(reader.is_between_frames for _, reader in stalled)
     assert kept[0].ctypes.data == address
     assert [set(array) for array in kept] == [{value} for value in range(20)]
+
+
+def test_frames_that_arrive_together_keep_to_the_pools_budget(monkeypatch):
+    pool = HostPool(2 << 20, shared=False, on_drop=lambda key: None)
+    monkeypatch.setattr("clspool.engine.server.frame_memory._pool", lambda: pool)
+    begun = [LargeFrame(1 << 20, memoryview(bytes([value]) * (1 << 20))) for value in range(9)]
+    frames = [each.finish() for each in begun]
+    assert [frame[-1] for frame in frames] == list(range(9))
+    assert sum(pool.locate(frame.obj) is not None for frame in frames) == 2
 
 
 @settings(max_examples=100)

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import stat
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -88,7 +89,7 @@ def test_the_token_is_needed_and_never_shown(caplog):
         for token, words in (None, "needs a token"), ("sesam", "is wrong"), ("sésame", "is wrong"):
             with pytest.raises(clspool.ServerError, match=words):
                 clspool.connect(server.tcp, token=token)
-        with clspool.connect(server.tcp, token="sesame\n") as client:
+        with clspool.connect(server.tcp, token="\ufeffsesame\r\n") as client:
             assert client.submit("increment", ints(1)).result() == 2
         assert "sesam" not in caplog.text + repr(server.service)
 
@@ -166,6 +167,31 @@ def test_shutting_down_finishes_accepted_jobs_and_refuses_new_ones(gate, monkeyp
             client.run("increment", ints(1))
 
 
+def test_shutting_down_waits_for_answers_that_the_system_still_holds(monkeypatch):
+    monkeypatch.setattr(handler, "STALL_SECONDS", 60)
+    monkeypatch.setattr(handler, "_LINGER_SECONDS", 0)
+    with served() as server, RawClient(server.tcp) as busy:
+        busy.send(*(job(number, "increment", LARGE[:10_000]) for number in range(16)))
+        wait_until(lambda: server.statistics().jobs_done == 16)
+        server.shut_down()
+        time.sleep(0.2)
+        busy.send({"cancel": 99})  # a closed socket would answer with a reset
+        assert sorted(busy.receive()["id"] for _ in range(16)) == list(range(16))
+        assert "shutting down" in busy.last_words()
+
+
+def test_a_clients_deadline_holds_beside_the_servers_shorter_limit(gate):
+    with served(engine={"max_pending_jobs": 1}) as server, RawClient(server.address) as raw:
+        gate.close()
+        raw.send(job(0, "spin"))
+        assert gate.reached.wait(60)
+        server.service.timeout = 0.01
+        raw.send(job(1, "spin", timeout=0.05))
+        answer = raw.receive()
+        gate.open()
+    assert (answer["id"], answer["error"]["type"]) == (1, "JobTimeoutError")
+
+
 def test_a_socket_file_is_private_and_replaces_only_a_stale_one():
     with short_folder() as folder:
         path = Path(folder, "s")
@@ -202,7 +228,7 @@ def test_an_address_beyond_loopback_needs_a_token():
 
 @pytest.mark.parametrize("last", [b"", framed(b"\xc1")], ids=["leaves", "malformed"])
 def test_a_connections_memory_is_freed_when_it_ends_and_not_by_the_collector(server, client, last, monkeypatch):
-    monkeypatch.setattr("clspool.engine.server.frames._POOLED_SIZES", ())  # tracemalloc does not see the pool
+    monkeypatch.setattr("clspool.engine.server.frame_memory._MOST_POOLED", 0)  # tracemalloc does not see the pool
     client.run("increment", LARGE)
     gc.disable()
     tracemalloc.start()
@@ -213,7 +239,7 @@ def test_a_connections_memory_is_freed_when_it_ends_and_not_by_the_collector(ser
         wait_until(lambda: server.service.connections == 1 and not server.statistics().jobs_running)
         for _ in range(8):  # each lane keeps its latest batch
             client.run("increment", LARGE[:100_000])
-        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/server/frames.py")])
+        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/server/frame_memory.py")])
         assert sum(trace.size for trace in snapshot.traces) < LARGE.nbytes
     finally:
         tracemalloc.stop()
