@@ -4,6 +4,7 @@ msgpack's own packer copies a tensor's data twice and its unpacker once, so here
 small values around the data.
 """
 
+import contextlib
 import functools
 import io
 import math
@@ -36,7 +37,6 @@ _MAX_DIMENSIONS = 64
 _SMALL_BYTES = 16 << 10  # up to this, copying data costs less than going around it
 _NUMBERS = (bool, int, float)
 _MAP_STARTS = {bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF)}
-_RESULT_KEYS = {"version", "id", "device", "error", "outputs"}
 _DATA_KEY = msgpack.packb(b"data")
 _ERRORS: dict[str, type[errors.Error]] = {
     kind.__name__: kind
@@ -108,13 +108,11 @@ def read_map(data: BytesLike, key: str, header_bytes: float = math.inf) -> dict[
     `header_bytes` bounds all but the tensors' data, since Python's objects take many times the bytes that encode them.
     """
     if len(data) <= min(header_bytes, _SMALL_BYTES):
-        try:
+        with contextlib.suppress(AttributeError, *_MSGPACK_ERRORS):  # the slow way names the fault
             fields: dict[object, Any] = msgpack.unpackb(data)
             if type(values := fields.get(key, [])) is list:
                 values[:] = [each if type(each) in _NUMBERS else _tensor_of(each, copy=True) for each in values]
                 return fields
-        except (AttributeError, *_MSGPACK_ERRORS):  # the slow way names the fault
-            pass
     return _read(data, lambda reader: reader.map({key: reader.tensors_or_numbers}), header_bytes)
 
 
@@ -137,8 +135,7 @@ def unpack_result(data: BytesLike, *, copy: bool) -> _ResultFields:
 
 
 def result_of(fields: Mapping[object, Any]) -> _ResultFields:
-    if not fields.keys() >= _RESULT_KEYS:
-        missing = sorted(_RESULT_KEYS - fields.keys())
+    if missing := [key for key in ("version", "id", "device", "error", "outputs") if key not in fields]:
         hint = "; it is a single tensor, which clspool.unpack reads" if b"nd" in fields else ""
         raise FormatError(f"the frame is not a result: it lacks {', '.join(missing)}{hint}")
     if not isinstance(fields["device"], str | None):
@@ -255,11 +252,11 @@ def _tensor_of(fields: Mapping[object, Any], copy: bool) -> Array:
     if fields.get(b"kind") or not isinstance(name, str) or (dtype := _DTYPES.get(name)) is None:
         raise FormatError(f"the tensor's type is {reprlib.repr(name)}; {_fault_of_type(name)}")
     is_list = isinstance(shape, list) and len(shape) <= _MAX_DIMENSIONS
-    if not is_list or [size for size in shape if type(size) is not int or size < 0]:
+    if not is_list or not all(type(size) is int and size >= 0 for size in shape):
         raise FormatError(f"the tensor's shape is {reprlib.repr(shape)}; it must be a list of sizes")
     if math.prod(shape) * dtype.itemsize != len(data):
         raise FormatError(f"the tensor is {dtype} {reprlib.repr(shape)} but has {len(data):,} bytes of data")
-    array = np.ndarray(shape, dtype, data)
+    array = np.frombuffer(data, dtype).reshape(shape)
     return array.copy() if copy else array
 
 

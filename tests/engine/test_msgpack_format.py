@@ -82,6 +82,14 @@ def test_unpacked_arrays_are_writable_copies_unless_asked_otherwise():
     assert (copy.tolist(), clspool.unpack(frame).tolist()) == ([1, 2, 3, 4, 5], [2, 3, 4, 5, 6])
 
 
+def test_a_frame_cannot_be_freed_under_a_view_of_it():
+    frame = bytearray(clspool.pack(np.arange(5)))
+    view = clspool.unpack(frame, copy=False)
+    with pytest.raises(BufferError):
+        frame.clear()
+    assert view.tolist() == [0, 1, 2, 3, 4]
+
+
 def test_a_101_mib_tensor_is_packed_with_one_copy():
     array = np.arange(101 << 17)
     tracemalloc.start()
