@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import trio
 import typer
@@ -17,6 +17,10 @@ from clspool.engine.server.protocol import HEADER_BYTES, Limits
 
 _DEFAULT = Limits()
 _LARGEST_FRAME = 4095 << 20  # a length has 32 bits
+
+
+def _size_option(text: str, default: int) -> Any:
+    return typer.Option(parser=size, metavar="SIZE", help=text, show_default=f"{default >> 20}MiB")
 
 
 def serve(
@@ -45,22 +49,10 @@ def serve(
     ] = None,
     trace: Trace = None,
     max_frame: Annotated[
-        int,
-        typer.Option(
-            parser=size,
-            metavar="SIZE",
-            help="Bytes in one request, and in one result.",
-            show_default=f"{_DEFAULT.frame_bytes >> 20}MiB",
-        ),
+        int, _size_option("Bytes in one request, and in one result.", _DEFAULT.frame_bytes)
     ] = _DEFAULT.frame_bytes,
     max_pending_bytes: Annotated[
-        int,
-        typer.Option(
-            parser=size,
-            metavar="SIZE",
-            help="Of one client's unanswered jobs.",
-            show_default=f"{_DEFAULT.pending_bytes >> 20}MiB",
-        ),
+        int, _size_option("Of one client's unanswered jobs.", _DEFAULT.pending_bytes)
     ] = _DEFAULT.pending_bytes,
     max_pending_jobs: Annotated[
         int, typer.Option(min=1, max=2**32, metavar="N", help="One client's unanswered jobs.")

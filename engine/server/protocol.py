@@ -19,7 +19,6 @@ from clspool.kernels.authoring.tensor import NUMBER_INFOS
 
 VERSION = 1
 HEADER_BYTES = 16 << 10  # the most that a client's frame holds beside its tensors' data
-LARGEST_FRAME = 2**32 - 1
 
 
 @dataclasses.dataclass(frozen=True)
