@@ -13,6 +13,7 @@ from clspool.kernels.authoring.target import Target
 Defines: TypeAlias = dict[str, str | int | None]
 
 _PRELUDE = Path(__file__).with_name("prelude.cl")
+_ROUNDINGS = Path(__file__).with_name("roundings.cl")
 _BUILT_IN = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -52,6 +53,8 @@ def load_program(
     True
     """
     lines = define_lines({"TARGET_CPU": target.is_cpu, **(defines or {})})
+    if "misrounds_doubles" in target.features:
+        lines.append(_read(_ROUNDINGS))
     texts = [_read(source) if isinstance(source, Path) else source for source in (_PRELUDE, *sources)]
     text = _joined(*lines, *texts)
     # -w turns warnings off, since PoCL would print them to the process's stderr.

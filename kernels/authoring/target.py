@@ -28,7 +28,8 @@ class Target:
         Any of "fp64", "fp16", "shared_memory" (the device works in the host's memory), "exact_divide_sqrt" (it
         takes `-cl-fp32-correctly-rounded-divide-sqrt`), "integer_dot" and "arm_integer_dot" (Khronos's and Arm's dot
         product of bytes), "ptx" (NVIDIA's inline assembly) and, on CPUs whose compiler has the built-ins,
-        "avx2", "avx512" and "avx512vnni".
+        "avx2", "avx512" and "avx512vnni". With "misrounds_doubles", `load_program` replaces the driver's `trunc`,
+        `round` and `rint`.
     compute_units, max_local_size : int
         The number of cores or multiprocessors, and the most work-items in a work-group.
     local_memory, alignment : int

@@ -54,6 +54,8 @@ def target_of(device: cl.Device) -> Target:
         features.add("ptx")
     if quirks.compiles_x86_builtins:
         features |= _cpu_features()
+    if quirks.misrounds_doubles and "fp64" in features:
+        features.add("misrounds_doubles")
     with contextlib.suppress(cl.Error):  # optional since OpenCL 2.0
         if device.host_unified_memory:
             features.add("shared_memory")

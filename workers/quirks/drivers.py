@@ -65,6 +65,10 @@ class Quirks:
     # opencl/launches.py copies by way of a temporary buffer.
     breaks_image_copy_offsets: bool = False
 
+    # On a CPU without AVX-512, `trunc`, `round` and `rint` leave large doubles as they are, and `rint` rounds ties
+    # towards zero. opencl/targets.py makes this a feature of the `Target`, and `load_program` then replaces the three.
+    misrounds_doubles: bool = False
+
     # Two extensions of the language that no OpenCL query reveals: inline PTX, and Clang's built-ins for x86.
     # opencl/targets.py offers them to operators as features of the `Target`.
     compiles_ptx: bool = False
@@ -89,6 +93,7 @@ def quirks_of(device: cl.Device) -> Quirks:
         built_in_prefix="_cl_" if is_pocl else "",
         garbles_grey_half_images=is_pocl,
         breaks_image_copy_offsets=platform.name == "rusticl",
+        misrounds_doubles=platform.name == "rusticl" and "llvmpipe" in device.name,
         compiles_ptx=is_nvidia and "cl_nv_device_attribute_query" in device.extensions.split(),
         compiles_x86_builtins=is_pocl and bool(device.type & cl.device_type.CPU),
     )

@@ -26,9 +26,9 @@ NVIDIA = Quirks(
 )
 
 
-def device(platform, version, driver, kind="GPU", extensions=""):
+def device(platform, version, driver, kind="GPU", extensions="", name=None):
     return SimpleNamespace(
-        name=driver,
+        name=name or driver,
         platform=SimpleNamespace(name=platform, version=version),
         version=version,
         driver_version=driver,
@@ -56,6 +56,10 @@ def pocl(driver, kind="CPU", spelling="PoCL", extensions=""):
         (device("NVIDIA CUDA", "OpenCL 3.0 CUDA", "550.54.15", extensions="cl_nv_device_attribute_query"), NVIDIA),
         (device("AMD Accelerated Parallel Processing", "OpenCL 2.0", "3614.0"), Quirks(lacks_build_cache=True)),
         (device("rusticl", "OpenCL 3.0", "26.1.0"), Quirks(breaks_image_copy_offsets=True)),
+        (
+            device("rusticl", "OpenCL 3.0", "26.1.6", name="llvmpipe (LLVM 21.1.8, 256 bits)"),
+            Quirks(breaks_image_copy_offsets=True, misrounds_doubles=True),
+        ),
         (device("Intel(R) OpenCL", "OpenCL 3.0 (Build 0)", "2025.20.6", "CPU"), Quirks()),
         (device("Apple", "OpenCL 1.2", "1.2 1.0"), Quirks()),
     ],
