@@ -42,8 +42,9 @@ def test_it_serves_what_run_takes_and_sigterm_finishes_accepted_jobs(path):
     ):
         assert server.ready.startswith(f"ready: edges, busy, blur on unix:{path} tcp://127.0.0.1:")
         assert np.array_equal(client.run("blur", image), ndimage.uniform_filter(image, 3))
+        assert client.run("busy", ints(1)) == 1  # first, since a compiler that a signal meets writes to stderr
         futures = [client.submit("busy", ints(20)) for _ in range(20)]
-        wait_until(lambda: in_hand(client) == 21)
+        wait_until(lambda: in_hand(client) == 22)
         server.send_signal(signal.SIGTERM)
         assert [future.result()[0] for future in futures] == [20] * 20
         assert server.communicate(timeout=60) == ("", "")

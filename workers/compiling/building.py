@@ -12,6 +12,8 @@ from clspool.workers.quirks.drivers import Quirks
 from clspool.workers.quirks.include_folders import linked_folders
 from clspool.workers.quirks.pocl_cache import build_lock
 
+_RETRIES_AFTER_SIGNALS = 3
+
 # The programs that this process is building. Some drivers hold up other threads' calls meanwhile.
 under_way: list[cl.Program] = []
 
@@ -21,7 +23,7 @@ def build(context: cl.Context, source: str, options: list[str], quirks: Quirks) 
     if path and (stored := _build_stored(context, path, options)):
         return stored
     with build_lock(source) if quirks.races_in_build_cache else contextlib.nullcontext():
-        program = _build_quietly(cl.Program(context, source), options)
+        program = _build_source(context, source, options, quirks)
     if path:
         with contextlib.suppress(cl.Error):
             save_binary(path, binary_of(program))
@@ -30,6 +32,16 @@ def build(context: cl.Context, source: str, options: list[str], quirks: Quirks) 
 
 def build_binary(context: cl.Context, binary: bytes, options: list[str]) -> cl.Program:
     return _build_quietly(cl.Program(context, context.devices, [binary]), options)
+
+
+def _build_source(context: cl.Context, source: str, options: list[str], quirks: Quirks) -> cl.Program:
+    for _ in range(_RETRIES_AFTER_SIGNALS if quirks.loses_builds_to_signals else 0):
+        try:
+            return _build_quietly(cl.Program(context, source), options)
+        except cl.Error as error:
+            if "unable to rename temporary" not in str(error):
+                raise
+    return _build_quietly(cl.Program(context, source), options)
 
 
 def _build_stored(context: cl.Context, path: Path, options: list[str]) -> cl.Program | None:

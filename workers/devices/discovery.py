@@ -16,6 +16,7 @@ from clspool.workers.devices.selftest import INSTALL_A_DRIVER, fault_of
 from clspool.workers.opencl.targets import kind_of, pci_address
 from clspool.workers.quirks.drivers import quirks_of
 from clspool.workers.quirks.pocl_cache import prepare_pocl_cache
+from clspool.workers.quirks.signals import stop_signals_blocked
 
 _KINDS = ("gpu", "accelerator", "cpu")
 _FORKED = "OpenCL drivers hang after fork; start this process with multiprocessing's 'spawn' method instead"
@@ -80,6 +81,7 @@ class _Registry:
 _registry = _Registry()
 
 
+@stop_signals_blocked()
 def listed_devices() -> list[tuple[tuple[int, int], cl.Device, int]]:
     """Every device, with its position in pyopencl's lists and its number among those of its name on its platform."""
     prepare_pocl_cache()

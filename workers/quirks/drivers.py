@@ -37,6 +37,10 @@ class Quirks:
     # fails with an empty log. compiling/building.py builds under the lock from quirks/pocl_cache.py.
     races_in_build_cache: bool = False
 
+    # At SIGINT, SIGTERM or SIGHUP, even one that the program handles, the compiler deletes the file that it is writing,
+    # and the build fails. compiling/building.py builds again.
+    loses_builds_to_signals: bool = False
+
     # The driver can abort when a kernel's first launch on a larger grid overlaps its other launches.
     # opencl/executor.py keeps them apart with quirks/pocl_launch_order.py.
     miscounts_launches: bool = False
@@ -86,6 +90,7 @@ def quirks_of(device: cl.Device) -> Quirks:
         compiling_blocks_launches=is_nvidia or is_pocl,
         lacks_build_cache=platform.name == "AMD Accelerated Parallel Processing",
         races_in_build_cache=is_pocl,
+        loses_builds_to_signals=is_pocl,
         miscounts_launches=is_pocl and re.match(r"[0-5]\.", device.driver_version) is not None,
         needs_linker_and_disk=is_pocl,
         is_last_resort="PoCL 3.0-rc2" in platform.version,  # the one that is installed with pyopencl

@@ -10,6 +10,7 @@ from clspool.workers.quirks.drivers import Quirks, quirks_of
 POCL = Quirks(
     compiling_blocks_launches=True,
     races_in_build_cache=True,
+    loses_builds_to_signals=True,
     needs_linker_and_disk=True,
     reads_any_host_array=True,
     built_in_prefix="_cl_",
