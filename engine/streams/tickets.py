@@ -61,7 +61,8 @@ class TicketChannel:
             self.reject(job.ticket, error)
             return None
         if not valid or self._turns or not stream.credit.has_room:
-            stream.nursery.start_soon(self._send_later, job)
+            # Its place in line is taken now, since new tasks run in any order.
+            stream.nursery.start_soon(self._send_later, job, self._line_up(job, valid) if valid else None)
             return None
         attempt = stream.dispatcher.run_inline(valid, job.options) if inline else None
         if isinstance(attempt, Result):
@@ -77,17 +78,25 @@ class TicketChannel:
     def cancel(self, ticket: Ticket) -> None:
         self._stream.cancel(ticket)
 
-    async def _send_later(self, job: TicketedJob) -> None:
-        ticket, turn = job.ticket, None
+    def _line_up(self, job: TicketedJob, valid: ValidJob) -> _Turn:
+        turn = _Turn(job, valid, trio.Event())
+        bisect.insort_left(self._turns, turn, key=lambda each: each.job.options.priority)
+        if not self._is_admitting:
+            self._is_admitting = True
+            self._stream.nursery.start_soon(self._admit_in_turn)
+        return turn
+
+    async def _send_later(self, job: TicketedJob, turn: _Turn | None) -> None:
+        """A job without a `turn` must first be traced."""
+        ticket = job.ticket
+        if turn and turn.taken.is_set():  # the ticket's scope may by now be that of the task that cuts the job
+            return
         try:
             with ticket.new_scope(job.deadline):
-                valid = await self._stream.dispatcher.admit(job.op, job.inputs)
-                job.check(valid)
-                turn = _Turn(job, valid, trio.Event())
-                bisect.insort_left(self._turns, turn, key=lambda each: each.job.options.priority)
-                if not self._is_admitting:
-                    self._is_admitting = True
-                    self._stream.nursery.start_soon(self._admit_in_turn)
+                if not turn:
+                    valid = await self._stream.dispatcher.admit(job.op, job.inputs)
+                    job.check(valid)
+                    turn = self._line_up(job, valid)
                 await turn.taken.wait()
             if not (turn and turn.taken.is_set()):
                 raise Error(CANCELLED) if ticket.is_cancelled else job.options.timeout_error(job.op.label)

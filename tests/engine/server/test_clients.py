@@ -14,7 +14,7 @@ import clspool
 from clspool import Job
 from tests.engine.blocking_kernels import Drain, ints
 from tests.engine.helpers import collect
-from tests.engine.server.support import served, wait_until
+from tests.engine.server.support import RawClient, served, wait_until
 
 IMAGES = [np.random.default_rng(side).integers(0, 99, (side, side + 1), np.int32) for side in (0, 1, 7, 70, 700, 3)]
 
@@ -188,6 +188,14 @@ def test_jobs_that_wait_for_credit_go_by_priority_and_can_be_cancelled(gate):
             client.submit("spin", ints(0), timeout=0.01).result()
         gate.open()
     assert order == [2, 0, 6, 1, 3, 4, 5, 7]
+
+
+def test_jobs_that_arrive_together_get_credit_in_their_order():
+    jobs = [{"id": number, "op": "spin", "inputs": [ints(0)]} for number in range(5)]
+    with served(engine={"max_pending_jobs": 1}) as server, RawClient(server.address) as raw:
+        for _ in range(20):  # since trio runs new tasks in a random order
+            raw.send(*jobs)
+            assert [raw.receive()["id"] for _ in jobs] == [0, 1, 2, 3, 4]
 
 
 async def test_a_map_counts_outputs_that_are_larger_than_its_inputs():
