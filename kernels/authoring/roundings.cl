@@ -2,14 +2,14 @@
 
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
-// The part after the point is exact, whereas floor(a + 0.5) would round twice. It is under 1, so trunc never goes up.
+// The part after the point is exact, whereas floor(a + 0.5) would round twice.
 #define DEFINE_ROUNDING(name, T, goes_up)                       \
     static inline __attribute__((overloadable)) T name(T a) {   \
         const T whole = floor(fabs(a)), part = fabs(a) - whole; \
         return copysign(goes_up ? whole + 1 : whole, a);        \
     }
 #define DEFINE_ROUNDINGS(T)                           \
-    DEFINE_ROUNDING(trunc_by_floor, T, part >= 1)     \
+    DEFINE_ROUNDING(trunc_by_floor, T, false)         \
     DEFINE_ROUNDING(round_by_floor, T, 2 * part >= 1) \
     DEFINE_ROUNDING(rint_by_floor, T, 2 * part > 1 || (2 * part == 1 && 2 * floor(whole / 2) != whole))
 #define DEFINE_ALL_ROUNDINGS(T)                                       \
