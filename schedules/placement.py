@@ -21,6 +21,9 @@ SHARE_OF_LIMIT = 0.5
 
 # A batch under all of these is mostly overhead. It waits for the one in flight, and grows meanwhile.
 SMALL_JOBS, SMALL_BYTES, SMALL_SECONDS = 256, 1 << 20, 0.002
+# So does any under these bytes on a GPU, unless it is full. It has little transfer to overlap, and a long pipeline
+# takes a GPU nearly as long for one job as for several.
+SMALL_GPU_BYTES = 4 << 20
 # Where kernels take this share of the time, two batches keep a device busy. A third waits likewise, unless it is full.
 KERNEL_BOUND_SHARE = 0.75
 
@@ -146,9 +149,11 @@ def _batch_size(worker: WorkerState, estimate: Estimate, line: Line, waiting: in
     )
     if waiting >= limit:
         return max(limit, 1)
-    is_small = (
-        waiting < SMALL_JOBS and waiting * line.job_bytes < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
-    )
+    nbytes = waiting * line.job_bytes
+    if worker.spec.discrete:
+        is_small = waiting < SMALL_JOBS and nbytes < SMALL_GPU_BYTES
+    else:
+        is_small = waiting < SMALL_JOBS and nbytes < SMALL_BYTES and waiting * kernel_seconds < SMALL_SECONDS
     ahead = sum(batch.group == line.group for batch in worker.running)
     is_kernel_bound = estimate.kernel_cost > KERNEL_BOUND_SHARE * estimate.cost
     return 0 if (is_small and ahead) or (is_kernel_bound and ahead >= 2) else waiting

@@ -280,4 +280,4 @@ def test_a_few_callers_of_a_long_pipeline_gather(overhead):
     for caller in range(8):
         simulation.at(caller * 3e-4, submit)
     sizes = [jobs for _, jobs in simulation.run(until=1).batches]
-    assert sum(sizes) / len(sizes) > 2.5
+    assert sum(sizes) / len(sizes) > 3.5
