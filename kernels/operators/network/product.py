@@ -94,7 +94,8 @@ class Product(Operator):
         starts = (a.offset, a.job_stride, self.planes.a, self.run_stride, *(axis.a for axis in self.rows))
         is_aligned = all(elements % 4 == 0 for elements in (self.run_length, *starts))
         variant = VARIANTS[name]
-        height = variant.block_height(row_count)
+        matrices, across = self.planes.size * queue.jobs // stacked, ceil_div(self.columns, variant.columns)
+        height = variant.block_height(row_count, queue.target.compute_units // max(matrices * across, 1))
         down = ceil_div(row_count, height)
         shape = [
             *(row_count, self.columns, self.column_stride),
@@ -102,10 +103,9 @@ class Product(Operator):
             *(*self.planes, is_aligned),
             *(height, down if variant.work_items == 1 and row_count < self.columns else 0),
         ]
-        blocks = down * ceil_div(self.columns, variant.columns)
         queue.launch(
             "multiply",
-            (blocks * variant.work_items, self.planes.size * queue.jobs // stacked),
+            (down * across * variant.work_items, matrices),
             reads=[a, packed, bias, residual_or(queue, residual, bias)],
             writes=[out],
             scalars=[

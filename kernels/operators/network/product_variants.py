@@ -33,10 +33,13 @@ class Variant(NamedTuple):
     lanes: int = 4
     patches: tuple[tuple[str, str], ...] = ()
 
-    def block_height(self, rows: int) -> int:
-        """A CPU's few blocks are made equal, in whole tiles, so that no core waits for another."""
+    def block_height(self, rows: int, units: int) -> int:
+        """`units` are the compute units that there are for each column of blocks."""
+        if self.patches and rows <= units * self.rows // 2:  # a block of half the height ends sooner, if a unit is free
+            return self.rows // 2
         if self.work_items > 1 or not rows:
             return self.rows
+        # A CPU's few blocks are made equal, in whole tiles, so that no core waits for another.
         return round_up(ceil_div(rows, ceil_div(rows, self.rows)), 6)
 
     def program(self, target: Target, epilogue: Epilogue = Epilogue()) -> Program:  # noqa: B008 (it is immutable)

@@ -141,6 +141,7 @@ kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void multiply(PRO
         // Past the barrier, nobody still reads the previous step's stage.
         barrier(CLK_LOCAL_MEM_FENCE);
         if (fetches) fetch_stage(block, stages, arrivals, step + STAGES - 1);
+        if (item / 128 * 64 >= block.rows) continue;  // four warps multiply 64 rows together, and these have none
         await_stage(arrivals, step);
 
         // The small products go first, while truncation still loses little.

@@ -79,6 +79,19 @@ def test_each_device_gets_a_variant_that_it_can_run(target, expected):
     assert product.variant == expected
 
 
+@pytest.mark.parametrize(("rows", "groups"), [(64, 6), (128, 12), (22 * 64, 132), (22 * 64 + 1, 72)])
+def test_few_rows_spread_over_more_of_the_tensor_cores(rows, groups):
+    target = Target(kind="gpu", architecture="sm_90", features=frozenset({"ptx"}), compute_units=132)
+    plan = record_plan(MatMul(), target, [TensorInfo((rows, 8), "float32"), TensorInfo((8, 384), "float32")]).plan
+    assert plan.launches[-1].global_size[0] == groups * plan.launches[-1].local_size[0]
+
+
+@for_each_product
+def test_a_row_has_the_same_bits_among_few_as_among_many(options):
+    a, b = normal(0, (20_000, 100), (100, 70))
+    assert_same(run(MatMul(), a[:131], b, **options), run(MatMul(), a, b, **options)[:131])
+
+
 def test_jobs_with_a_constant_b_are_one_product_of_stacked_rows():
     a, b = normal(0, (1, 32), (32, 16))
     (alone,), (gathered,) = (record(MatMul(), a, constant(b), jobs=jobs).plan.launches for jobs in (1, 40))
