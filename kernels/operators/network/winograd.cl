@@ -101,11 +101,19 @@ kernel void transform_output(WINDOW, TENSOR(const float, points), TENSOR(const f
                     left, elements);
 
     const long start = offset_of(out, tile.image, cell.x, tile.y, tile.x);
+    // All of the residual is read first: the compiler does not move a load past a store, and each would wait.
+    if (epilogue.w != 0) {
+        global const float *from = DATA(residual, cell.job) + start;
+        EACH_LINE for (int i = 0; i < TILE * TILE; i++) {
+            const int y = i / TILE, x = i % TILE;
+            if (is_inside(out, tile.y + y, tile.x + x))
+                elements[i] += load_channels(from + offset_of(out, 0, 0, y, x), out.channel_stride, left);
+        }
+    }
+    global float *to = DATA(result, cell.job) + start;
     EACH_LINE for (int i = 0; i < TILE * TILE; i++) {
         const int y = i / TILE, x = i % TILE;
-        if (!is_inside(out, tile.y + y, tile.x + x)) continue;
-        const long at = start + offset_of(out, 0, 0, y, x);
-        const Channels residual = load_residual(DATA(residual, cell.job) + at, out.channel_stride, left, epilogue);
-        store_channels(DATA(result, cell.job) + at, out.channel_stride, left, finished(elements[i] + residual, epilogue));
+        if (is_inside(out, tile.y + y, tile.x + x))
+            store_channels(to + offset_of(out, 0, 0, y, x), out.channel_stride, left, finished(elements[i], epilogue));
     }
 }
