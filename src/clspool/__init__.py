@@ -18,7 +18,7 @@ from clspool.files.reading import read
 from clspool.kernels.authoring.constant import Constant, constant
 from clspool.workers.devices.device import Device
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BlockingEngine",
