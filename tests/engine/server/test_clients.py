@@ -12,7 +12,7 @@ import trio
 
 import clspool
 from clspool import Job
-from tests.engine.blocking_kernels import Drain, ints
+from tests.engine.blocking_kernels import Drain, ints, spin
 from tests.engine.helpers import collect
 from tests.engine.server.support import RawClient, served, wait_until
 
@@ -176,18 +176,22 @@ async def test_priorities_cross(server, gate):
 
 
 def test_jobs_that_wait_for_credit_go_by_priority_and_can_be_cancelled(gate):
-    with served(engine={"max_pending_jobs": 1}) as server, clspool.connect(server.address) as client:
+    names = dict.fromkeys("abcdefgh", spin)
+    with served(more=names, engine={"max_pending_jobs": 1}) as server, clspool.connect(server.address) as client:
+        # The server's order, since futures whose answers arrive together end in any.
+        order, futures = [], {}
+        server.service.observers.append(lambda name, seconds, error: error or order.append(name))
         gate.close()
-        order, futures = [], []
-        for number in range(8):
-            futures.append(client.submit("spin", ints(0), priority=int(number == 6)))
-            futures[-1].add_done_callback(lambda _, number=number: order.append(number))
+        for name in names:
+            futures[name] = client.submit(name, ints(0), priority=int(name == "g"))
             wait_until(lambda: server.service.jobs_in_hand == len(futures))
-        futures[2].cancel()
+        assert futures.pop("c").cancel()
         with pytest.raises(clspool.JobTimeoutError):
             client.submit("spin", ints(0), timeout=0.01).result()
+        wait_until(lambda: server.service.jobs_in_hand == len(futures))
         gate.open()
-    assert order == [2, 0, 6, 1, 3, 4, 5, 7]
+    assert "".join(order) == "agbdefh"
+    assert [future.result(0)[0] for future in futures.values()] == [0] * 7
 
 
 def test_jobs_that_arrive_together_get_credit_in_their_order():
