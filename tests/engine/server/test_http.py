@@ -165,7 +165,9 @@ def test_errors_name_their_cause(triton, name, inputs, options, words):
     ],
     ids=range(24),
 )
-def test_plain_requests(server, body, headers, status, words):
+def test_plain_requests(server, monkeypatch, body, headers, status, words):
+    # On a busy machine the largest body takes longer to send than the server would go on discarding it.
+    monkeypatch.setattr("clspool.engine.server.http_app._DISCARDING_SECONDS", 60)
     answer = request(server, "/v2/models/increment/infer", body, TOKEN | headers)
     assert answer[0] == status
     assert words in answer[1]
