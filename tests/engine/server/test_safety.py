@@ -69,15 +69,15 @@ def test_a_malformed_frame_ends_only_its_own_connection(server, client, data, wo
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("data", "seconds", "words"),
     [
-        (b"GET / HTTP/1.1\r\n\r\n", "no hello of clspool's"),
-        (framed({"version": 2}), "speaks version 2; this server speaks version 1"),
-        (b"\0\0", "no hello came"),
+        (b"GET / HTTP/1.1\r\n\r\n", 60, "no hello of clspool's"),
+        (framed({"version": 2}), 60, "speaks version 2; this server speaks version 1"),
+        (b"\0\0", 0.2, "no hello came"),
     ],
 )
-def test_a_wrong_or_missing_hello(server, monkeypatch, data, words):
-    monkeypatch.setattr(handler, "HELLO_SECONDS", 0.2)
+def test_a_wrong_or_missing_hello(server, monkeypatch, data, seconds, words):
+    monkeypatch.setattr(handler, "HELLO_SECONDS", seconds)
     with RawClient(server.address, hello=False) as raw:
         raw.socket.sendall(data)
         assert words in raw.last_words()
