@@ -373,7 +373,7 @@ def test_a_compile_that_ends_while_the_interpreter_exits_is_clean():
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_a_wait_in_run_in_map_and_in_closing():
+def test_ctrl_c_ends_a_wait_in_run_in_map_and_in_closing(request):
     script = start_script("""
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -392,6 +392,7 @@ def test_ctrl_c_ends_a_wait_in_run_in_map_and_in_closing():
             except KeyboardInterrupt:
                 print("interrupted", file=sys.stderr)
     """)
+    request.addfinalizer(script.kill)  # its kernel would outlive a failure
     for _ in range(3):
         script.stdout.readline()
         time.sleep(0.2)
